@@ -1,0 +1,37 @@
+"""Tuned, validated GEMM kernels for the Ascend 910B.
+
+Names load on first use, so that importing the package and looking up a winner need only the
+standard library.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from autotune.version import VERSION as __version__  # noqa: F401
+
+_HOMES = {
+    "Problem": "autotune.space",
+    "Schedule": "autotune.space",
+    "sample_schedules": "autotune.space.knobs",
+    "generate": "autotune.codegen",
+    "emulate": "autotune.api",
+    "validate": "autotune.api",
+    "estimate": "autotune.api",
+    "best_config": "autotune.lookup",
+    "tune": "autotune.tuning",
+}
+
+__all__ = [*_HOMES, "search"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "search":
+        return import_module("autotune.search")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'autotune' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,76 @@
+"""The Atlas A2 and A3 chips. Figures are from the vendor's platform_config/Ascend910*.ini."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from autotune.space.spelling import did_you_mean
+
+KIB = 1024
+DEFAULT_CHIP = "Ascend910B3"
+
+# Multiply-adds that one cube core does per cycle.
+MACS_PER_CYCLE = {"int8": 8192, "fp16": 4096, "bf16": 4096, "fp32": 1024}
+
+
+@dataclass(frozen=True)
+class Chip:
+    name: str
+    cores: int  # cube cores; each has two vector cores
+    mhz: int
+    l2_mib: int
+    hbm_gib: int
+
+    # The SDK keeps back the top 128 bytes of L1, and tilelang 256.
+    l1_bytes: ClassVar[int] = 512 * KIB - 256
+    l0a_bytes: ClassVar[int] = 64 * KIB
+    l0b_bytes: ClassVar[int] = 64 * KIB
+    l0c_bytes: ClassVar[int] = 128 * KIB
+    bias_table_bytes: ClassVar[int] = 1 * KIB
+    scale_buffer_bytes: ClassVar[int] = 2 * KIB
+    ub_bytes: ClassVar[int] = 184 * KIB  # some vector calls use the 8 KiB above
+
+    @property
+    def hbm_bytes_per_us(self) -> float:
+        """1.41 TB/s is measured on a 64 GiB part; the vendor rates the 32 GiB parts at half."""
+        return 1.41e6 * self.hbm_gib / 64
+
+    def macs_per_us(self, dtype: str) -> float:
+        return MACS_PER_CYCLE[dtype] * self.mhz * self.cores
+
+
+CHIPS = {
+    chip.name: chip
+    for chip in (
+        Chip("Ascend910B1", 24, 1850, 192, 64),
+        Chip("Ascend910B2", 24, 1800, 192, 64),
+        Chip("Ascend910B2C", 24, 1800, 192, 64),
+        Chip("Ascend910B3", 20, 1800, 192, 64),
+        Chip("Ascend910B4", 20, 1500, 96, 32),
+        Chip("Ascend910B4-1", 20, 1500, 168, 32),
+        Chip("Ascend910_9391", 24, 1850, 192, 64),
+        Chip("Ascend910_9392", 24, 1850, 192, 64),
+        Chip("Ascend910_9381", 24, 1800, 192, 64),
+        Chip("Ascend910_9382", 24, 1800, 192, 64),
+        Chip("Ascend910_9372", 20, 1800, 192, 64),
+        Chip("Ascend910_9362", 20, 1500, 168, 64),
+        Chip("Ascend910_9363", 20, 1500, 168, 32),
+    )
+}
+
+
+def _fold(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower())).removeprefix("ascend")
+
+
+_BY_SPELLING = {_fold(name): chip for name, chip in CHIPS.items()}
+
+
+def find_chip(name: "str | Chip") -> Chip:
+    """Accepts `Ascend910B3`, `910b3` and the like."""
+    if isinstance(name, Chip):
+        return name
+    folded = _fold(str(name))
+    if folded not in _BY_SPELLING:
+        hint = did_you_mean(f"Ascend{folded}", CHIPS)
+        raise ValueError(f"chip: unknown chip {name!r}; {hint}")
+    return _BY_SPELLING[folded]
