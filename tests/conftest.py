@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_environment(request, tmp_path_factory):
+    """Builds the emulator once for all tests, and keeps them out of the user's own stores."""
+    with pytest.MonkeyPatch.context() as patch:
+        build = os.environ.get("AUTOTUNE_BUILD_DIR") or request.config.cache.mkdir("emulator")
+        patch.setenv("AUTOTUNE_BUILD_DIR", str(build))
+        patch.setenv("AUTOTUNE_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    path = tmp_path / "home"
+    monkeypatch.setenv("AUTOTUNE_HOME", str(path))
+    return path
