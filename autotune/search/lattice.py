@@ -1,0 +1,98 @@
+"""A space of knobs as a lattice of value indices, which is all that samplers see of it."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Config = dict[str, Any]
+Point = tuple[int, ...]
+Floats = NDArray[np.float64]
+
+
+class Knob:
+    """One knob's distinct values: numbers in rising order, then the rest as they were given."""
+
+    def __init__(self, name: str, values: Iterable[Any]) -> None:
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+            values = [values]
+        distinct = list({_identity(value): value for value in values}.values())
+        if not distinct:
+            raise ValueError(f"The knob {name!r} has no values to choose from.")
+        self._numbers = sorted(filter(is_number, distinct))
+        self.values = self._numbers + [value for value in distinct if not is_number(value)]
+        self._indices = {_identity(value): index for index, value in enumerate(self.values)}
+        count = len(self.values)
+        # 0, 1, ... 2^n - 1 may be a count or a bit mask. The model is offered both readings.
+        is_mask = count >= 16 and count.bit_count() == 1 and self._numbers == list(range(count))
+        self._bits = [1 << bit for bit in range(count.bit_length() - 1)] if is_mask else []
+        self.features = self._features()
+
+    def index(self, value: Any, nearest: bool) -> int | None:
+        index = self._indices.get(_identity(value))
+        if index is None and nearest and self._numbers and is_number(value):
+            return int(np.abs(np.array(self._numbers) - value).argmin())
+        return index
+
+    def moves(self, index: int) -> list[int]:
+        """Other values worth a look from this one: all of a few, else ever longer steps."""
+        count = len(self.values)
+        if count <= 8:
+            return [other for other in range(count) if other != index]
+        steps = [sign << shift for shift in range(count.bit_length()) for sign in (1, -1)]
+        return [index + step for step in steps if 0 <= index + step < count]
+
+    def _features(self) -> Floats:
+        """A row per value, in [0, 1]: a number's rank and bits; a column for each other value."""
+        index = np.arange(len(self.values))
+        numbers = len(self._numbers)
+        columns = [np.minimum(index / (numbers - 1), 1)] if numbers > 1 else []
+        columns += [(index & bit > 0) * 0.5 for bit in self._bits]
+        columns += [(index == other) * 0.5 for other in index[numbers:]]
+        return np.array(columns).reshape(len(columns), len(index)).T
+
+
+class Lattice:
+    def __init__(self, space: Mapping[str, Iterable[Any]]) -> None:
+        self.knobs = {name: Knob(name, values) for name, values in space.items()}
+        self.shape = tuple(len(knob.values) for knob in self.knobs.values())
+        self.size = math.prod(self.shape)
+
+    def config(self, point: Point) -> Config:
+        pairs = zip(self.knobs.items(), point, strict=True)
+        return {name: knob.values[index] for (name, knob), index in pairs}
+
+    def point(self, config: Mapping[str, Any], nearest: bool = False) -> Point | None:
+        """None for a config outside the space, unless `nearest` can round its numbers into it."""
+        point = []
+        for name, knob in self.knobs.items():
+            index = knob.index(config[name], nearest) if name in config else None
+            if index is None:
+                return None
+            point.append(index)
+        return tuple(point)
+
+    def neighbours(self, point: Point) -> Iterator[Point]:
+        """Points that differ in one knob."""
+        for axis, knob in enumerate(self.knobs.values()):
+            for index in knob.moves(point[axis]):
+                yield (*point[:axis], index, *point[axis + 1 :])
+
+    def features(self, points: list[Point]) -> Floats:
+        indices = np.array(points, dtype=int).reshape(len(points), len(self.knobs))
+        knobs = enumerate(self.knobs.values())
+        return np.hstack([knob.features[indices[:, axis]] for axis, knob in knobs])
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _identity(value: Any) -> Any:
+    """Keeps True apart from 1, and equates a tuple with the list that JSON makes of it."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_identity, value))
+    return value if is_number(value) else repr(value)

@@ -1,0 +1,132 @@
+"""The Optuna study behind a search, by ask and tell or as one call."""
+
+import logging
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import optuna
+
+from autotune.search.guided import GuidedSampler
+from autotune.search.lattice import Config, Lattice, Point
+from autotune.search.samplers import GridSampler, RandomSampler, TpeSampler, UntriedSampler
+from autotune.search.untried import Untried
+
+_PLAIN = {"tpe": TpeSampler, "random": RandomSampler, "grid": GridSampler}
+SAMPLERS = ("guided", *_PLAIN)
+
+History = Iterable[tuple[Any, Mapping[str, Any], float | None]]
+
+_log = logging.getLogger(__name__)
+
+
+class Search:
+    """Proposes legal configs of `space`, each at most once, and learns from their times.
+
+    `starts` are tried first, in order. Configs with equal `key` count as one. The guided sampler
+    also uses `prior`, a predicted time, and `history`: (context, config, time) from other
+    searches, trusted more the nearer their context is to `context`.
+    """
+
+    def __init__(
+        self,
+        space: Mapping[str, Iterable[Any]],
+        legal: Callable[[Config], bool] | None = None,
+        seed: int = 0,
+        context: Any = None,
+        history: History = (),
+        sampler: str = "guided",
+        prior: Callable[[Config], float] | None = None,
+        starts: Iterable[Mapping[str, Any]] = (),
+        key: Callable[[Config], Hashable] | None = None,
+    ) -> None:
+        if sampler not in SAMPLERS:
+            raise ValueError(f"Unknown sampler {sampler!r}; choose from {', '.join(SAMPLERS)}.")
+        rng = np.random.default_rng(seed % 2**64)
+        self._lattice = Lattice(space)
+        self._untried = Untried(self._lattice, legal, key, rng)
+        self._starts = filter(None, map(self._lattice.point, list(starts)))
+        self._sampler: UntriedSampler = _PLAIN.get(sampler, GuidedSampler)(self._untried, rng)
+        self._pending: dict[Point, optuna.Trial] = {}
+        self.study = _quiet_study(self._sampler)
+
+    def ask(self) -> Config | None:
+        """The next config to measure, or None if none is left. Several may be pending."""
+        start = next((point for point in self._starts if point in self._untried), None)
+        if start:
+            self.study.enqueue_trial(self._sampler.params(start))
+        elif self._untried.any() is None:
+            return None
+        trial = self.study.ask(self._sampler.distributions)
+        point = self._sampler.point(trial.params)
+        self._untried.remove(point)
+        self._pending[point] = trial
+        return self._lattice.config(point)
+
+    def tell(self, config: Mapping[str, Any], time: float | None) -> None:
+        """Records a time, asked for or not. Anything but a positive number is a failure."""
+        point = self._lattice.point(config)
+        if point is None:  # from an earlier run over another space
+            return
+        value = as_time(time)
+        if point in self._pending:
+            self.study.tell(self._pending.pop(point), value)
+            return
+        self._untried.remove(point)
+        self.study.add_trial(
+            optuna.trial.create_trial(
+                params=self._sampler.params(point),
+                distributions=self._sampler.distributions,
+                value=value,
+            )
+        )
+
+
+def minimize(
+    space: Mapping[str, Iterable[Any]],
+    measure: Callable[[Config], float | None],
+    legal: Callable[[Config], bool] | None = None,
+    trials: int = 30,
+    seed: int = 0,
+    context: Any = None,
+    history: History = (),
+) -> Config:
+    """The fastest config found by measuring at most `trials` distinct legal configs of `space`.
+
+    A measurement that raises, or is not a positive finite number, costs its trial and cannot win.
+    `history` holds (context, config, time) from other searches, on any time scale.
+    """
+    if trials < 1:
+        raise ValueError(f"trials must be at least 1, not {trials}.")
+    search = Search(space, legal, seed, context, history)
+    results: list[tuple[float, Config]] = []
+    error = None
+    while len(results) < trials and (config := search.ask()) is not None:
+        try:
+            time = measure(dict(config))
+        except Exception as raised:
+            _log.warning("Measuring %s failed: %r", config, raised)
+            time, error = None, raised
+        search.tell(config, time)
+        results.append((as_time(time), config))
+    if not results:
+        raise ValueError("No legal config was found in the space.")
+    time, config = min(results, key=lambda result: result[0])
+    if time == math.inf:
+        raise ValueError(f"All {len(results)} configs measured failed.") from error
+    return config
+
+
+def as_time(time: float | None) -> float:
+    """A failure is infinitely slow, since Optuna's samplers learn nothing from a failed trial."""
+    return float(time) if time is not None and time > 0 else math.inf
+
+
+def _quiet_study(sampler: UntriedSampler) -> optuna.Study:
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        return optuna.create_study(sampler=sampler)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
