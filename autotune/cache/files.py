@@ -1,0 +1,130 @@
+"""The folder `best/`: one JSON file per winner. Readers take no lock and write nothing."""
+
+import json
+import os
+import warnings
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
+
+from autotune.cache.trust import vouch_for
+from autotune.cache.winner import Winner, family_tag
+from autotune.home import home_dir
+from autotune.space import Problem
+
+MAX_FILE_BYTES = 4 * 2**20
+
+# Answers that look-up has given. It lives here so that every write can drop it.
+remembered: dict[Any, Any] = {}
+_warned: set[tuple[Path, str]] = set()
+
+
+class CacheWarning(UserWarning):
+    """A file in the cache cannot be used."""
+
+
+def best_dir() -> Path:
+    return home_dir() / "best"
+
+
+def file_names() -> list[str]:
+    try:
+        names = os.listdir(best_dir())  # noqa: PTH208 (a Path for each costs 10 times the listing)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        _warn_once(best_dir(), error)
+        return []
+    return [name for name in names if name.endswith(".json") and name[0] != "."]
+
+
+def read_json(path: Path, limit: int = MAX_FILE_BYTES) -> Any:
+    if path.stat().st_size > limit:
+        raise ValueError(f"it is larger than {limit // 2**20} MiB")
+    try:
+        return json.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not valid JSON ({error})") from None
+
+
+def read(name: str) -> Winner | None:
+    """The winner in this file. One that cannot be used costs a warning, and stays where it is."""
+    path = best_dir() / name
+    try:
+        winner = Winner.from_dict(read_json(path))
+        if winner.file_name != name:
+            raise ValueError("its name is not that of its key; `autotune cache import` files it")
+        return winner
+    except FileNotFoundError:
+        return None
+    except (ValueError, OSError) as error:
+        _warn_once(path, error)
+        return None
+
+
+def read_all(names: Iterable[str]) -> list[Winner]:
+    return [winner for name in names if (winner := read(name))]
+
+
+def winners_for(problem: Problem, chip: str, kernel: str | None = None) -> list[Winner]:
+    """This problem's winners under every toolchain and generator, measured ones first."""
+    prefix = f"{problem.m}{family_tag(problem, chip, kernel)}"
+    found = read_all(name for name in file_names() if name.startswith(prefix))
+    return sorted(found, key=lambda winner: (winner.origin != "measured", winner.time_us))
+
+
+def store(winner: Winner, beaten: Collection[dict[str, Any]] = ()) -> Winner:
+    """Saves what a search has just validated, and returns the winner that its key now has.
+
+    That is the earlier one only if it is faster under the same L2 state and this search did not
+    overrule it: `beaten` are the other configs that the search tried, failed ones included.
+    """
+    with locked():
+        old = read(winner.file_name)
+        if (
+            old
+            and old.l2 == winner.l2
+            and old.time_us < winner.time_us
+            and old.config != winner.config
+            and old.config not in beaten
+        ):
+            return old
+        vouch_for(winner)
+        write(winner)
+    return winner
+
+
+def locked() -> Any:
+    """The writers' lock. It lies outside `best/`, which a team commits."""
+    from filelock import FileLock  # readers do without it
+
+    best_dir().mkdir(parents=True, exist_ok=True)
+    return FileLock(home_dir() / "best.lock")
+
+
+def write(winner: Winner) -> None:
+    """Replaces the key's file in one step. The caller holds the lock."""
+    path = best_dir() / winner.file_name
+    draft = path.with_name(".draft")  # one name, so killed writers leave at most one behind
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(winner.to_dict(), indent=1) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+    if path.exists() and not read(path.name):
+        _set_aside(path)
+    draft.replace(path)
+    remembered.clear()
+
+
+def _set_aside(path: Path) -> None:
+    """Keeps a file that we cannot read: it may be a later release's, or a merge to finish."""
+    number = 1
+    while (kept := path.with_name(f"{path.name}.unread{number}")).exists():
+        number += 1
+    path.rename(kept)
+
+
+def _warn_once(path: Path, error: Exception) -> None:
+    if (path, str(error)) not in _warned:
+        _warned.add((path, str(error)))
+        warnings.warn(f"ignoring {path}: {error}", CacheWarning, stacklevel=2)

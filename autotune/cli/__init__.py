@@ -1,0 +1,63 @@
+"""The `autotune` command. Each command imports what is slow only when it runs."""
+
+import warnings
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from autotune.version import VERSION
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # `| head`: typer ends quietly
+        except (ValueError, OSError) as error:
+            typer.echo(f"error: {_explain(error)}", err=True)
+            raise typer.Exit(2) from None
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # users' text is never markup, and help needs no slow import
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        # Flags are spelt as freely as config keys: --block_M is --block-m.
+        "token_normalize_func": lambda token: token.lower().replace("_", "-"),
+    },
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ascend-autotune {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Tuned, validated GEMM kernels for the Ascend 910B."""
+
+
+# In the order that --help lists them.
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    app(prog_name="autotune")

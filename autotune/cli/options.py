@@ -1,0 +1,75 @@
+"""Flags that several commands share. They take every spelling that a config does."""
+
+from collections.abc import Callable
+from dataclasses import MISSING, fields
+from functools import wraps
+from inspect import Parameter, signature
+from typing import Annotated, Any
+
+import typer
+
+from autotune.space import Problem, Schedule
+from autotune.config.meanings import MEANINGS
+
+ChipOption = Annotated[str, typer.Option("--chip", metavar="NAME", help="Such as 910B3.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+
+_RECORDS: dict[str, Any] = {"problem": Problem, "schedule": Schedule}
+
+
+def expand_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Turns a command's `problem` and `schedule` parameters into one flag for each field.
+
+    `schedule` is None when no knob is given.
+    """
+    own = signature(command).parameters
+    records = {name: record for name, record in _RECORDS.items() if name in own}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        built = {name: _build(record, given) for name, record in records.items()}
+        command(**built, **given)
+
+    kept = [p.replace(kind=Parameter.KEYWORD_ONLY) for p in own.values() if p.name not in records]
+    parameters = kept + [flag for record in records.values() for flag in _flags(record)]
+    run.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _flags(record: Any) -> list[Parameter]:
+    found = []
+    for field in fields(record):
+        is_switch = field.default is False
+        option = typer.Option(
+            _flag(field.name),
+            help=MEANINGS[field.name],
+            metavar=None if is_switch else "NAME" if "str" in str(field.type) else "N",
+            show_default=False,
+        )
+        required = record is Problem and field.default is MISSING
+        kind = bool if is_switch else str
+        found.append(
+            Parameter(
+                field.name,
+                Parameter.KEYWORD_ONLY,
+                default=Parameter.empty if required else None,
+                annotation=Annotated[kind, option],
+            )
+        )
+    return found
+
+
+def _build(record: Any, given: dict[str, Any]) -> Any:
+    """Takes the record's fields out of `given`."""
+    values = {f.name: value for f in fields(record) if (value := given.pop(f.name)) is not None}
+    if not values:
+        return None
+    missing = [f.name for f in fields(record) if f.default is MISSING and f.name not in values]
+    if missing:
+        raise ValueError(f"a schedule also needs {', '.join(map(_flag, missing))}")
+    return record(**values)
