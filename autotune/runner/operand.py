@@ -1,0 +1,93 @@
+"""One operand in host memory: laid out as on the device, poisoned, and between guard bands."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from autotune.space import Tensor
+from autotune.space.tensor import ceil_div
+
+Array = NDArray[Any]
+
+GUARD_BYTES = 16384
+ALL = slice(0, None)
+NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
+    "int8": np.dtype(np.int8),
+    "int32": np.dtype(np.int32),
+    "int64": np.dtype(np.int64),
+    "uint64": np.dtype(np.uint64),
+    "fp16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "fp32": np.dtype(np.float32),
+}
+
+
+class Operand:
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+        self.dtype = NUMPY_DTYPES[tensor.dtype]
+        # NaN in every float type. For integers -1 would be too small to notice in a sum.
+        self.poison = 0x81 if "int" in tensor.dtype else 0xFF
+        self.memory = np.full(tensor.nbytes + 2 * GUARD_BYTES, self.poison, np.uint8)
+        self.data = self.memory[GUARD_BYTES:-GUARD_BYTES]  # what the kernel's pointer points at
+        if tensor.is_packed and tensor.name != "c":
+            self.data[:] = 0  # the padding of packed weights
+
+    def read(self, index: int = 0, rows: slice = ALL, cols: slice = ALL) -> Array:
+        """A block of matrix `index`, whatever the layout. It may be a view."""
+        rows, cols = self._as_stored(rows, cols)
+        if self.tensor.is_packed:
+            strips = self._strips(index, rows, cols)
+            block = strips.reshape(len(strips), -1)[:, : cols.stop - cols.start]
+        else:
+            block = self._lines(index)[rows, cols]
+        return block.T if self._transposed else block
+
+    def write(self, block: Array, index: int = 0, rows: slice = ALL, cols: slice = ALL) -> None:
+        rows, cols = self._as_stored(rows, cols)
+        block = block.T if self._transposed else block
+        if not self.tensor.is_packed:
+            self._lines(index)[rows, cols] = block
+            return
+        strips, width = self._strips(index, rows, cols), self.tensor.nz_width
+        whole, rest = divmod(block.shape[1], width)
+        strips[:, :whole] = block[:, : whole * width].reshape(len(block), whole, width)
+        if rest:
+            strips[:, whole, :rest] = block[:, whole * width :]
+
+    def gaps(self) -> Array:
+        """The bytes between the rows, which a leading dimension leaves."""
+        size = self.dtype.itemsize
+        lines, length = self.tensor.stored_shape
+        shape = self.tensor.count * lines - 1, ((self.tensor.ld or length) - length) * size
+        return as_strided(self.data[length * size :], shape, (self.tensor.pitch * size, 1))
+
+    @property
+    def _transposed(self) -> bool:
+        return self.tensor.layout in ("col", "nz_col")
+
+    def _as_stored(self, rows: slice, cols: slice) -> tuple[slice, slice]:
+        rows, cols = slice(*rows.indices(self.tensor.rows)), slice(*cols.indices(self.tensor.cols))
+        return (cols, rows) if self._transposed else (rows, cols)
+
+    def _matrix(self, index: int) -> Array:
+        stride = self.tensor.matrix_stride
+        return self.data.view(self.dtype)[index * stride : (index + 1) * stride]
+
+    def _lines(self, index: int) -> Array:
+        size = self.dtype.itemsize
+        strides = self.tensor.pitch * size, size
+        return np.ndarray(self.tensor.stored_shape, self.dtype, self._bytes(index), 0, strides)
+
+    def _bytes(self, index: int) -> Array:
+        return self._matrix(index).view(np.uint8)
+
+    def _strips(self, index: int, rows: slice, cols: slice) -> Array:
+        """An NZ block as (row, strip, column of the strip). It starts at a strip's edge."""
+        width = self.tensor.nz_width
+        assert cols.start % width == 0
+        strips = self._matrix(index).reshape(-1, self.tensor.pitch, width)
+        return strips[cols.start // width : ceil_div(cols.stop, width), rows].swapaxes(0, 1)
