@@ -1,0 +1,209 @@
+"""The trial record: the truth about what was tried. One writer at a time, any number of readers."""
+
+import json
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from autotune.home import home_dir
+from autotune.runner.job import Outcome, Target
+from autotune.space import Problem
+
+FORMAT = 1
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE studies (
+    id TEXT PRIMARY KEY, name TEXT NOT NULL, problem TEXT NOT NULL, target TEXT NOT NULL,
+    kernel TEXT NOT NULL, generator TEXT NOT NULL, result TEXT, logged INTEGER NOT NULL,
+    UNIQUE (problem, target, kernel, generator)
+);
+CREATE TABLE trials (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, study TEXT NOT NULL REFERENCES studies,
+    config TEXT NOT NULL, digest TEXT NOT NULL, outcome TEXT NOT NULL, started REAL NOT NULL,
+    seconds REAL NOT NULL, is_baseline INTEGER NOT NULL, UNIQUE (study, digest)
+);
+CREATE TABLE repeats (
+    study TEXT NOT NULL REFERENCES studies, config TEXT NOT NULL, digest TEXT NOT NULL,
+    UNIQUE (study, config)
+);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+Knobs = dict[str, Any]  # Schedule.to_dict(), or the keywords of a user's kernel
+
+
+@dataclass(frozen=True)
+class Study:
+    """One problem on one target, with one version of the generator. Its times are comparable."""
+
+    id: str
+    name: str  # of the config that searched it last
+    problem: Problem
+    target: Target
+    kernel: str | None  # a user's kernel
+    generator: str  # the generator's version, or a digest of the user's file
+
+
+@dataclass(frozen=True)
+class Trial:
+    config: Knobs
+    digest: str  # of the variant's text
+    outcome: Outcome
+    started: float  # Unix time
+    seconds: float
+    is_baseline: bool = False  # timed like a trial, but never counted as one
+    id: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """How a study's last search ended. Without a valid kernel there is no winner and no time."""
+
+    winner: int | None = None  # a trial's id
+    config: Knobs | None = None
+    source: str = ""
+    time_us: float | None = None  # on a card these three come from the finalists' re-timing
+    spread: float | None = None
+    baseline_us: float | None = None
+    library_us: float | None = None
+    roofline_us: float | None = None
+    finalists: tuple[int, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def record_path() -> Path:
+    return home_dir() / "trials.db"
+
+
+@contextmanager
+def read_record() -> Iterator["Record"]:
+    """The home's record, or an empty one if nothing was searched yet. Creates no file."""
+    path = record_path()
+    with closing(Record(path if path.exists() and path.stat().st_size else ":memory:")) as record:
+        yield record
+
+
+class Record:
+    """Thread-safe. Each write is on the disk when it returns; the writer holds the home's lock."""
+
+    def __init__(self, path: Path | str) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        with self._errors():
+            self._db = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+            [(version,)] = self._db.execute("PRAGMA user_version")
+            if version == 0:
+                self._db.executescript(_SCHEMA)
+        if version > FORMAT:
+            raise ValueError(f"{path} has format {version}; upgrade ascend-autotune to use it.")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def studies(self, unlogged: bool = False) -> list[Study]:
+        """Oldest first; with `unlogged`, only those of which MLflow may lack something."""
+        return self._studies("logged = 0" if unlogged else "1")
+
+    def study(self, id: str) -> Study:
+        return self._studies("id = ?", id)[0]
+
+    def trials(self, study: Study) -> list[Trial]:
+        """In the order in which they ended, the baseline among them."""
+        rows = self._run(
+            "SELECT config, digest, outcome, started, seconds, is_baseline, id FROM trials "
+            "WHERE study = ? ORDER BY id",
+            study.id,
+        )
+        return [
+            Trial(json.loads(config), digest, Outcome(**json.loads(outcome)), at, took, bool(b), id)
+            for config, digest, outcome, at, took, b, id in rows
+        ]
+
+    def repeats(self, study: Study) -> list[tuple[Knobs, str]]:
+        """Configs that printed the text of an earlier trial, each with that text's digest."""
+        rows = self._run("SELECT config, digest FROM repeats WHERE study = ?", study.id)
+        return [(json.loads(config), digest) for config, digest in rows]
+
+    def verdict(self, study: Study) -> Verdict | None:
+        """None until a search of this study has ended."""
+        [(text,)] = self._run("SELECT result FROM studies WHERE id = ?", study.id)
+        if text is None:
+            return None
+        stored = json.loads(text)
+        return Verdict(**stored | {name: tuple(stored[name]) for name in ("finalists", "notes")})
+
+    def open_study(
+        self, name: str, problem: Problem, target: Target, kernel: str | None, generator: str
+    ) -> Study:
+        key = (_json(problem.to_dict()), _json(asdict(target)), kernel or "", generator)
+        self._run(
+            "INSERT INTO studies VALUES (?, ?, ?, ?, ?, ?, NULL, 0) "
+            "ON CONFLICT (problem, target, kernel, generator) "
+            "DO UPDATE SET name = excluded.name, logged = 0",
+            *(uuid4().hex, name, *key),
+        )
+        return self._studies("(problem, target, kernel, generator) = (?, ?, ?, ?)", *key)[0]
+
+    def add(self, study: Study, trial: Trial) -> Trial:
+        """Returns the trial with its id."""
+        self._run(
+            "INSERT INTO trials VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+            *(study.id, json.dumps(trial.config), trial.digest, _json(asdict(trial.outcome))),
+            *(trial.started, trial.seconds, trial.is_baseline),
+        )
+        [(id,)] = self._run(
+            "SELECT id FROM trials WHERE study = ? AND digest = ?", study.id, trial.digest
+        )
+        return replace(trial, id=id)
+
+    def amend(self, trial: Trial, outcome: Outcome) -> Trial:
+        self._run("UPDATE trials SET outcome = ? WHERE id = ?", _json(asdict(outcome)), trial.id)
+        return replace(trial, outcome=outcome)
+
+    def remove(self, trial: Trial) -> None:
+        self._run("DELETE FROM trials WHERE id = ?", trial.id)
+
+    def add_repeat(self, study: Study, config: Knobs, digest: str) -> None:
+        self._run("REPLACE INTO repeats VALUES (?, ?, ?)", study.id, json.dumps(config), digest)
+
+    def set_verdict(self, study: Study, verdict: Verdict) -> None:
+        self._run(
+            "UPDATE studies SET result = ? WHERE id = ?", json.dumps(asdict(verdict)), study.id
+        )
+
+    def set_all_logged(self) -> None:
+        self._run("UPDATE studies SET logged = 1")
+
+    def _studies(self, where: str, *values: object) -> list[Study]:
+        rows = self._run(
+            "SELECT id, name, problem, target, kernel, generator FROM studies "
+            f"WHERE {where} ORDER BY rowid",
+            *values,
+        )
+        return [
+            Study(id, name, Problem(**json.loads(p)), Target(**json.loads(t)), kernel or None, g)
+            for id, name, p, t, kernel, g in rows
+        ]
+
+    def _run(self, statement: str, *values: object) -> list[Any]:
+        with self._lock, self._errors():
+            return self._db.execute(statement, values).fetchall()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        """A full disk or a damaged file is for the user to fix, so it needs no traceback."""
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise OSError(f"cannot use the trial record {self._path}: {error}") from None
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, sort_keys=True)
