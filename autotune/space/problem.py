@@ -6,7 +6,7 @@ from typing import Any
 from autotune.space.spelling import one_of, switch, whole_number
 from autotune.space.tensor import Tensor
 
-MAX_EXTENT = 2**31 - 1
+MAX_EXTENT = 2**30 - 1  # so that a row of four-byte elements fits a 32-bit stride field
 
 
 def _spellings(**names: str) -> dict[str, str]:

@@ -1,12 +1,12 @@
 """The graph rules' names and bits. A bit never changes its meaning."""
 
 import re
-from enum import IntFlag
+from enum import IntEnum
 
 from autotune.space.spelling import did_you_mean, whole_number
 
 
-class Rule(IntFlag):
+class Rule(IntEnum):
     split_tails = 1
     peel_init = 2
     unroll_l0 = 4

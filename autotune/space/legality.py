@@ -1,0 +1,147 @@
+"""Which schedules the chip can run, and why not the others."""
+
+from collections.abc import Iterator
+
+from autotune.space.chip import Chip, find_chip
+from autotune.space.plan import LINE_BYTES, Plan, Side
+from autotune.space.problem import Problem
+from autotune.space.schedule import Schedule
+from autotune.space.tensor import ITEM_BYTES
+
+FLAG_IDS = 6  # of eight per event; 6 and 7 are reserved
+MAX_MMAD = 4095
+MAX_VECTOR_ROW = 2016  # a vector call's repeat stride is 255 blocks of 8 elements at most
+MAX_VALUE = {"step_order": 1, "swizzle_dir": 1, "deal": 1, "stream_k": 1, "repack": 3}
+
+Fault = tuple[str, str]  # a short label, and the reason with its numbers
+
+
+class Illegal(ValueError):
+    """A schedule that the chip cannot run; `kinds` holds a short label for each reason."""
+
+    def __init__(self, message: str, kinds: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.kinds = kinds
+
+
+def check(problem: Problem, schedule: Schedule, chip: Chip | str) -> Plan:
+    plan = Plan(problem, schedule, find_chip(chip))
+    if found := list(faults(plan)):
+        reasons = "; ".join(reason for _, reason in found)
+        raise Illegal(f"illegal schedule: {reasons}", tuple(kind for kind, _ in found))
+    return plan
+
+
+def is_legal(plan: Plan) -> bool:
+    return next(faults(plan), None) is None
+
+
+def buffer_use(
+    problem: Problem, schedule: Schedule, chip: Chip | str
+) -> dict[str, tuple[int, int]]:
+    """Bytes needed and bytes available, by buffer of the cube core."""
+    plan = Plan(problem, schedule, find_chip(chip))
+    return _buffers(plan, plan.resident)
+
+
+def faults(plan: Plan) -> Iterator[Fault]:
+    for name, (needed, available) in _buffers(plan).items():
+        if needed > available:
+            yield name, f"{name} needs {needed} bytes and has {available}"
+    yield from _tile_faults(plan)
+    yield from _flag_faults(plan)
+    yield from _division_faults(plan)
+    for side in (plan.a, plan.b):
+        if side.is_repacked and (reason := repack_obstacle(plan.problem, side)):
+            yield "repack", f"{side.name.upper()} cannot be repacked: {reason}"
+
+
+def _buffers(plan: Plan, resident: str = "") -> dict[str, tuple[int, int]]:
+    schedule, chip, left, right = plan.schedule, plan.chip, plan.left, plan.right
+    l0_row = schedule.l0_stages * schedule.block_k * ITEM_BYTES[plan.problem.dtype]
+    use = {
+        "L1": (plan.l1_bytes(resident), chip.l1_bytes),
+        "L0A": (l0_row * left.l0_outer, chip.l0a_bytes),
+        "L0B": (l0_row * right.l0_outer, chip.l0b_bytes),
+        "L0C": (schedule.l0c_stages * left.l1_outer * right.l1_outer * 4, chip.l0c_bytes),
+    }
+    if plan.cube_bias:
+        use["bias table"] = (right.l1_outer * 4, chip.bias_table_bytes)
+    if plan.cube_scales:
+        use["scale buffer"] = (right.l0_outer * 8, chip.scale_buffer_bytes)
+    return use
+
+
+def _tile_faults(plan: Plan) -> Iterator[Fault]:
+    schedule, dtype, k_step = plan.schedule, plan.problem.dtype, plan.k_step
+    for knob, side in (("block_m", plan.a), ("block_n", plan.b)):
+        # A tile may be padded up to `align` only where nothing addresses its inside.
+        step = side.align if side.is_packed or side.is_repacked or side.steps > 1 else 16
+        if plan.cube_bias and side.steps > 1 and side is plan.right:
+            step = 32  # the bias table is addressed in 128 bytes
+        if side.block % step:
+            yield "fractal", f"{knob} {side.block} is not a multiple of {step}"
+    for knob in ("block_k", "l1_k", "l1_ka"):
+        if (depth := getattr(schedule, knob)) % k_step:
+            yield "fractal", f"{knob} {depth} is not a multiple of {k_step}, {dtype}'s step along K"
+    if schedule.block_k > MAX_MMAD:
+        yield "Mmad range", f"block_k {schedule.block_k} is above Mmad's {MAX_MMAD}"
+    if plan.shallow < schedule.block_k:
+        yield "L1 depth", f"the L1 depth {plan.shallow} is below block_k {schedule.block_k}"
+    if plan.deep % plan.shallow:
+        yield (
+            "L1 depth",
+            f"of l1_k {schedule.l1_k} and l1_ka {schedule.l1_ka}, one must divide the other",
+        )
+    if (plan.hands_off or plan.reduces) and plan.right.tile > MAX_VECTOR_ROW:
+        yield "vector row", f"the vector cores take rows of {MAX_VECTOR_ROW}, not {plan.right.tile}"
+
+
+def _flag_faults(plan: Plan) -> Iterator[Fault]:
+    """Every buffer slot has a flag id of its own."""
+    schedule = plan.schedule
+    needs = {
+        "l1_stages": 2 * schedule.l1_stages + plan.cube_bias,
+        "l0_stages": (2 if plan.sub_tiles > 1 else 1) * schedule.l0_stages + plan.cube_bias,
+        "l0c_stages": schedule.l0c_stages,
+    }
+    for knob, ids in needs.items():
+        if ids > FLAG_IDS:
+            yield "flag ids", f"{knob} {getattr(schedule, knob)} needs {ids} flag ids of {FLAG_IDS}"
+
+
+def _division_faults(plan: Plan) -> Iterator[Fault]:
+    schedule = plan.schedule
+    for knob, most in MAX_VALUE.items():
+        if getattr(schedule, knob) > most:
+            yield "range", f"{knob} {getattr(schedule, knob)} is outside 0..{most}"
+    if plan.cores > plan.chip.cores:
+        yield "cores", f"cores {plan.cores} is more than {plan.chip.name}'s {plan.chip.cores}"
+    if not plan.reduces:
+        return
+    if (slices := max(schedule.split_k, 2)) > plan.k_blocks:
+        yield (
+            "K slices",
+            f"K has {plan.k_blocks} L1 blocks of {plan.deep}, too few for {slices} slices",
+        )
+    if schedule.split_k > 1 and schedule.stream_k:
+        yield "K slices", f"stream_k and split_k {schedule.split_k} exclude each other"
+    if plan.problem.scale_dtype == "uint64":
+        yield (
+            "packed scale",
+            "K cannot be split: only Fixpipe reads packed scales, and it cannot sum",
+        )
+
+
+def repack_obstacle(problem: Problem, side: Side) -> str | None:
+    """Why an operand has nothing to gain from repacking, or cannot be addressed after it."""
+    if side.is_packed:
+        return "it is packed already"
+    if side.name == "a" and side.is_transposed:  # its stride follows the run-time M
+        return "groups do not start on panel boundaries" if problem.groups else None
+    stride = problem.lda if side.name == "a" else problem.ldb
+    stride = stride or (problem.n if side.is_transposed else problem.k)
+    nbytes = stride * ITEM_BYTES[problem.dtype]
+    if nbytes % LINE_BYTES == 0 and stride <= 0xFFFF:
+        return f"its row stride of {nbytes} bytes is aligned already"
+    return None
