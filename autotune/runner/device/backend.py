@@ -1,0 +1,96 @@
+"""The npu backend, for generated kernels, and the torch backend, for the user's own."""
+
+import contextlib
+import warnings
+from collections.abc import Sequence
+from typing import cast
+
+from autotune.runner.backend import Kernel
+from autotune.runner.device.bisheng import require_cann
+from autotune.runner.device.card import NPU_TIMEOUT_S, Card, any_device_type
+from autotune.runner.device.clock import cache_filler, clock_for
+from autotune.runner.device.kernels import (
+    DeviceKernel,
+    GeneratedKernel,
+    LibraryKernel,
+    inside_guards,
+)
+from autotune.runner.device.library import has_library_call
+from autotune.runner.device.timing import time_call, time_interleaved
+from autotune.runner.device.user import FunctionKernel
+from autotune.runner.device.versions import user_toolchain
+from autotune.runner.job import Outcome, Settings, Target, UserKernel, Variant, WorkerError
+from autotune.runner.operand import Operand
+from autotune.space import Problem
+from autotune.space.chip import find_chip
+
+
+class DeviceBackend:
+    def __init__(self, settings: Settings, index: int) -> None:
+        generated = settings.backend == "npu"
+        try:
+            toolchain = require_cann().version if generated else user_toolchain()
+            self._card = Card("npu" if generated else any_device_type(), index)
+            chip = _chip_name(self._card, settings)
+            self._filler = cache_filler(self._card.device)
+        except ValueError as error:
+            raise WorkerError(str(error)) from None
+        except RuntimeError as error:
+            raise WorkerError(f"Device {index} does not work: {error}") from None
+        self.target = Target(settings.backend, chip, toolchain, settings.l2, self._card.device.type)
+
+    def patience_s(self, problem: Problem) -> float:
+        # Past the card's own time-out, which ends a hang more cleanly than a kill does.
+        flops_per_s = 1e8 if self.target.device == "cpu" else 1e11
+        copied = sum(tensor.nbytes for tensor in problem.tensors())
+        return 3 * NPU_TIMEOUT_S + problem.flops / flops_per_s + copied / 1e8
+
+    def load(
+        self, problem: Problem, variant: Variant, binary: bytes | None
+    ) -> contextlib.nullcontext[Kernel]:
+        if isinstance(variant, UserKernel):
+            return contextlib.nullcontext(FunctionKernel(self._card, problem, variant))
+        if binary is None:
+            raise WorkerError("Ascend C runs only on the npu backend or the emulator.")
+        return contextlib.nullcontext(GeneratedKernel(self._card, problem, binary))
+
+    def library(self, problem: Problem) -> Kernel | None:
+        found = has_library_call(problem, self.target.device)
+        return LibraryKernel(self._card, problem) if found else None
+
+    def time(
+        self,
+        problem: Problem,
+        kernels: Sequence[Kernel],
+        operands: Sequence[Operand],
+        give_up_above_us: float | None,
+    ) -> list[Outcome]:
+        data = inside_guards(self._card.upload(operands))
+        clock = clock_for(self._filler, cold=self.target.l2 == "cold")
+        with self._card.blaming_the_variant():
+            calls = [cast(DeviceKernel, kernel).bind(problem.m, data) for kernel in kernels]
+            if len(calls) == 1:
+                timings = [time_call(clock, calls[0], give_up_above_us)]
+            else:
+                timings = time_interleaved(clock, calls)
+        return [
+            Outcome(time_us=timing.time_us, spread=timing.spread, binary_hash=kernel.binary_hash)
+            for kernel, timing in zip(kernels, timings, strict=True)
+        ]
+
+
+def _chip_name(card: Card, settings: Settings) -> str:
+    if card.device.type != "npu":
+        if settings.chip:
+            warnings.warn(f"There is no {settings.chip} here: timing on {card.name}.", stacklevel=1)
+        return card.name
+    if settings.chip and find_chip(settings.chip).name != card.name:
+        raise ValueError(
+            f"chip: {settings.chip} was asked for, but card {card.device.index} is an {card.name}. "
+            "Leave `chip` out, or use `backend: emulator` for estimates."
+        )
+    if settings.backend == "npu":
+        from autotune.runner.device.launch import card_chip
+
+        return card_chip(card.device.index).name
+    return card.name

@@ -1,0 +1,90 @@
+"""A kernel that the user wrote: a Python function over torch tensors. See docs/own-kernels.md."""
+
+import functools
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from autotune.runner.device.card import Card
+from autotune.runner.device.kernels import DeviceKernel, short_hash
+from autotune.runner.device.tensors import named_views
+from autotune.runner.device.timing import Call
+from autotune.runner.job import Failure, UserKernel, WorkerError
+from autotune.runner.worker import deadline
+from autotune.space import Problem
+from autotune.space.spelling import did_you_mean
+
+JIT_SECONDS = 300
+
+
+class FunctionKernel(DeviceKernel):
+    def __init__(self, card: Card, problem: Problem, variant: UserKernel) -> None:
+        super().__init__(card, problem)
+        with deadline(JIT_SECONDS, f"importing {variant.file}"):
+            self._function = _find_function(variant)
+        self._config = variant.config
+        fused = dict.fromkeys(tensor.name for tensor in problem.tensors()[3:])
+        try:
+            inspect.signature(self._function).bind("a", "b", "c", **fused, **self._config)
+        except TypeError as error:
+            call = ", ".join(["a, b, c", *(f"{name}=..." for name in [*fused, *self._config])])
+            raise WorkerError(
+                f"{variant.file}: cannot call {variant.function}({call}): {error}."
+            ) from None
+
+    def bind(self, m: int, data: Sequence[torch.Tensor]) -> Call:
+        fused = named_views(self.problem, m, data)
+        matrices = [fused.pop(name) for name in "abc"]
+        return functools.partial(self._function, *matrices, **fused, **self._config)
+
+    def launch(self, m: int, data: Sequence[torch.Tensor]) -> None:
+        call = self.bind(m, data)
+        if self.card.device.type == "cpu":
+            returned = call()
+        else:
+            # The launch only queues the kernel, so a long wait here is its compiler's.
+            with deadline(JIT_SECONDS, "compiling"):
+                returned = call()
+        # A new tensor could sit on freed memory that still holds another variant's right answer.
+        if isinstance(returned, torch.Tensor) and returned.data_ptr() != data[2].data_ptr():
+            raise Failure("wrong", "the function returned a new tensor; it has to write into c")
+        self.binary_hash = self.binary_hash or _hash_of(returned)
+
+
+def _hash_of(compiled: object) -> str | None:
+    if hasattr(compiled, "get_kernel_source"):  # TileLang's kernel
+        code = compiled.get_kernel_source()
+    else:  # Triton's, or the code itself
+        code = getattr(compiled, "kernel", compiled)
+    code = code.encode() if isinstance(code, str) else code
+    return short_hash(code) if isinstance(code, bytes) else None
+
+
+def _find_function(variant: UserKernel) -> Callable[..., object]:
+    names = vars(_import(variant.file))
+    functions = {name: value for name, value in names.items() if callable(value)}
+    if variant.function not in functions:
+        hint = did_you_mean(variant.function, functions) if functions else "it defines none"
+        raise WorkerError(f"{variant.file} has no function {variant.function!r}; {hint}")
+    found: Callable[..., object] = functions[variant.function]
+    return found
+
+
+@functools.cache
+def _import(file: Path) -> ModuleType:
+    """As if run as a script, but under a name of its own, which can hide no installed module."""
+    module = ModuleType(f"user_kernel_{short_hash(bytes(file))}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
+    sys.path.append(str(file.parent))
+    try:
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        reason = "".join(traceback.format_exception_only(error)).strip()
+        raise WorkerError(f"{file} cannot be imported: {reason}") from None
+    return module
