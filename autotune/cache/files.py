@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from autotune.cache.memo import memo
 from autotune.cache.trust import vouch_for
 from autotune.cache.winner import Winner, family_tag
 from autotune.home import home_dir
@@ -14,8 +15,6 @@ from autotune.space import Problem
 
 MAX_FILE_BYTES = 4 * 2**20
 
-# Answers that look-up has given. It lives here so that every write can drop it.
-remembered: dict[Any, Any] = {}
 _warned: set[tuple[Path, str]] = set()
 
 
@@ -113,7 +112,7 @@ def write(winner: Winner) -> None:
     if path.exists() and not read(path.name):
         _set_aside(path)
     draft.replace(path)
-    remembered.clear()
+    memo.forget()
 
 
 def _set_aside(path: Path) -> None:

@@ -10,6 +10,7 @@ from types import NoneType
 from typing import Any
 
 from autotune.space import Problem, Schedule, find_chip
+from autotune.space.legality import check
 from autotune.version import GENERATOR
 
 FORMAT = 1
@@ -103,8 +104,6 @@ class Winner:
             values["source"] = "\n".join(stored["source"])
             values["config"] = values.pop("schedule")
             if not values["kernel"]:
-                from autotune.space.legality import check
-
                 schedule = Schedule(**stored["schedule"])
                 check(problem, schedule, find_chip(stored["chip"]))
                 values["config"] = schedule.to_dict()
@@ -114,7 +113,7 @@ class Winner:
 
 
 def kernel_key(file: Path, function: str) -> tuple[str, str]:
-    """`kernel` and `generator` for a user's kernel. They survive moving the file, not editing it."""
+    """`kernel` and `generator` of a user's kernel. They survive moving the file, not edits."""
     text = file.read_text(encoding="utf-8-sig")
     return f"{file.name}:{function}", digest(text)[:8]
 

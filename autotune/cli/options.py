@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from autotune.space import Problem, Schedule
 from autotune.config.meanings import MEANINGS
+from autotune.space import Problem, Schedule
 
 ChipOption = Annotated[str, typer.Option("--chip", metavar="NAME", help="Such as 910B3.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]

@@ -1,0 +1,90 @@
+"""Which stored winner serves a problem, and how it differs from the one asked for."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import groupby
+from typing import NamedTuple
+
+from autotune.cache.files import file_names, read_all
+from autotune.cache.winner import EMULATOR, Winner, family_tag
+from autotune.space import Problem
+
+_MAX_COMPARED = 64  # files read to explain a miss
+
+
+class Wanted(NamedTuple):
+    """A winner's key, as asked for."""
+
+    problem: Problem
+    chip: str
+    kernel: str | None
+    toolchain: str | None  # None where nothing is installed, so no measurement is out of date
+    generator: int | str
+
+    def outdated(self, winner: Winner) -> list[str]:
+        """The version fields in which `winner` differs."""
+        found = []
+        if self.toolchain and winner.toolchain not in (self.toolchain, EMULATOR):
+            found.append("toolchain")
+        if winner.generator != self.generator:
+            found.append("generator")
+        return found
+
+    def differences(self, winner: Winner) -> dict[str, tuple[object, object]]:
+        """Each field that differs: what was tuned, and what is asked for."""
+        ours, theirs = asdict(self.problem), asdict(winner.problem)
+        found = {name: (theirs[name], ours[name]) for name in ours}
+        for name in ("chip", "kernel", *self.outdated(winner)):
+            found[name] = (getattr(winner, name), getattr(self, name))
+        return {name: pair for name, pair in found.items() if pair[0] != pair[1]}
+
+
+def candidates(wanted: Wanted) -> Iterator[Winner]:
+    """The winners that differ only in M and versions, best first. Files are read as needed."""
+    tag = family_tag(wanted.problem, wanted.chip, wanted.kernel)
+    names = [name for name in file_names() if tag in name and name.partition(tag)[0].isdecimal()]
+    exact = f"{wanted.problem.m}{tag}"
+    yield from _ranked(wanted, [name for name in names if name.startswith(exact)])
+    others = [(_distance(wanted.problem.m, n), n) for n in names if not n.startswith(exact)]
+    for _, same_m in groupby(sorted(others), key=lambda pair: pair[0]):
+        yield from _ranked(wanted, [name for _, name in same_m])
+
+
+def _distance(m: int, name: str) -> tuple[float, int]:
+    """By ratio. A tie goes to the larger M, whose tiles cover the smaller."""
+    tuned = max(int(name.partition("x")[0]), 1)
+    return max(m / tuned, tuned / m), -tuned
+
+
+def _ranked(wanted: Wanted, names: list[str]) -> list[Winner]:
+    """An old measurement still says more about a card than a new estimate does."""
+    return sorted(
+        read_all(sorted(names)),
+        key=lambda w: (w.origin != "measured", len(wanted.outdated(w)), w.time_us),
+    )
+
+
+def explain_miss(wanted: Wanted, closest: Winner | None = None) -> str:
+    """Names the fields in which `closest`, or else the most similar stored winner, differs."""
+    if closest is None:
+        similar = read_all(_similar_names(wanted))
+        closest = min(similar, key=lambda winner: len(wanted.differences(winner)), default=None)
+    head = f"{wanted.problem} is not tuned for {wanted.chip}"
+    if closest is None:
+        return f"{head}: the cache holds no winner"
+    fields = ", ".join(
+        f"{name} (tuned for {tuned}, not {asked})"
+        for name, (tuned, asked) in wanted.differences(closest).items()
+    )
+    return f"{head}: the closest winner differs in {fields}"
+
+
+def _similar_names(wanted: Wanted) -> list[str]:
+    problem = wanted.problem
+    asked = [str(problem.m), str(problem.n), str(problem.k), problem.dtype, wanted.chip]
+
+    def mismatches(name: str) -> tuple[int, str]:
+        return sum(map(str.__ne__, asked, re.split("[x-]", name))), name
+
+    return sorted(file_names(), key=mismatches)[:_MAX_COMPARED]
