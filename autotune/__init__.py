@@ -17,6 +17,8 @@ _HOMES = {
     "emulate": "autotune.api",
     "validate": "autotune.api",
     "estimate": "autotune.api",
+    "pack_nz": "autotune.runner.packing",
+    "pack_scale": "autotune.runner.packing",
     "best_config": "autotune.lookup",
     "tune": "autotune.tuning",
 }
