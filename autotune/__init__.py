@@ -20,7 +20,7 @@ _HOMES = {
     "pack_nz": "autotune.runner.packing",
     "pack_scale": "autotune.runner.packing",
     "best_config": "autotune.lookup",
-    "tune": "autotune.tuning",
+    "tune": "autotune.tuning.coordinator",
 }
 
 __all__ = [*_HOMES, "search"]

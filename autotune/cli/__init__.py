@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from autotune.cli import search, ui
 from autotune.version import VERSION
 
 
@@ -56,6 +57,8 @@ def _root(
 
 
 # In the order that --help lists them.
+app.command()(search.search)
+app.command()(ui.ui)
 
 
 def main() -> None:

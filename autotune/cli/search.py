@@ -1,0 +1,88 @@
+"""`autotune search`."""
+
+import json
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from autotune.cli.options import JsonOption
+
+if TYPE_CHECKING:
+    from autotune.config import Config
+
+NO_VALID_KERNEL = 1
+INTERRUPTED = 130
+
+
+def search(
+    file: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")],
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILTER",
+            help="Tune only problems with this name (qkv*), shape (16x4096x*) or fields "
+            "(m=16,dtype=int8). May be repeated.",
+        ),
+    ] = None,
+    devices: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Cards to use, such as 0-7 or 0,2.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="CPU workers. Default: one per core.")
+    ] = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Forget these problems' failed trials first.")
+    ] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option(
+            "--dry-run", help="Show each problem's space, budget and memory; run nothing."
+        ),
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Tune a config's problems and cache the winners. A second run goes on from the first."""
+    from autotune.config import load, select
+    from autotune.runner.devices import parse_devices
+
+    # Bad input is refused before anything slow is imported.
+    config, filters = load(file), only or []
+    select(config, filters)
+    cards = None if devices is None else parse_devices(devices)
+    if dry_run:
+        raise typer.Exit(_dry_run(config, filters, as_json))
+
+    from autotune.tuning.coordinator import Interrupted, tune
+    from autotune.tuning.display import open_console, print_results
+
+    # Job schedulers send this before they kill.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        results = tune(
+            config, only=filters, devices=cards, ray=ray, workers=workers, retry_failed=retry_failed
+        )
+        status = NO_VALID_KERNEL if any(result.schedule is None for result in results) else 0
+    except Interrupted as interrupted:
+        results, status = interrupted.results, INTERRUPTED
+    print_results(results, open_console(stderr=as_json))
+    if as_json:
+        typer.echo(json.dumps({"results": [result.to_dict() for result in results]}, indent=1))
+    raise typer.Exit(status)
+
+
+def _dry_run(config: "Config", filters: list[str], as_json: bool) -> int:
+    from autotune.tuning.preview import lines_of, preview
+
+    problems = []
+    for found in preview(config, filters):
+        problems.append(found)
+        if not as_json:
+            typer.echo("\n".join(lines_of(found)) + "\n")
+    if as_json:
+        typer.echo(json.dumps({"problems": problems}))
+    return NO_VALID_KERNEL if any(found.get("legal_share") == 0 for found in problems) else 0

@@ -1,0 +1,179 @@
+"""Runs a config's problems on one pool, and stores what comes of each."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from math import ceil
+from os import PathLike
+from threading import Semaphore
+
+from filelock import FileLock, Timeout
+
+from autotune.config import Config, Entry, SearchOptions, load, select
+from autotune.home import home_dir
+from autotune.runner.pool import Pool
+from autotune.tuning.blame import Blame
+from autotune.tuning.conclusion import conclude
+from autotune.tuning.display import Display
+from autotune.tuning.explore import Exploration
+from autotune.tuning.plan import budgets
+from autotune.tuning.record import Record, Trial, record_path
+from autotune.tuning.result import Result
+from autotune.tuning.task import Task
+from autotune.tuning.tracking import Tracker
+from autotune.tuning.variants import variants_of
+
+# More workers take more problems at once, since a sampler learns less from each trial the more of
+# them are under way.
+SLOTS_PER_PROBLEM = 4
+SPARE_TRIALS = 2  # queued behind the running ones, so that one slow trial idles no worker
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C. The problems that had started have their best so far in the cache."""
+
+    def __init__(self, results: list[Result]) -> None:
+        self.results = results
+
+
+def tune(
+    config: str | PathLike[str] | Config,
+    *,
+    only: Sequence[str] = (),
+    devices: Sequence[int] | None = None,
+    ray: str | None = None,
+    workers: int | None = None,
+    retry_failed: bool = False,
+) -> list[Result]:
+    """What `autotune search` does, with its progress on stderr. See docs/running.md."""
+    config = config if isinstance(config, Config) else load(config)
+    entries = select(config, list(only)).problems
+    backend = "torch" if config.kernel else config.backend
+    with (
+        Display(len(entries)) as display,
+        _writer(display) as record,
+        Tracker() as tracker,
+        Pool.open(backend, config.chip, config.l2, devices, ray, workers) as pool,
+    ):
+        if config.backend == "npu" and pool.target.device != "npu":
+            raise ValueError(
+                f"backend: the config asks for npu, but found only {pool.target.chip}."
+            )
+        return Coordinator(config, pool, record, tracker, display, retry_failed).run(entries)
+
+
+@contextmanager
+def _writer(display: Display) -> Iterator[Record]:
+    home_dir().mkdir(parents=True, exist_ok=True)
+    lock = FileLock(home_dir() / "search.lock")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        display.say(f"Another search is using {home_dir()}; waiting for it to end.")
+        held = lock.acquire()
+    with held, closing(Record(record_path())) as record:
+        yield record
+
+
+@dataclass
+class Coordinator:
+    """Threads do the work, so that Ctrl-C, which lands in the main one, cuts no step in half."""
+
+    config: Config
+    pool: Pool
+    record: Record
+    tracker: Tracker
+    display: Display
+    retry_failed: bool = False
+
+    def __post_init__(self) -> None:
+        self._stop: Future[None] = Future()
+        self._started: list[Future[Result]] = []
+
+    def run(self, entries: Sequence[Entry]) -> list[Result]:
+        for study in self.record.studies(unlogged=True):
+            self.tracker.update(study)
+        self.display.say(f"Tuning on {self.pool.target}; times are {self.pool.target.origin}.")
+        interrupted = self._run_problems(entries)
+        if self.tracker.finish():
+            self.record.set_all_logged()
+        results = [started.result() for started in self._started]
+        if interrupted:
+            raise Interrupted(results)
+        return results
+
+    def _run_problems(self, entries: Sequence[Entry]) -> bool:
+        """Returns whether Ctrl-C was pressed. A second one is raised at once."""
+        lanes = min(len(entries), ceil(self.pool.slots / SLOTS_PER_PROBLEM))
+        width = ceil(self.pool.slots / lanes) + SPARE_TRIALS
+        options, turn = budgets(self.config), Semaphore(lanes)
+        # A problem gives up its turn after its last trial, and is decided while the next explores.
+        with ThreadPoolExecutor(2 * lanes) as threads:
+            try:
+                for entry in entries:
+                    turn.acquire()
+                    if not self._stop.done():
+                        job = (entry, options[entry.problem], width, turn)
+                        self._started.append(threads.submit(self._tune, *job))
+                self._wait_for_all()
+            except KeyboardInterrupt:
+                self._halt()
+                self._wind_down()
+                return True
+        return False
+
+    def _wind_down(self) -> None:
+        try:
+            self.display.say("Stopping: caching the best so far. Press Ctrl-C again to quit now.")
+            self._wait_for_all()
+        except KeyboardInterrupt:
+            self.pool.close()  # fails every job that a thread is waiting for
+            raise
+
+    def _wait_for_all(self) -> None:
+        for started in self._started:
+            started.exception()
+
+    def _halt(self) -> None:
+        with suppress(InvalidStateError):
+            self._stop.set_result(None)
+
+    def _tune(self, entry: Entry, options: SearchOptions, width: int, turn: Semaphore) -> Result:
+        with ExitStack() as ending:
+            ending.push(lambda kind, *_: self._halt() if kind else None)
+            try:
+                task = self._open(entry)
+                ending.callback(self.tracker.update, task.study)
+                blame = Blame(task)
+                new_trials = self._explore(task, blame, options, width)
+            finally:
+                turn.release()
+            result = conclude(task, blame, entry.names, new_trials)
+            self.display.end(task.study, result)
+            return result
+
+    def _open(self, entry: Entry) -> Task:
+        target = self.pool.target
+        variants = variants_of(self.config, entry.problem, target.chip)
+        key = (entry.problem, target, variants.kernel, str(variants.generator))
+        study = self.record.open_study(self.config.name, *key)
+        if self.retry_failed:
+            for trial in self.record.trials(study):
+                if not trial.outcome.ok:
+                    self.record.remove(trial)
+        return Task(study, variants, self.pool, self.record, self._stop)
+
+    def _explore(self, task: Task, blame: Blame, options: SearchOptions, width: int) -> int:
+        """Returns how many trials it made."""
+        made: list[Trial] = []
+
+        def on_trial(trial: Trial) -> None:
+            made.append(trial)
+            self.tracker.update(task.study, running=True)
+            self.display.trial(task.study, trial)
+
+        self.tracker.update(task.study, running=True)
+        self.display.begin(task.study, options.trials, task.trials_in_space())
+        Exploration(task, blame, options, on_trial).run(width)
+        return sum(not trial.is_baseline for trial in made)

@@ -1,0 +1,157 @@
+"""What the terminal shows: progress on stderr, then the table of results."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from threading import Lock
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from autotune.space import Schedule
+from autotune.tuning.record import Study, Trial
+from autotune.tuning.result import Result, describe
+
+MAX_NAMED_PROBLEMS = 3
+
+
+def open_console(stderr: bool = False) -> Console:
+    """Users' text is never markup, and lines in a pipe are never folded."""
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000
+    return console
+
+
+@dataclass
+class _Row:
+    bar: TaskID
+    budget: int | None
+    trials: int
+    best_us: float | None
+
+    @property
+    def count(self) -> str:
+        return f"{self.trials}/{self.budget}" if self.budget else str(self.trials)
+
+
+class Display:
+    """A terminal gets a bar for each problem under way; a log gets a line for each trial."""
+
+    def __init__(self, problems: int) -> None:
+        self._console = open_console(stderr=True)
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[state]}", markup=False),
+            TimeElapsedColumn(),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+        )
+        self._problems, self._ended = problems, 0
+        self._rows: dict[str, _Row] = {}
+        self._lock = Lock()
+
+    def __enter__(self) -> "Display":
+        if self._console.is_interactive:
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bars.live.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def begin(self, study: Study, budget: int | None, known: Sequence[Trial]) -> None:
+        done = sum(not trial.is_baseline for trial in known)
+        best = min(filter(None, (trial.outcome.time_us for trial in known)), default=None)
+        bar = self._bars.add_task(str(study.problem), total=budget, completed=done, state="")
+        self._rows[study.id] = _Row(bar, budget, done, best)
+
+    def trial(self, study: Study, trial: Trial) -> None:
+        row, outcome = self._rows[study.id], trial.outcome
+        with self._lock:
+            if not trial.is_baseline:
+                row.trials += 1
+                row.best_us = min(filter(None, (row.best_us, outcome.time_us)), default=None)
+            best = f", best {_took(row.best_us, study.target.origin)}" if row.best_us else ""
+            self._bars.update(row.bar, completed=row.trials, state=row.count + best)
+            which = "baseline" if trial.is_baseline else f"trial {row.count}"
+            line = f"{study.problem}, {which}: {describe(trial.config, study.kernel)}"
+            if outcome.time_us is None:
+                self.say(f"{line}: {outcome.status}. {outcome.reason}")
+            elif not self._console.is_interactive:
+                self.say(f"{line}: {_took(outcome.time_us, study.target.origin)}")
+
+    def end(self, study: Study, result: Result) -> None:
+        with self._lock:
+            self._bars.remove_task(self._rows.pop(study.id).bar)
+            self._ended += 1
+            found = _took(result.time_us, result.origin) if result.time_us else "no valid kernel"
+            self.say(
+                f"[{self._ended}/{self._problems}] {study.problem}: {found}, "
+                f"after {result.trials} trials ({result.new_trials} new)"
+            )
+
+
+def _took(time_us: float, origin: str) -> str:
+    return f"{time_us:.2f} us {origin}"
+
+
+def print_results(results: Sequence[Result], console: Console) -> None:
+    if not results:
+        return
+    console.print(_table(results))
+    if results[0].origin == "estimated":
+        console.print(
+            f"Times are estimates from a model of the {results[0].chip}, not measurements."
+        )
+    else:
+        console.print(f"Times were measured on {results[0].chip}.")
+    problems = defaultdict(list)
+    for result in results:
+        for note in result.notes:
+            problems[note].append(str(result.problem))
+    for note, names in problems.items():
+        more = len(names) - MAX_NAMED_PROBLEMS
+        where = ", ".join(names[:MAX_NAMED_PROBLEMS]) + (f" and {more} more" if more > 0 else "")
+        console.print(f"- {where}: {note}", soft_wrap=True)
+
+
+def _table(results: Sequence[Result]) -> Table:
+    figures = {
+        f"{results[0].origin} us": [_figure("{:.2f}", r.time_us) for r in results],
+        "spread": [_figure("{:.1%}", r.spread) for r in results],
+        "vs library": [_figure("{:.2f}x", _ratio(r.library_us, r.time_us)) for r in results],
+        "vs baseline": [_figure("{:.2f}x", _ratio(r.baseline_us, r.time_us)) for r in results],
+        "of roofline": [_figure("{:.0%}", _ratio(r.roofline_us, r.time_us)) for r in results],
+    }
+    figures = {title: cells for title, cells in figures.items() if any(cells)}
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for title in ("problem", "winner"):
+        table.add_column(title, overflow="fold")
+    for title in figures:
+        table.add_column(title, justify="right", no_wrap=True)
+    for result, *cells in zip(results, *figures.values(), strict=True):
+        table.add_row(" ".join([*result.names, str(result.problem)]), _winner(result), *cells)
+    return table
+
+
+def _winner(result: Result) -> str:
+    if result.schedule is None:
+        return "no valid kernel"
+    if isinstance(result.schedule, Schedule):
+        return str(result.schedule)
+    return describe(result.schedule, "no knobs")
+
+
+def _ratio(numerator: float | None, denominator: float | None) -> float | None:
+    return numerator / denominator if numerator and denominator else None
+
+
+def _figure(form: str, value: float | None) -> str:
+    return "" if value is None else form.format(value)

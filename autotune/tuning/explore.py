@@ -1,0 +1,155 @@
+"""Spends one problem's budget: asks for configs, tries them side by side, and records each."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from threading import Event
+
+from autotune.cache import winners_for
+from autotune.config import SearchOptions
+from autotune.search import Search
+from autotune.tuning.blame import Blame
+from autotune.tuning.plan import context_of, history_for
+from autotune.tuning.record import Knobs, Trial
+from autotune.tuning.task import Task
+from autotune.tuning.variants import Built
+
+CLEAR_LOSER = 1.3  # times the best so far; timing such a variant stops early
+MAX_REPEATS_IN_A_ROW = 512  # as many as there are masks; after that the space counts as used up
+
+
+@dataclass
+class _Attempt:
+    config: Knobs
+    claimed: Event = field(default_factory=Event)
+    digest: str = ""
+    is_repeat: bool = False
+    follow_up: Knobs | None = None
+
+
+class Exploration:
+    """Each trial is recorded as it ends, but the sampler hears of them in the order it asked, a
+    fixed number behind. So what is tried does not depend on which worker was quicker."""
+
+    def __init__(
+        self, task: Task, blame: Blame, options: SearchOptions, on_trial: Callable[[Trial], None]
+    ) -> None:
+        self._task, self._blame, self._options, self._on_trial = task, blame, options, on_trial
+        self._earlier = task.record.trials(task.study)
+        # A digest is here from the moment it is claimed; its time follows when the trial ends.
+        self._times = {trial.digest: trial.outcome.time_us for trial in self._earlier}
+        known = task.trials_in_space()
+        self._best = min((t.outcome.time_us or math.inf for t in known), default=math.inf)
+        self._left = (options.trials or math.inf) - sum(not trial.is_baseline for trial in known)
+        self._first: deque[Knobs] = deque()
+
+    def run(self, width: int) -> None:
+        """Keeps `width` trials under way until the budget, the space or the search ends."""
+        with ThreadPoolExecutor(width + 1) as threads, suppress(CancelledError):
+            baseline = self._start_baseline(threads)
+            if self._left > 0:
+                self._spend(threads, width, baseline)
+            if baseline:
+                baseline.result()
+
+    def _start_baseline(self, threads: ThreadPoolExecutor) -> Future[None] | None:
+        config = self._task.variants.baseline
+        if config is None or self._task.baseline():
+            return None
+        built = self._task.variants.build(config)
+        self._times[built.digest] = None
+        return threads.submit(self._try, _Attempt(config), built, is_baseline=True)
+
+    def _spend(
+        self, threads: ThreadPoolExecutor, width: int, baseline: Future[None] | None
+    ) -> None:
+        search = self._resume()
+        deadline = time.monotonic() + (self._options.seconds or math.inf)
+        window: deque[tuple[_Attempt, Future[None]]] = deque()
+        repeats = 0
+        while not self._task.stop.done():
+            is_open = time.monotonic() < deadline and repeats < MAX_REPEATS_IN_A_ROW
+            if is_open and len(window) < min(width, self._left) and (new := self._next(search)):
+                before = window[-1][0] if window else None
+                window.append((new, threads.submit(self._attempt, new, before)))
+                continue
+            if baseline:
+                baseline.result()
+                self._tell_baseline(search)
+                baseline = None
+            if not window:
+                return
+            attempt, ended = window.popleft()
+            ended.result()
+            search.tell(attempt.config, self._times[attempt.digest])
+            self._left -= not attempt.is_repeat
+            repeats = repeats + 1 if attempt.is_repeat else 0
+            if attempt.follow_up:
+                self._first.append(attempt.follow_up)
+
+    def _resume(self) -> Search:
+        """The Optuna study, rebuilt from the record."""
+        task, study = self._task, self._task.study
+        search = Search(
+            task.variants.knobs,
+            seed=self._options.seed,
+            sampler=self._options.sampler,
+            context=context_of(study),
+            history=list(history_for(task.record, study)),
+            **task.variants.guidance(),
+        )
+        tried = [(trial.config, trial.digest) for trial in self._earlier]
+        for config, digest in tried + task.record.repeats(study):
+            if digest in self._times:
+                search.tell(config, self._times[digest])
+        # Winners from before an upgrade, or from the emulator, are the best guesses there are.
+        self._first += [
+            w.config for w in winners_for(study.problem, study.target.chip, study.kernel)
+        ]
+        return search
+
+    def _tell_baseline(self, search: Search) -> None:
+        if trial := self._task.baseline():
+            search.tell(trial.config, trial.outcome.time_us)
+
+    def _next(self, search: Search) -> _Attempt | None:
+        while self._first:
+            if self._task.variants.contains(config := self._first.popleft()):
+                return _Attempt(config)
+        asked = search.ask()
+        return None if asked is None else _Attempt(asked)
+
+    def _attempt(self, attempt: _Attempt, before: _Attempt | None) -> None:
+        try:
+            built = self._task.variants.build(attempt.config)
+            if before:  # of two configs with one text, the one asked for first is the trial
+                before.claimed.wait()
+            attempt.digest, attempt.is_repeat = built.digest, built.digest in self._times
+            self._times.setdefault(built.digest, None)
+        finally:
+            attempt.claimed.set()
+        if attempt.is_repeat:
+            self._task.record.add_repeat(self._task.study, attempt.config, built.digest)
+        else:
+            self._try(attempt, built)
+
+    def _try(self, attempt: _Attempt, built: Built, is_baseline: bool = False) -> None:
+        task, started = self._task, time.time()
+        limit = None if is_baseline or self._best == math.inf else self._best * CLEAR_LOSER
+        outcome = task.wait(task.pool.trial(task.study.problem, built.variant, limit))
+        trial = Trial(
+            attempt.config, built.digest, outcome, started, time.time() - started, is_baseline
+        )
+        trial = task.record.add(task.study, trial)
+        self._times[built.digest] = outcome.time_us
+        if outcome.time_us and not is_baseline:
+            self._best = min(self._best, outcome.time_us)
+        try:
+            if outcome.status == "wrong":
+                trial, attempt.follow_up = self._blame.explain(trial, certifying=False)
+        finally:
+            self._on_trial(trial)

@@ -1,0 +1,92 @@
+"""Picks a problem's winner among its recorded trials, and proves it once more."""
+
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import replace
+
+from autotune.runner.job import Outcome
+from autotune.tuning.blame import Blame
+from autotune.tuning.record import Trial, Verdict
+from autotune.tuning.result import describe, roofline_for
+from autotune.tuning.task import Task
+
+FINALISTS = 4
+FINALIST_MARGIN = 1.15  # a first timing is never this far off
+
+
+def decide(task: Task, blame: Blame) -> Verdict:
+    """A finalist that fails is struck from the record's results, and the next best moves up."""
+    earlier = task.record.verdict(task.study)
+    while finalists := _finalists(task):
+        ids, baseline = tuple(trial.id for trial in finalists), _passing_baseline(task)
+        if earlier and earlier.finalists == ids and bool(earlier.baseline_us) == bool(baseline):
+            [winner] = [trial for trial in finalists if trial.id == earlier.winner]
+            return replace(earlier, config=winner.config)
+        entrants = {trial.id: trial for trial in [*filter(None, [baseline]), *finalists]}
+        outcomes = dict(zip(entrants, _retime(task, list(entrants.values())), strict=True))
+        if failed := [id for id, outcome in outcomes.items() if not outcome.ok]:
+            for id in failed:
+                _strike(task, blame, entrants[id], outcomes[id], certifying=False)
+            continue
+        winner = min(finalists, key=lambda trial: outcomes[trial.id].time_us or 0)
+        built = task.variants.build(winner.config)
+        proof = task.pool.certify(task.study.problem, built.variant, winner.config).result()
+        if not proof.ok:
+            _strike(task, blame, winner, proof, certifying=True)
+            continue
+        return Verdict(
+            winner=winner.id,
+            config=winner.config,
+            source=built.source,
+            time_us=outcomes[winner.id].time_us,
+            spread=outcomes[winner.id].spread,
+            baseline_us=outcomes[baseline.id].time_us if baseline else None,
+            library_us=_library_us(task),
+            roofline_us=roofline_for(task.study),
+            finalists=ids,
+        )
+    baseline = _passing_baseline(task)
+    return Verdict(
+        baseline_us=baseline.outcome.time_us if baseline else None,
+        roofline_us=roofline_for(task.study),
+    )
+
+
+def _finalists(task: Task) -> list[Trial]:
+    """Fastest first. Estimates have no noise, so there the fastest is the only one."""
+    # Ties go by the text, since ids follow the order in which workers happened to finish.
+    ranked = sorted(
+        (trial.outcome.time_us, trial.digest, trial)
+        for trial in task.trials_in_space()
+        if trial.outcome.time_us
+    )
+    count = FINALISTS if task.study.target.origin == "measured" else 1
+    return [trial for us, _, trial in ranked[:count] if us <= ranked[0][0] * FINALIST_MARGIN]
+
+
+def _passing_baseline(task: Task) -> Trial | None:
+    baseline = task.baseline()
+    return baseline if baseline and baseline.outcome.ok else None
+
+
+def _retime(task: Task, trials: list[Trial]) -> list[Outcome]:
+    if task.study.target.origin == "estimated":
+        return [trial.outcome for trial in trials]
+    variants = [task.variants.build(trial.config).variant for trial in trials]
+    return task.pool.compare(task.study.problem, variants).result()
+
+
+def _strike(task: Task, blame: Blame, trial: Trial, outcome: Outcome, certifying: bool) -> None:
+    trial = task.record.amend(trial, outcome)
+    if outcome.status == "wrong":
+        with suppress(CancelledError):  # after Ctrl-C a winner matters more than the blame
+            trial, _ = blame.explain(trial, certifying)
+    name = describe(trial.config, task.study.kernel)
+    task.notes.append(f"{name} passed as a trial but failed as a finalist. {trial.outcome.reason}")
+
+
+def _library_us(task: Task) -> float | None:
+    outcome = task.pool.library(task.study.problem).result()
+    if outcome and not outcome.ok:
+        task.notes.append(f"The vendor's library could not be timed: {outcome.reason}")
+    return outcome.time_us if outcome else None

@@ -1,0 +1,82 @@
+"""What a user should know about a problem's result besides its time."""
+
+from collections import Counter, defaultdict
+from concurrent.futures import CancelledError
+from contextlib import suppress
+
+from autotune.cache.winner import digest
+from autotune.evidence import notes as missing_evidence
+from autotune.space import Schedule, find_chip
+from autotune.tuning.record import Knobs, Trial, Verdict
+from autotune.tuning.task import Task
+from autotune.tuning.variants import mask_knobs
+
+_Binaries = list[tuple[Knobs, str]]  # configs, each with the hash of what it compiled to
+
+
+def notes_on(task: Task, verdict: Verdict) -> list[str]:
+    trials = task.trials_in_space()
+    nothing_fits = not trials and not task.stop.done()
+    notes = ["No schedule in the space fits."] if nothing_fits else []
+    notes += task.variants.ruled_out(nothing_fits)
+    notes += _failures([trial for trial in trials if not trial.is_baseline])
+    if (baseline := task.baseline()) and not baseline.outcome.ok:
+        notes.append(f"The baseline failed: {baseline.outcome.reason}")
+    if verdict.config is None or verdict.time_us is None:
+        return notes
+    if verdict.library_us and verdict.library_us < verdict.time_us:
+        notes.append("The vendor's library is faster than the winner.")
+    if verdict.baseline_us and verdict.baseline_us < verdict.time_us:
+        notes.append("The baseline is faster, but lies outside the configured space.")
+    study = task.study
+    if study.kernel:
+        notes += _inert_knobs(task, trials, verdict.config)
+    elif study.target.origin == "estimated":
+        schedule, chip = Schedule(**verdict.config), find_chip(study.target.chip)
+        notes += missing_evidence(study.problem, schedule, chip)
+    return notes
+
+
+def _failures(trials: list[Trial]) -> list[str]:
+    failed = [trial.outcome for trial in trials if not trial.outcome.ok]
+    first = {outcome.status: outcome.reason for outcome in reversed(failed)}
+    return [
+        f"{count} of {len(trials)} trials ended as {status!r}. The first: {first[status]}"
+        for status, count in Counter(outcome.status for outcome in failed).items()
+    ]
+
+
+def _inert_knobs(task: Task, trials: list[Trial], winner: Knobs) -> list[str]:
+    binaries = [(t.config, t.outcome.binary_hash) for t in trials if t.outcome.binary_hash]
+    if not binaries:
+        return []
+    with suppress(CancelledError):
+        for knob in mask_knobs(winner):
+            if _changes_binary(knob, binaries) is None:
+                binaries += _probe_mask(task, winner, knob)
+    return [
+        f"{knob} never changed the compiled binary. If it is a compiler option, this release "
+        "ignores it."
+        for knob in task.variants.knobs
+        if _changes_binary(knob, binaries) is False
+    ]
+
+
+def _changes_binary(knob: str, binaries: _Binaries) -> bool | None:
+    """None unless two configs differ in this knob alone."""
+    alike = defaultdict(list)
+    for config, binary in binaries:
+        alike[digest(config | {knob: None})].append(binary)
+    compared = [len(set(group)) > 1 for group in alike.values() if len(group) > 1]
+    return any(compared) if compared else None
+
+
+def _probe_mask(task: Task, winner: Knobs, knob: str) -> _Binaries:
+    """Compiles the winner under the most different mask, since compilers do ignore masks."""
+    masks = [mask for mask in task.variants.knobs[knob] if type(mask) is int]
+    config = winner | {knob: max(masks, key=lambda mask: (mask ^ winner[knob]).bit_count())}
+    if config == winner:
+        return []
+    variant = task.variants.build(config).variant
+    outcome = task.wait(task.pool.trial(task.study.problem, variant, give_up_above_us=0))
+    return [(config, outcome.binary_hash)] if outcome.binary_hash else []

@@ -1,0 +1,40 @@
+"""One problem's search: what its exploring, blaming and deciding share."""
+
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from autotune.runner.pool import Pool
+from autotune.tuning.record import Record, Study, Trial
+from autotune.tuning.variants import Variants
+
+T = TypeVar("T")
+
+
+@dataclass
+class Task:
+    study: Study
+    variants: Variants
+    pool: Pool
+    record: Record
+    stop: Future[None]  # done once the search is to start nothing new
+    notes: list[str] = field(default_factory=list)
+
+    def wait(self, job: Future[T]) -> T:
+        """The job's result, or CancelledError if the search stops first."""
+        either: list[Future[object]] = [job, self.stop]  # type: ignore[list-item]
+        wait(either, return_when=FIRST_COMPLETED)
+        if not job.done():
+            job.cancel()
+            raise CancelledError
+        return job.result()
+
+    def trials_in_space(self) -> list[Trial]:
+        """The recorded variants that the configured space holds, each under a config from it."""
+        trials = self.record.trials(self.study)
+        named = [*self.record.repeats(self.study), *((t.config, t.digest) for t in trials)]
+        configs = {digest: config for config, digest in named if self.variants.contains(config)}
+        return [replace(t, config=configs[t.digest]) for t in trials if t.digest in configs]
+
+    def baseline(self) -> Trial | None:
+        return next((t for t in self.record.trials(self.study) if t.is_baseline), None)

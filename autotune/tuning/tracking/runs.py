@@ -1,0 +1,177 @@
+"""A study as MLflow runs: one for the problem, and a child for each trial.
+
+Copying twice changes nothing, so a copy that was cut short is mended by making it again.
+"""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+
+from autotune.cache.winner import digest
+from autotune.tuning.record import Record, Study, Trial, Verdict
+from autotune.tuning.result import describe, roofline_for
+
+MAX_TAG_CHARS = 5000
+
+
+@dataclass
+class _Child:
+    run_id: str
+    stamp: str | None = None  # of what the run was last given; None if that was cut short
+
+
+@dataclass
+class _Parent:
+    experiment_id: str
+    run_id: str
+    children: dict[str, _Child]
+
+
+class Runs:
+    def __init__(self, client: MlflowClient, artifacts: Path | None) -> None:
+        self._client = client
+        self._artifacts = artifacts
+        self._running: dict[str, _Parent] = {}
+
+    def copy(self, record: Record, study: Study, running: bool) -> None:
+        parent = self._running.pop(study.id, None) or self._open_parent(study)
+        verdict = record.verdict(study)
+        # A trial that fails after all gets a new run, since MLflow cannot take back a time.
+        trials = {
+            f"{t.id} {t.outcome.status}": t for t in record.trials(study) if not t.is_baseline
+        }
+        for key in parent.children.keys() - trials.keys():
+            self._client.delete_run(parent.children.pop(key).run_id)
+        for key, trial in trials.items():
+            won = verdict is not None and verdict.winner == trial.id
+            self._copy_trial(parent, study, key, trial, won)
+        if running:
+            self._running[study.id] = parent
+        elif verdict:
+            self._copy_verdict(parent, study, verdict, len(trials))
+        else:
+            self._client.set_terminated(parent.run_id, "KILLED")
+
+    def attach(self, record: Record, study: Study, file: str) -> None:
+        """Leaves the rest of an existing run alone, since a search may be writing it."""
+        query = (self._experiment(study.name), "autotune.study", study.id)
+        if not self._search(*query):
+            self.copy(record, study, running=False)
+        self._client.log_artifact(self._search(*query)[0].info.run_id, file)
+
+    def _open_parent(self, study: Study) -> _Parent:
+        experiment = self._experiment(study.name)
+        if found := self._search(experiment, "autotune.study", study.id):
+            run_id = found[0].info.run_id
+            self._client.update_run(run_id, "RUNNING")
+        else:
+            name = f"{study.problem} ({study.target.origin})"
+            tags = {"autotune.study": study.id}
+            run_id = self._client.create_run(experiment, tags=tags, run_name=name).info.run_id
+        key = {"chip": study.target.chip, "l2": study.target.l2, "generator": study.generator}
+        key |= {"toolchain": study.target.toolchain, "kernel": study.kernel or "generated"}
+        self._log(run_id, study.problem.to_dict() | key, {}, {"origin": study.target.origin}, 0)
+        children = {
+            run.data.tags["autotune.trial"]: _Child(
+                run.info.run_id,
+                None if run.info.status == "RUNNING" else run.data.tags.get("autotune.stamp"),
+            )
+            for run in self._search(experiment, "mlflow.parentRunId", run_id)
+            if "autotune.trial" in run.data.tags
+        }
+        return _Parent(experiment, run_id, children)
+
+    def _copy_trial(self, parent: _Parent, study: Study, key: str, trial: Trial, won: bool) -> None:
+        outcome = trial.outcome
+        if key not in parent.children:
+            links = {"mlflow.parentRunId": parent.run_id, "autotune.trial": key}
+            run = self._client.create_run(parent.experiment_id, int(trial.started * 1e3), links)
+            parent.children[key] = _Child(run.info.run_id)
+        child, stamp = parent.children[key], digest([outcome.reason, won])[:8]
+        if child.stamp == stamp:
+            return
+        name = ("best: " if won else "") + describe(trial.config, study.kernel)
+        tags = {"status": outcome.status, "reason": outcome.reason, "origin": study.target.origin}
+        tags |= {"mlflow.runName": name, "autotune.stamp": stamp}
+        metrics = _speeds(study, outcome.time_us) | {"spread": outcome.spread}
+        metrics |= {f"busy_us.{pipe}": us for pipe, us in outcome.busy_us.items()}
+        ended = int((trial.started + trial.seconds) * 1e3)
+        self._log(child.run_id, trial.config, metrics, tags, ended)
+        self._client.set_terminated(child.run_id, "FINISHED" if outcome.ok else "FAILED", ended)
+        child.stamp = stamp
+
+    def _copy_verdict(self, parent: _Parent, study: Study, verdict: Verdict, trials: int) -> None:
+        metrics = _speeds(study, verdict.time_us) | {"spread": verdict.spread, "trials": trials}
+        metrics |= {"baseline_us": verdict.baseline_us, "library_us": verdict.library_us}
+        if verdict.time_us and verdict.baseline_us:
+            metrics["speedup"] = verdict.baseline_us / verdict.time_us
+        winner = describe(verdict.config, study.kernel) if verdict.config else "none"
+        tags = {"winner": winner, "notes": " ".join(verdict.notes)}
+        tags["mlflow.note.content"] = _summary(parent, study, verdict)
+        self._log(parent.run_id, {}, metrics, tags, int(time.time() * 1e3))
+        if verdict.config:
+            name = "winner.py" if study.kernel else "winner.cpp"
+            self._client.log_text(parent.run_id, verdict.source, name)
+            self._client.log_dict(parent.run_id, verdict.config, "winner.json")
+        self._client.set_terminated(parent.run_id, "FINISHED" if verdict.config else "FAILED")
+
+    def _experiment(self, name: str) -> str:
+        found = self._client.get_experiment_by_name(name)
+        if found is None:
+            location = self._artifacts.as_uri() if self._artifacts else None
+            # Without this tag the UI opens on its page for language models, not on the runs.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return str(self._client.create_experiment(name, location, kind))
+        if found.lifecycle_stage == "deleted":  # its name cannot be used again
+            self._client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+
+    def _search(self, experiment: str, tag: str, value: str) -> list[Any]:
+        query = f"tags.`{tag}` = '{value}'"
+        page = self._client.search_runs([experiment], query)
+        found = list(page)
+        while page.token:
+            page = self._client.search_runs([experiment], query, page_token=page.token)
+            found += page
+        return found
+
+    def _log(
+        self,
+        run_id: str,
+        params: Mapping[str, object],
+        metrics: Mapping[str, float | None],
+        tags: Mapping[str, str],
+        at_ms: int,
+    ) -> None:
+        self._client.log_batch(
+            run_id,
+            [Metric(name, value, at_ms, 0) for name, value in metrics.items() if value is not None],
+            [Param(name, str(value)) for name, value in params.items()],
+            [RunTag(name, value[:MAX_TAG_CHARS]) for name, value in tags.items()],
+        )
+
+
+def _speeds(study: Study, time_us: float | None) -> dict[str, float | None]:
+    if time_us is None:
+        return {}
+    roofline = roofline_for(study)
+    return {
+        "time_us": time_us,
+        "tflops": study.problem.flops / time_us / 1e6,
+        "roofline_share": roofline / time_us if roofline else None,
+    }
+
+
+def _summary(parent: _Parent, study: Study, verdict: Verdict) -> str:
+    """Markdown for the top of the problem's page, which puts its best trial one click away."""
+    if verdict.time_us is None:
+        return "No valid kernel was found."
+    took = f"{verdict.time_us:.2f} us, {study.target.origin}"
+    if child := parent.children.get(f"{verdict.winner} ok"):
+        return f"[Best trial](#/experiments/{parent.experiment_id}/runs/{child.run_id}): {took}."
+    return f"No trial beat the baseline: {took}."
