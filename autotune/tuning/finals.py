@@ -23,7 +23,7 @@ def decide(task: Task, blame: Blame) -> Verdict:
             [winner] = [trial for trial in finalists if trial.id == earlier.winner]
             return replace(earlier, config=winner.config)
         entrants = {trial.id: trial for trial in [*filter(None, [baseline]), *finalists]}
-        outcomes = dict(zip(entrants, _retime(task, list(entrants.values())), strict=True))
+        outcomes, library_us = _retime(task, entrants)
         if failed := [id for id, outcome in outcomes.items() if not outcome.ok]:
             for id in failed:
                 _strike(task, blame, entrants[id], outcomes[id], certifying=False)
@@ -41,7 +41,7 @@ def decide(task: Task, blame: Blame) -> Verdict:
             time_us=outcomes[winner.id].time_us,
             spread=outcomes[winner.id].spread,
             baseline_us=outcomes[baseline.id].time_us if baseline else None,
-            library_us=_library_us(task),
+            library_us=library_us,
             roofline_us=roofline_for(task.study),
             finalists=ids,
         )
@@ -69,11 +69,13 @@ def _passing_baseline(task: Task) -> Trial | None:
     return baseline if baseline and baseline.outcome.ok else None
 
 
-def _retime(task: Task, trials: list[Trial]) -> list[Outcome]:
+def _retime(task: Task, trials: dict[int, Trial]) -> tuple[dict[int, Outcome], float | None]:
+    """Their times side by side on one card, and the vendor library's if it has a kernel."""
     if task.study.target.origin == "estimated":
-        return [trial.outcome for trial in trials]
-    variants = [task.variants.build(trial.config).variant for trial in trials]
-    return task.pool.compare(task.study.problem, variants).result()
+        return {id: trial.outcome for id, trial in trials.items()}, None
+    variants = [task.variants.build(trial.config).variant for trial in trials.values()]
+    *outcomes, library = task.pool.compare(task.study.problem, [*variants, None]).result()
+    return dict(zip(trials, outcomes, strict=True)), library.time_us
 
 
 def _strike(task: Task, blame: Blame, trial: Trial, outcome: Outcome, certifying: bool) -> None:
@@ -83,10 +85,3 @@ def _strike(task: Task, blame: Blame, trial: Trial, outcome: Outcome, certifying
             trial, _ = blame.explain(trial, certifying)
     name = describe(trial.config, task.study.kernel)
     task.notes.append(f"{name} passed as a trial but failed as a finalist. {trial.outcome.reason}")
-
-
-def _library_us(task: Task) -> float | None:
-    outcome = task.pool.library(task.study.problem).result()
-    if outcome and not outcome.ok:
-        task.notes.append(f"The vendor's library could not be timed: {outcome.reason}")
-    return outcome.time_us if outcome else None

@@ -52,7 +52,7 @@ def _inert_knobs(task: Task, trials: list[Trial], winner: Knobs) -> list[str]:
         return []
     with suppress(CancelledError):
         for knob in mask_knobs(winner):
-            if _changes_binary(knob, binaries) is None:
+            if not _changes_binary(knob, binaries):
                 binaries += _probe_mask(task, winner, knob)
     return [
         f"{knob} never changed the compiled binary. If it is a compiler option, this release "
