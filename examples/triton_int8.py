@@ -16,7 +16,7 @@ def gemm(a, b, c, *, block_m, block_n, block_k, group_m, **options):
 # fmt: off
 @triton.jit
 def kernel(
-    a, b, c, m, n: tl.constexpr, k: tl.constexpr,
+    a, b, c, m, n, k,
     a_row, a_col, b_row, b_col, c_row, c_col,
     block_m: tl.constexpr, block_n: tl.constexpr, block_k: tl.constexpr, group_m: tl.constexpr,
 ):

@@ -11,5 +11,5 @@ space:
   group_m: [1, 8]
   # For CUDA. On Triton-Ascend, put its options here instead, such as multibuffer: [true, false].
   num_warps: [4, 8]
-  num_stages: [2, 3, 4, 5]
-search: {trials: 88, seed: 0}
+  num_stages: [3, 4, 5]
+search: {trials: 64, seed: 0}

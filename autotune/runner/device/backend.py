@@ -1,7 +1,6 @@
 """The npu backend, for generated kernels, and the torch backend, for the user's own."""
 
 import contextlib
-import warnings
 from collections.abc import Sequence
 from typing import cast
 
@@ -80,14 +79,10 @@ class DeviceBackend:
 
 
 def _chip_name(card: Card, settings: Settings) -> str:
-    if card.device.type != "npu":
-        if settings.chip:
-            warnings.warn(f"There is no {settings.chip} here: timing on {card.name}.", stacklevel=1)
-        return card.name
     if settings.chip and find_chip(settings.chip).name != card.name:
         raise ValueError(
-            f"chip: {settings.chip} was asked for, but card {card.device.index} is an {card.name}. "
-            "Leave `chip` out, or use `backend: emulator` for estimates."
+            f"chip: {settings.chip} was asked for, but kernels would be timed on {card.name}. "
+            "Leave `chip` out to use that device."
         )
     if settings.backend == "npu":
         from autotune.runner.device.launch import card_chip

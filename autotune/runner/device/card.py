@@ -15,8 +15,8 @@ from autotune.runner.job import Failure, Status, WorkerError
 from autotune.runner.operand import Operand
 
 NPU_TIMEOUT_S = 10  # torch_npu's own is 547
-# The runtime's codes for a cube or a vector kernel that ran past that.
-_TIMED_OUT = re.compile(r"\b(507014|507034)\b")
+# The runtime's codes for a cube, a vector or a mixed kernel that ran past that.
+_TIMED_OUT = re.compile(r"\b(507014|507034|507048)\b")
 
 
 def any_device_type() -> str:

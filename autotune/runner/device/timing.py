@@ -36,7 +36,7 @@ class Timing:
 
 def time_call(clock: Clock, call: Call, give_up_above_us: float | None = None) -> Timing:
     """A call that is clearly slower than `give_up_above_us` gets only a rough time."""
-    limit = give_up_above_us or math.inf
+    limit = math.inf if give_up_above_us is None else give_up_above_us
     first = _read(clock, [call] * 2)
     if min(first) > limit * COLD_SLOWDOWN:
         return Timing.of(first)

@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import pytest
+
+from autotune.runner.job import UserKernel, WorkerError
+from autotune.runner.pool import Pool
+from autotune.space import Problem
+
+KERNELS = Path(__file__).with_name("own_kernels.py")
+PROBLEM = Problem(m=9, n=24, k=70, dtype="int8", layout_b="col")
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with Pool.open("torch", l2="warm", timeout_s=3) as pool:
+        yield pool
+
+
+def trial(pool, function, problem=PROBLEM, file=KERNELS, **config):
+    return pool.trial(problem, UserKernel(file, function, config)).result()
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "reason"),
+    [
+        ("last row", "wrong", "24 of 216"),
+        ("idle", "wrong", "216 of 216"),
+        ("returns", "wrong", "has to write into c"),
+        ("overruns", "wrong", "outside c"),
+        ("spoils", "wrong", "changed its input a"),
+        ("raises", "compile_error", "MemoryError: out of shared memory"),
+        ("segfault", "crash", "Segmentation fault"),
+        ("stuck", "timeout", "timed out"),
+    ],
+)
+def test_a_fault_costs_one_trial(pool, fault, status, reason):
+    outcome = trial(pool, "planted", fault=fault)
+    assert (outcome.status, outcome.time_us) == (status, None)
+    assert reason in outcome.reason
+    assert trial(pool, "planted", fault=None).time_us > 0
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        {"dtype": "bf16", "layout_a": "col", "layout_c": "col", "bias": "fp32"},
+        {"dtype": "fp16", "batch": 3, "lda": 80, "ldb": 32, "ldc": 40},
+        {"dtype": "int8", "layout_b": "nz", "scale": "channel", "token_scale": True},
+        {"dtype": "int8", "layout_b": "nz", "groups": 3, "bias": "int32"},
+        {"dtype": "fp32", "groups": 1, "bias": "fp32"},
+    ],
+)
+def test_operands_come_in_their_documented_shapes(pool, features):
+    outcome = trial(pool, "anything", Problem(m=9, n=24, k=70, **features))
+    assert outcome.ok, outcome.reason
+
+
+def test_all_of_a_call_is_timed(pool):
+    assert trial(pool, "two_steps", pause_s=0.001).time_us > 1000
+
+
+def test_what_the_function_returns_names_its_binary(pool):
+    first, same, other = (
+        trial(pool, "blocked", block_k=64, **knobs).binary_hash
+        for knobs in ({}, {"ignored_mask": 1}, {"rule_mask": 1})
+    )
+    assert first == same != other
+    assert trial(pool, "planted", fault=None).binary_hash is None
+
+
+def test_the_library_is_timed_where_it_has_a_call(pool):
+    assert pool.library(Problem(m=32, n=32, k=32, dtype="fp32", bias="fp32")).result().time_us > 0
+    assert pool.library(Problem(m=32, n=32, k=32, dtype="int8")).result().time_us > 0
+    assert pool.library(Problem(m=32, n=32, k=32, triangle="upper")).result() is None
+
+
+def test_a_file_may_import_its_neighbours_and_have_any_name(pool, tmp_path):
+    (tmp_path / "neighbour.py").write_text("def product(a, b): return a.int() @ b.int()")
+    text = "import neighbour, torch\r\ndef f(a, b, c): c.copy_(neighbour.product(a, b))  # µ\r\n"
+    (tmp_path / "torch.py").write_text(text, encoding="utf-8-sig")
+    assert trial(pool, "f", file=tmp_path / "torch.py").ok
+
+
+def test_mistakes_in_the_file_or_the_space_are_no_variants_fault(pool, tmp_path):
+    with pytest.raises(WorkerError, match=r"no function 'blokced'.*blocked"):
+        trial(pool, "blokced", block_k=1)
+    with pytest.raises(WorkerError, match=r"cannot call blocked\(a, b, c, block_K=...\)"):
+        trial(pool, "blocked", block_K=1)
+    (tmp_path / "broken.py").write_text("import a_missing_compiler")
+    with pytest.raises(WorkerError, match=r"broken\.py cannot be imported.*a_missing_compiler"):
+        trial(pool, "f", file=tmp_path / "broken.py")

@@ -1,0 +1,55 @@
+"""The stand-in compiler. Its library holds the text, and hands it to the card at each launch."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+REQUIRED = {"--npu-arch=dav-2201", "-xasc", "-fPIC", "--shared"}
+OPTIONAL = re.compile(
+    r"-O[0-3]|-g|-std=c\+\+17|-Wno-(macro-redefined|ignored-attributes)|-[DILl].+"
+)
+
+SHIM = """#include <stdint.h>
+extern int (*standin_launch)(const char*, void*, int64_t, int, void**);
+extern int64_t (*standin_workspace_bytes)(const char*, int64_t);
+static const char text[] = {%(text)s, 0};
+int gemm_launch(void* stream, int64_t m, %(parameters)s) {
+  void* pointers[] = {%(names)s};
+  return standin_launch(text, stream, m, sizeof pointers / sizeof *pointers, pointers);
+}
+"""
+SIZER = "int64_t gemm_workspace_bytes(int64_t m) { return standin_workspace_bytes(text, m); }"
+
+
+def main(arguments):
+    output = arguments.pop(arguments.index("-o") + 1)
+    arguments.remove("-o")
+    [source] = [word for word in arguments if not word.startswith("-")]
+    arguments.remove(source)
+    for word in arguments:
+        if word not in REQUIRED and not OPTIONAL.fullmatch(word):
+            return f"bisheng: error: unknown argument: '{word}'"
+    if missing := REQUIRED - set(arguments):
+        return f"bisheng: error: a shared Ascend C library needs {sorted(missing)}"
+
+    text = Path(source).read_text(encoding="utf-8")
+    with (Path(__file__).parents[1] / "compiled.log").open("a") as log:
+        print(source, file=log)
+    launcher = re.search(r'extern "C" int gemm_launch\(([^)]*)\)', text)
+    if "standin: refuse" in text or not launcher or "<<<" not in text:
+        return f"{source}:1:1: error: the stand-in refuses this text"
+    names = [f"p{index}" for index in range(launcher[1].count(",") - 1)]
+    shim = SHIM % {
+        "text": ",".join(map(str, text.encode())),
+        "parameters": ", ".join(f"void* {name}" for name in names),
+        "names": ", ".join(names),
+    }
+    shim += SIZER if "gemm_workspace_bytes" in text else ""
+    libraries = [word for word in arguments if word[:2] in ("-L", "-l")]
+    command = ["cc", "-xc", "-", "-shared", "-fPIC", "-Wl,--no-undefined", "-o", output, *libraries]
+    return subprocess.run(command, input=shim, text=True).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,10 @@
+from torch_npu._card import STREAM, card
+
+
+def _npu_getDevice():
+    return card.index
+
+
+def _npu_getCurrentRawStream(index):
+    card.drain()
+    return STREAM + index

@@ -1,0 +1,135 @@
+"""The card: a task queue, one stream, and a host and a device clock that move only by rule."""
+
+import ctypes
+import functools
+import os
+import time
+import traceback
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from autotune.emulator import Buffer, LaunchRefused, compile_kernel
+from autotune.space.chip import find_chip
+
+try:
+    RUNTIME, ACL = ctypes.CDLL("libruntime.so"), ctypes.CDLL("libascendcl.so")
+except OSError as error:
+    raise ImportError(f"{error}. Please run 'source set_env.sh' in the CANN path.") from None
+
+CHIP = os.environ.get("STANDIN_CHIP", "Ascend910B3")
+STREAM = 0x7F00_0000_1000  # past 32 bits, which an undeclared ctypes argument would lose
+WEDGED = Path(os.environ["ASCEND_HOME_PATH"], "wedged")
+HOST_US = 10  # for each call
+HOST_LAUNCH_US = 300  # far more than a small kernel takes
+
+
+class Card:
+    def __init__(self):
+        self.index = 0
+        self.queue = []
+        self.graph = None  # the work being captured
+        self.fault = None
+        self.host_us = self.device_us = 0.0
+        self.storages = weakref.WeakValueDictionary()
+        self.started = False
+        self.internal_formats = False
+
+    def check(self):
+        if not self.started:
+            self.started = True
+            ACL.aclrtSetOpExecuteTimeOut(547)
+        if self.fault or WEDGED.exists():
+            raise RuntimeError(f"NPU function error, error code is {self.fault or 507015}")
+
+    def spend(self, device_us, host_us=HOST_US):
+        self.host_us += host_us
+        self.device_us = max(self.device_us, self.host_us) + device_us
+
+    def enqueue(self, work):
+        """An op waits in the task queue for as long as it may; a direct launch overtakes it."""
+        self.queue.append(work)
+        if os.environ.get("TASK_QUEUE_ENABLE") == "0":
+            self.drain()
+
+    def drain(self):
+        while self.queue:
+            self.submit(self.queue.pop(0))
+
+    def submit(self, work):
+        if self.graph is None:
+            work()
+        else:
+            self.graph.append(work)
+
+    def synchronize(self):
+        if self.graph is not None:
+            raise RuntimeError("NPU function error: a captured stream cannot be synchronized")
+        self.drain()
+        self.check()
+        self.host_us = max(self.host_us, self.device_us)
+
+    def launch(self, text, stream, m, count, pointers):
+        memories = [self._memory_from(pointers[index]) for index in range(count)]
+        if stream != STREAM + self.index or any(memory is None for memory in memories):
+            self.fault = 507015
+            return 0
+        work = functools.partial(self._execute, text.decode(), m, memories)
+        try:
+            self.submit(work)
+        except LaunchRefused:
+            return 1
+        except Exception:  # ctypes would drop it
+            traceback.print_exc()
+            self.fault = 507015
+        return 0
+
+    def _memory_from(self, pointer):
+        """The bytes from there to the end of its allocation, and the storage that owns them."""
+        for start, storage in self.storages.items():
+            if start <= (pointer or 0) < start + storage.nbytes():
+                size = start + storage.nbytes() - pointer
+                return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer)), storage
+        return None
+
+    def _execute(self, text, m, memories):
+        if "standin: hang" in text:
+            if (limit := ctypes.c_uint.in_dll(ACL, "standin_timeout_s").value) > 60:
+                time.sleep(limit)
+            self.fault = 507014
+        if "standin: wedge" in text:
+            WEDGED.touch()
+        if "standin: fault" in text:
+            self.fault = 507015
+        if self.fault:
+            return
+        kernel, chip = compiled(text), find_chip(CHIP)
+        roles = ["input"] * len(memories)
+        roles[2] = "output"
+        if kernel.workspace_bytes(m) is not None:
+            roles[-1] = "workspace"
+        buffers = [
+            Buffer(f"argument {index}", len(data), role, data)
+            for index, (role, (data, _)) in enumerate(zip(roles, memories, strict=True))
+        ]
+        kernel.run(chip, m, buffers)
+        if "standin: miscompile" in text:
+            buffers[2].data[1] ^= 0x40
+        self.spend(kernel.estimate(chip, m, buffers).time_us, HOST_LAUNCH_US)
+
+
+compiled = functools.cache(compile_kernel)
+card = Card()
+
+_TEXT, _INT, _POINTER = ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p
+_HOOKS = {
+    "standin_launch": ctypes.CFUNCTYPE(
+        ctypes.c_int, _TEXT, _POINTER, _INT, ctypes.c_int, ctypes.POINTER(_POINTER)
+    )(card.launch),
+    "standin_workspace_bytes": ctypes.CFUNCTYPE(_INT, _TEXT, _INT)(
+        lambda text, m: compiled(text.decode()).workspace_bytes(m)
+    ),
+}
+for _name, _hook in _HOOKS.items():
+    _POINTER.in_dll(RUNTIME, _name).value = ctypes.cast(_hook, _POINTER).value
