@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from autotune.emulator.constants import Constants
 
 Status = Literal["ok", "wrong", "compile_error", "crash", "timeout", "timing_error"]
 
@@ -16,6 +19,7 @@ class Settings:
     chip: str | None = None  # None: the card's, or the default chip on the emulator
     l2: str = "cold"
     timeout_s: float | None = None  # for one run of a kernel; None: the backend's own limit
+    constants: "Constants | None" = None  # the coordinator's, since homes differ between nodes
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Target:
     toolchain: str  # "emulator", the CANN version, or what compiles the user's kernels
     l2: str = "cold"
     device: str = "cpu"  # torch's device type, without an index
+    constants: str = ""  # the id of the timing model's constants, on the emulator
 
     @property
     def origin(self) -> str:
@@ -74,4 +79,8 @@ class Failure(Exception):
 
 
 class WorkerError(ValueError):
-    """No variant is to blame: a worker cannot start, or its card or its node is lost."""
+    """No variant is to blame: the machine lacks something, or the workers are gone."""
+
+
+class WorkerLost(WorkerError):
+    """This worker cannot be started again, so its job goes to another."""

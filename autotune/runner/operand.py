@@ -1,5 +1,6 @@
 """One operand in host memory: laid out as on the device, poisoned, and between guard bands."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes
@@ -29,6 +30,7 @@ class Operand:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
         self.dtype = NUMPY_DTYPES[tensor.dtype]
+        self.transposed = tensor.layout in ("col", "nz_col")
         # NaN in every float type. For integers -1 would be too small to notice in a sum.
         self.poison = 0x81 if "int" in tensor.dtype else 0xFF
         self.memory = np.full(tensor.nbytes + 2 * GUARD_BYTES, self.poison, np.uint8)
@@ -44,11 +46,11 @@ class Operand:
             block = strips.reshape(len(strips), -1)[:, : cols.stop - cols.start]
         else:
             block = self._lines(index)[rows, cols]
-        return block.T if self._transposed else block
+        return block.T if self.transposed else block
 
     def write(self, block: Array, index: int = 0, rows: slice = ALL, cols: slice = ALL) -> None:
         rows, cols = self._as_stored(rows, cols)
-        block = block.T if self._transposed else block
+        block = block.T if self.transposed else block
         if not self.tensor.is_packed:
             self._lines(index)[rows, cols] = block
             return
@@ -65,29 +67,27 @@ class Operand:
         shape = self.tensor.count * lines - 1, ((self.tensor.ld or length) - length) * size
         return as_strided(self.data[length * size :], shape, (self.tensor.pitch * size, 1))
 
-    @property
-    def _transposed(self) -> bool:
-        return self.tensor.layout in ("col", "nz_col")
+    def guards(self) -> tuple[Array, Array]:
+        return self.memory[:GUARD_BYTES], self.memory[-GUARD_BYTES:]
 
     def _as_stored(self, rows: slice, cols: slice) -> tuple[slice, slice]:
         rows, cols = slice(*rows.indices(self.tensor.rows)), slice(*cols.indices(self.tensor.cols))
-        return (cols, rows) if self._transposed else (rows, cols)
-
-    def _matrix(self, index: int) -> Array:
-        stride = self.tensor.matrix_stride
-        return self.data.view(self.dtype)[index * stride : (index + 1) * stride]
+        return (cols, rows) if self.transposed else (rows, cols)
 
     def _lines(self, index: int) -> Array:
         size = self.dtype.itemsize
         strides = self.tensor.pitch * size, size
-        return np.ndarray(self.tensor.stored_shape, self.dtype, self._bytes(index), 0, strides)
-
-    def _bytes(self, index: int) -> Array:
-        return self._matrix(index).view(np.uint8)
+        start = index * self.tensor.matrix_stride * size
+        return np.ndarray(self.tensor.stored_shape, self.dtype, self.data.data, start, strides)
 
     def _strips(self, index: int, rows: slice, cols: slice) -> Array:
         """An NZ block as (row, strip, column of the strip). It starts at a strip's edge."""
         width = self.tensor.nz_width
         assert cols.start % width == 0
-        strips = self._matrix(index).reshape(-1, self.tensor.pitch, width)
-        return strips[cols.start // width : ceil_div(cols.stop, width), rows].swapaxes(0, 1)
+        strips = self.data.view(self.dtype).reshape(self.tensor.count, -1, self.tensor.pitch, width)
+        return strips[index, cols.start // width : ceil_div(cols.stop, width), rows].swapaxes(0, 1)
+
+
+def blocks(start: int, stop: int, step: int) -> Iterator[slice]:
+    """Work on large operands is done in blocks, so that temporaries stay small."""
+    return (slice(at, min(at + step, stop)) for at in range(start, stop, step))

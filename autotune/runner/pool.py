@@ -1,18 +1,31 @@
 """The workers of one search, behind futures."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
-from autotune.runner.job import Outcome, Target, Variant
-from autotune.space import Problem
+from autotune.emulator.constants import active_constants
+from autotune.runner import tasks
+from autotune.runner.crew import Crew
+from autotune.runner.job import Failure, Outcome, Settings, Variant
+from autotune.runner.sites import Site, ThisMachine
+from autotune.runner.validation import Check, trial_checks, winner_checks
+from autotune.space import CHIPS, Problem, find_chip
+
+_OTHER_DEVICE_CORES = 128  # about as many as a large GPU has
 
 
 class Pool:
-    """A failed variant is an Outcome. A future raises WorkerError only when no worker is left."""
+    """A failed variant is an Outcome. A future raises WorkerError when no variant is to blame."""
 
-    target: Target
-    slots: int  # how many jobs in flight keep every worker busy
+    def __init__(self, runners: Crew, builders: Crew | None, resources: ExitStack) -> None:
+        self._runners, self._builders, self._resources = runners, builders, resources
+        self.target = runners.target
+        # This many jobs in flight keep every worker busy.
+        self.slots = len(runners.names) + (len(builders.names) if builders else 0)
+        self._threads = ThreadPoolExecutor(self.slots, "autotune-pool")
 
     @classmethod
     def open(
@@ -25,34 +38,120 @@ class Pool:
         workers: int | None = None,
         timeout_s: float | None = None,
     ) -> "Pool":
-        """Starts the workers. `backend` is auto, emulator, npu, or torch for user kernels."""
-        raise NotImplementedError
+        """Starts the workers. `backend` is auto, emulator, npu, or torch for the user's kernels.
+
+        `workers` limits those that emulate or compile; by default each CPU core has one.
+        """
+        chip = find_chip(chip).name if chip else None
+        with ExitStack() as stack:
+            site = stack.enter_context(closing(_site(devices, ray, workers)))
+            if backend == "auto":
+                backend = "npu" if site.has_cards() else "emulator"
+            if backend == "emulator":
+                settings = Settings(backend, chip, l2, timeout_s, active_constants())
+                members = site.emulators(settings)
+            else:
+                members = site.cards(Settings(backend, chip, l2, timeout_s))
+            runners, builders = stack.enter_context(closing(Crew(members))), None
+            if backend == "npu":
+                settings = Settings("emulator", runners.target.chip, constants=active_constants())
+                members = site.builders(settings, runners.names)
+                builders = stack.enter_context(closing(Crew(members)))
+            return cls(runners, builders, stack.pop_all())
 
     def trial(
         self, problem: Problem, variant: Variant, give_up_above_us: float | None = None
     ) -> Future[Outcome]:
         """Compiles, validates, and only then times."""
-        raise NotImplementedError
+        task = partial(tasks.trial, give_up_above_us=give_up_above_us)
+        return self._threads.submit(self._run, task, problem, variant, trial_checks(problem))
 
     def certify(
         self, problem: Problem, variant: Variant, knobs: Mapping[str, Any]
     ) -> Future[Outcome]:
         """A winner's extra checks. Its `knobs` say where the tiles' edges are."""
-        raise NotImplementedError
+        chip = CHIPS.get(self.target.chip)
+        checks = winner_checks(problem, knobs, chip.cores if chip else _OTHER_DEVICE_CORES)
+        task = partial(tasks.validate, checks=checks)
+        return self._threads.submit(self._run, task, problem, variant, checks)
 
-    def compare(self, problem: Problem, variants: Sequence[Variant]) -> Future[list[Outcome]]:
-        """Times the finalists interleaved on one card, and validates them again afterwards."""
-        raise NotImplementedError
+    def compare(
+        self, problem: Problem, variants: Sequence[Variant | None]
+    ) -> Future[list[Outcome]]:
+        """Times the finalists interleaved on one card, and validates them again afterwards.
+
+        None stands for the vendor's library.
+        """
+        return self._threads.submit(self._compare, problem, variants)
 
     def library(self, problem: Problem) -> Future[Outcome | None]:
         """The vendor library's time; None where it has no kernel, as on the emulator."""
-        raise NotImplementedError
+
+        def time_library() -> Outcome | None:
+            [outcome] = self._compare(problem, [None])
+            return outcome if outcome.ok else None
+
+        return self._threads.submit(time_library)
 
     def close(self) -> None:
-        """Ends the workers at once, and cancels what is unfinished."""
+        """Ends the workers at once. Unfinished futures are cancelled, or raise WorkerError."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._resources.close()
+        self._threads.shutdown()
 
     def __enter__(self) -> "Pool":
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _run(
+        self,
+        task: Callable[[Problem, tasks.Built], Outcome],
+        problem: Problem,
+        variant: Variant,
+        checks: Sequence[Check],
+    ) -> Outcome:
+        try:
+            built = self._build(problem, variant, checks)
+            return self._runners.call(partial(task, problem, built), problem)
+        except Failure as failure:
+            return failure.outcome
+
+    def _compare(self, problem: Problem, variants: Sequence[Variant | None]) -> list[Outcome]:
+        try:
+            built = [self._build(problem, each, trial_checks(problem)) for each in variants]
+            return self._runners.call(partial(tasks.compare, problem, built), problem)
+        except Failure as failure:
+            if len(variants) == 1:
+                return [failure.outcome]
+        # Each runs alone, to find who is to blame; then the others are compared without it.
+        outcomes = [self._compare(problem, [variant])[0] for variant in variants]
+        sound = [index for index, outcome in enumerate(outcomes) if outcome.ok]
+        if 1 < len(sound) < len(variants):
+            again = self._compare(problem, [variants[index] for index in sound])
+            for index, outcome in zip(sound, again, strict=True):
+                outcomes[index] = outcome
+        return outcomes
+
+    def _build(
+        self, problem: Problem, variant: Variant | None, checks: Sequence[Check]
+    ) -> tasks.Built:
+        if not (self._builders and isinstance(variant, str)):
+            return variant, None
+        job = partial(tasks.build, problem, variant, checks, self.target)
+        return variant, self._builders.call(job, None)
+
+
+def _site(devices: Sequence[int] | None, ray: str | None, workers: int | None) -> Site:
+    if not ray:
+        return ThisMachine(devices, workers)
+    if devices:
+        raise ValueError("Give either devices or a Ray cluster: Ray deals out its own cards.")
+    try:
+        from autotune.runner.cluster import Cluster
+    except ImportError as error:
+        raise ValueError(
+            f'A Ray cluster needs `pip install "ascend-autotune[ray]"`: {error}'
+        ) from None
+    return Cluster(ray, workers)

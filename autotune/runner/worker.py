@@ -1,0 +1,214 @@
+"""A long-lived child process that runs functions, and is replaced when one crashes or hangs.
+
+It is a fresh interpreter rather than a `multiprocessing` child, which would import the user's
+main script again. It leads its own session, so Ctrl-C does not reach it, and the compilers that
+it starts end with it.
+"""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar
+
+from autotune.runner.job import Failure, WorkerError, WorkerLost
+
+T = TypeVar("T")
+
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from autotune.runner.worker import serve; serve(int(sys.argv[1]))"
+)
+_DEFAULT_LIMIT = 600.0, "working"
+_KEPT_OUTPUT_BYTES = 2000  # of each job, so that a kernel that prints cannot flood the terminal
+
+# In a worker: its parent, and the nested time limits.
+_parent: Connection | None = None
+_limits = [_DEFAULT_LIMIT]
+
+
+class Worker:
+    """Each new process first runs `setup`. One thread may call at a time; any thread may close."""
+
+    def __init__(self, setup: Callable[[], Any], env: Mapping[str, str]) -> None:
+        self._setup, self._env = setup, env
+        self._process: _Process | None = None
+        self._identity: Any = None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def start(self) -> Any:
+        """Makes sure that a process is ready, and returns what its setup returned."""
+        if self._process and self._process.alive():
+            return self._identity
+        with self._lock:
+            if self._closed:
+                raise WorkerLost("the workers have been closed")
+            self._process = process = _Process(self._env)
+        try:
+            identity = process.call(self._setup)
+            if self._identity not in (None, identity):
+                raise WorkerError(f"its {self._identity} has become {identity}")
+        except (Failure, WorkerError) as error:
+            process.end()
+            raise WorkerLost(str(error)) from None
+        self._identity = identity
+        return identity
+
+    def call(self, job: Callable[[], T]) -> T:
+        """`job` must pickle. A crash or a time-out is raised as a Failure."""
+        self.start()
+        assert self._process
+        try:
+            return self._process.call(job)
+        except Failure:
+            if self._closed:
+                raise WorkerLost("the workers have been closed") from None
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        if self._process:
+            self._process.end()
+
+
+class _Process:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._jobs, theirs = Pipe()
+        with theirs:
+            self._child = subprocess.Popen(
+                [sys.executable, "-uc", _BOOT, str(theirs.fileno()), *map(str, sys.path)],
+                stdin=subprocess.PIPE,  # never written: it closes when this process ends
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, **env},
+                start_new_session=True,
+            )
+        self._output = b""
+        self.end = weakref.finalize(self, _kill, self._child, os.getpid())
+
+    def alive(self) -> bool:
+        return self.end.alive and self._child.poll() is None
+
+    def call(self, job: Callable[[], T]) -> T:
+        try:
+            kind, value = self._exchange(job)
+        except BaseException:  # Ctrl-C included: an answer may still be on its way
+            self.end()
+            raise
+        if kind == "returned":
+            result: T = value
+            return result
+        if not isinstance(value, Failure) or value.outcome.status in ("crash", "timeout"):
+            self.end()
+        raise value
+
+    def _exchange(self, job: Callable[[], object]) -> tuple[str, Any]:
+        self._output = b""
+        try:
+            self._jobs.send(job)
+            kind, value = "limit", _DEFAULT_LIMIT
+            while kind == "limit":
+                self._wait(*value)
+                kind, value = self._jobs.recv()
+        except (EOFError, ConnectionError):
+            raise Failure("crash", self._last_words()) from None
+        sys.stderr.write(self._output.decode(errors="replace"))
+        return kind, value
+
+    def _wait(self, seconds: float, doing: str) -> None:
+        """Waits for a message, keeping only the end of what the process prints meanwhile."""
+        assert self._child.stdout
+        output = self._child.stdout.fileno()
+        sources: list[Connection | int] = [self._jobs, output]
+        until = time.monotonic() + seconds
+        while True:
+            left = until - time.monotonic()
+            ready = wait(sources, min(left, 3600))
+            if output in ready:
+                printed = os.read(output, 65536)
+                self._output = (self._output + printed)[-_KEPT_OUTPUT_BYTES:]
+                if not printed:
+                    sources.remove(output)
+            if self._jobs in ready:
+                return
+            if left <= 0:
+                raise Failure("timeout", f"timed out after {seconds:.3g} s of {doing}")
+
+    def _last_words(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(5)
+        code = self._child.returncode
+        how = signal.strsignal(-code) if code and code < 0 else f"exit status {code}"
+        printed = self._output.decode(errors="replace").strip()
+        return f"the worker crashed ({how})" + (f": {printed}" if printed else "")
+
+
+def _kill(child: "subprocess.Popen[bytes]", owner: int) -> None:
+    if os.getpid() != owner:  # a fork has no workers of its own
+        return
+    with suppress(ProcessLookupError):
+        os.killpg(child.pid, signal.SIGKILL)
+    with suppress(subprocess.TimeoutExpired):  # a driver may hold on to it
+        child.wait(10)
+
+
+@contextmanager
+def deadline(seconds: float, doing: str) -> Iterator[None]:
+    """Inside a worker, has the parent end it if the block takes longer. Elsewhere, nothing."""
+    _limits.append((seconds, doing))
+    _announce_limit()
+    try:
+        yield
+    finally:
+        _limits.pop()
+        _announce_limit()
+
+
+def _announce_limit() -> None:
+    if _parent:
+        _parent.send(("limit", _limits[-1]))
+
+
+def serve(descriptor: int) -> None:
+    """The worker's main loop."""
+    global _parent
+    _end_with_parent()
+    os.set_inheritable(descriptor, False)
+    _parent = Connection(descriptor)
+    while True:
+        job = _parent.recv()
+        try:
+            reply = "returned", job()
+        except Failure as failure:
+            reply = "raised", failure
+        except (WorkerError, OSError, MemoryError) as error:
+            reply = "raised", WorkerError(str(error) or "a worker ran out of memory")
+        except Exception:
+            reply = "raised", RuntimeError(f"a worker failed:\n{traceback.format_exc()}")
+        _parent.send(reply)
+
+
+def _end_with_parent() -> None:
+    """When the parent's end of stdin closes, the kernel sends SIGIO to this process group.
+
+    That needs no thread, so it also ends native code that never releases the interpreter's lock.
+    """
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    if wait([lifeline], 0):  # the parent was already gone
+        sys.exit()
