@@ -52,8 +52,9 @@ def _inert_knobs(task: Task, trials: list[Trial], winner: Knobs) -> list[str]:
         return []
     with suppress(CancelledError):
         for knob in mask_knobs(winner):
-            if not _changes_binary(knob, binaries):
-                binaries += _probe_mask(task, winner, knob)
+            probe = _other_mask(task, winner, knob)
+            if not _changes_binary(knob, binaries) and all(t.config != probe for t in trials):
+                binaries += _compile(task, probe)
     return [
         f"{knob} never changed the compiled binary. If it is a compiler option, this release "
         "ignores it."
@@ -71,12 +72,13 @@ def _changes_binary(knob: str, binaries: _Binaries) -> bool | None:
     return any(compared) if compared else None
 
 
-def _probe_mask(task: Task, winner: Knobs, knob: str) -> _Binaries:
-    """Compiles the winner under the most different mask, since compilers do ignore masks."""
+def _other_mask(task: Task, winner: Knobs, knob: str) -> Knobs:
+    """The winner under the most different mask: worth one compile, as compilers do ignore masks."""
     masks = [mask for mask in task.variants.knobs[knob] if type(mask) is int]
-    config = winner | {knob: max(masks, key=lambda mask: (mask ^ winner[knob]).bit_count())}
-    if config == winner:
-        return []
+    return winner | {knob: max(masks, key=lambda mask: (mask ^ winner[knob]).bit_count())}
+
+
+def _compile(task: Task, config: Knobs) -> _Binaries:
     variant = task.variants.build(config).variant
     outcome = task.wait(task.pool.trial(task.study.problem, variant, give_up_above_us=0))
     return [(config, outcome.binary_hash)] if outcome.binary_hash else []
