@@ -20,6 +20,9 @@ _HOMES = {
     "pack_nz": "autotune.runner.packing",
     "pack_scale": "autotune.runner.packing",
     "best_config": "autotune.lookup",
+    "NotTuned": "autotune.lookup",
+    "export": "autotune.exports",
+    "tuned": "autotune.exports",
     "tune": "autotune.tuning.coordinator",
 }
 

@@ -1,14 +1,13 @@
 """Finds a schedule for a running program: at once, and with the standard library only."""
 
 from functools import lru_cache
+from pathlib import Path
 
 from autotune.cache.matching import Wanted, candidates, explain_miss
 from autotune.cache.memo import memo
-from autotune.cache.winner import Winner
-from autotune.cann import find_cann
+from autotune.cache.winner import Winner, kernel_key
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 from autotune.space.legality import Illegal, check
-from autotune.version import GENERATOR
 
 
 class NotTuned(LookupError, ValueError):
@@ -26,7 +25,7 @@ class Best:
         self.winner = winner
         self.origin = "nearest" if winner else "untuned"
         self.time_us: float | None = None
-        if winner and winner.problem == wanted.problem and not wanted.outdated(winner):
+        if winner and wanted.is_met_by(winner):
             self.origin, self.time_us = winner.origin, winner.time_us
 
     @property
@@ -54,8 +53,7 @@ def best_config(problem: Problem, chip: str | Chip = DEFAULT_CHIP, strict: bool 
 
 
 def _look_up(problem: Problem, chip: Chip) -> Best:
-    cann = find_cann()
-    wanted = Wanted(problem, chip.name, None, cann.version if cann else None, GENERATOR)
+    wanted = Wanted.here(problem, chip.name)
     for winner in candidates(wanted):
         schedule = winner.schedule
         try:
@@ -71,3 +69,15 @@ def _analytic_pick(problem: Problem, chip: Chip) -> Schedule:
     from autotune.space.ranking import analytic_pick  # a hit does without it
 
     return analytic_pick(problem, chip)
+
+
+def best_of_kernel(
+    problem: Problem, chip: str, file: Path, function: str
+) -> tuple[Winner | None, str | None]:
+    """The nearest winner of a user's own kernel, and what differs unless it is of this key."""
+    from autotune.runner.device.versions import user_toolchain
+
+    kernel, generator = kernel_key(file, function)
+    wanted = Wanted(problem, chip, kernel, user_toolchain(), generator)
+    winner = next(candidates(wanted), None)
+    return winner, None if winner and wanted.is_met_by(winner) else explain_miss(wanted, winner)

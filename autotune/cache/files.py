@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +51,7 @@ def read(name: str) -> Winner | None:
     """The winner in this file. One that cannot be used costs a warning, and stays where it is."""
     path = best_dir() / name
     try:
-        winner = Winner.from_dict(read_json(path))
-        if winner.file_name != name:
-            raise ValueError("its name is not that of its key; `autotune cache import` files it")
-        return winner
+        return Winner.from_dict(read_json(path))
     except FileNotFoundError:
         return None
     except (ValueError, OSError) as error:
@@ -68,32 +66,40 @@ def read_all(names: Iterable[str]) -> list[Winner]:
 def winners_for(problem: Problem, chip: str, kernel: str | None = None) -> list[Winner]:
     """This problem's winners under every toolchain and generator, measured ones first."""
     prefix = f"{problem.m}{family_tag(problem, chip, kernel)}"
-    found = read_all(name for name in file_names() if name.startswith(prefix))
-    return sorted(found, key=lambda winner: (winner.origin != "measured", winner.time_us))
+    named = read_all(name for name in file_names() if name.startswith(prefix))
+    found = [winner for winner in named if winner.file_name.startswith(prefix)]
+    return sorted(found, key=lambda winner: (not winner.is_measured, winner.time_us))
 
 
 def store(winner: Winner, beaten: Collection[dict[str, Any]] = ()) -> Winner:
     """Saves what a search has just validated, and returns the winner that its key now has.
 
-    That is the earlier one only if it is faster under the same L2 state and this search did not
-    overrule it: `beaten` are the other configs that the search tried, failed ones included.
+    That is the earlier one only if it is a measurement and this an estimate, or if it is faster
+    under the same L2 state and not among `beaten`, the other configs that this search has tried.
     """
     with locked():
-        old = read(winner.file_name)
-        if (
-            old
-            and old.l2 == winner.l2
-            and old.time_us < winner.time_us
-            and old.config != winner.config
-            and old.config not in beaten
-        ):
+        old = stored_as(winner)
+        if old and _stays(old, winner, beaten):
             return old
         vouch_for(winner)
         write(winner)
     return winner
 
 
-def locked() -> Any:
+def _stays(old: Winner, new: Winner, beaten: Collection[dict[str, Any]]) -> bool:
+    if old.origin != new.origin:
+        return old.is_measured
+    retimed = old.config == new.config or old.config in beaten
+    return not retimed and old.l2 == new.l2 and old.time_us < new.time_us
+
+
+def stored_as(winner: Winner) -> Winner | None:
+    """The stored winner with the same key. What a file holds counts, not what it is called."""
+    old = read(winner.file_name)
+    return old if old and old.file_name == winner.file_name else None
+
+
+def locked() -> AbstractContextManager[object]:
     """The writers' lock. It lies outside `best/`, which a team commits."""
     from filelock import FileLock  # readers do without it
 
@@ -109,7 +115,7 @@ def write(winner: Winner) -> None:
         file.write(json.dumps(winner.to_dict(), indent=1) + "\n")
         file.flush()
         os.fsync(file.fileno())
-    if path.exists() and not read(path.name):
+    if path.exists() and not stored_as(winner):
         _set_aside(path)
     draft.replace(path)
     memo.forget()

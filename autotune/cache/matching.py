@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from autotune.cache.files import file_names, read_all
 from autotune.cache.winner import EMULATOR, Winner, family_tag
+from autotune.cann import find_cann
 from autotune.space import Problem
+from autotune.version import GENERATOR
 
 _MAX_COMPARED = 64  # files read to explain a miss
 
@@ -22,6 +24,12 @@ class Wanted(NamedTuple):
     toolchain: str | None  # None where nothing is installed, so no measurement is out of date
     generator: int | str
 
+    @staticmethod
+    def here(problem: Problem, chip: str) -> "Wanted":
+        """A generated kernel, under the versions that this machine has."""
+        cann = find_cann()
+        return Wanted(problem, chip, None, cann.version if cann else None, GENERATOR)
+
     def outdated(self, winner: Winner) -> list[str]:
         """The version fields in which `winner` differs."""
         found = []
@@ -30,6 +38,9 @@ class Wanted(NamedTuple):
         if winner.generator != self.generator:
             found.append("generator")
         return found
+
+    def is_met_by(self, winner: Winner) -> bool:
+        return winner.problem == self.problem and not self.outdated(winner)
 
     def differences(self, winner: Winner) -> dict[str, tuple[object, object]]:
         """Each field that differs: what was tuned, and what is asked for."""
@@ -59,10 +70,9 @@ def _distance(m: int, name: str) -> tuple[float, int]:
 
 def _ranked(wanted: Wanted, names: list[str]) -> list[Winner]:
     """An old measurement still says more about a card than a new estimate does."""
-    return sorted(
-        read_all(sorted(names)),
-        key=lambda w: (w.origin != "measured", len(wanted.outdated(w)), w.time_us),
-    )
+    tag = family_tag(wanted.problem, wanted.chip, wanted.kernel)
+    found = [winner for winner in read_all(sorted(names)) if winner.family == tag]
+    return sorted(found, key=lambda w: (not w.is_measured, len(wanted.outdated(w)), w.time_us))
 
 
 def explain_miss(wanted: Wanted, closest: Winner | None = None) -> str:

@@ -4,10 +4,10 @@ import json
 import math
 import re
 from dataclasses import dataclass, fields
-from hashlib import sha256
 from pathlib import Path
 from types import NoneType
 from typing import Any
+from zlib import crc32
 
 from autotune.space import Problem, Schedule, find_chip
 from autotune.space.legality import check
@@ -34,10 +34,6 @@ _STORED_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-class NewerFormat(ValueError):
-    """Written by a later release, so neither usable nor damaged."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Winner:
     """The first five fields are the key. One file holds one key."""
@@ -58,8 +54,8 @@ class Winner:
     source: str = ""  # as stored, so anyone may have edited it: run only `safe_source(winner)`
 
     def __post_init__(self) -> None:
-        if self.origin != ("estimated" if self.toolchain == EMULATOR else "measured"):
-            raise ValueError(f"origin: {self.origin!r} does not go with {self.toolchain!r}")
+        if self.origin not in ("measured", "estimated"):
+            raise ValueError(f"origin: {self.origin!r} is neither measured nor estimated")
         for name in ("time_us", "baseline_us", "library_us"):
             time = getattr(self, name)
             if (time is not None or name == "time_us") and not 0 < time < math.inf:
@@ -72,9 +68,18 @@ class Winner:
         return Schedule(**self.config)
 
     @property
+    def is_measured(self) -> bool:
+        return self.origin == "measured"
+
+    @property
+    def family(self) -> str:
+        return family_tag(self.problem, self.chip, self.kernel)
+
+    @property
     def file_name(self) -> str:
-        family = family_tag(self.problem, self.chip, self.kernel)
-        return f"{self.problem.m}{family}{_plain(self.toolchain)}-g{_plain(self.generator)}.json"
+        # A user's kernel has a list of packages for a toolchain, which is too long for a name.
+        toolchain = _checksum(self.toolchain) if self.kernel else _plain(self.toolchain)
+        return f"{self.problem.m}{self.family}{toolchain}-g{_plain(self.generator)}.json"
 
     def to_dict(self) -> dict[str, Any]:
         stored = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -87,12 +92,7 @@ class Winner:
     @staticmethod
     def from_dict(stored: Any) -> "Winner":
         """Raises ValueError unless `stored` is a winner that this version can use."""
-        if not isinstance(stored, dict) or type(stored.get("format")) is not int:
-            raise ValueError("it is not a stored winner")
-        if stored["format"] > FORMAT:
-            raise NewerFormat(
-                f"it has format {stored['format']}; upgrade ascend-autotune to read it"
-            )
+        check_format(stored)
         for name, kinds in _STORED_TYPES.items():
             if type(stored.get(name)) not in kinds:
                 raise ValueError(
@@ -112,6 +112,13 @@ class Winner:
         return Winner(**values)
 
 
+def check_format(stored: Any) -> None:
+    if not isinstance(stored, dict) or type(stored.get("format")) is not int:
+        raise ValueError("it is not a file of stored winners")
+    if stored["format"] > FORMAT:
+        raise ValueError(f"it has format {stored['format']}; upgrade ascend-autotune to read it")
+
+
 def kernel_key(file: Path, function: str) -> tuple[str, str]:
     """`kernel` and `generator` of a user's kernel. They survive moving the file, not edits."""
     text = file.read_text(encoding="utf-8-sig")
@@ -120,12 +127,18 @@ def kernel_key(file: Path, function: str) -> tuple[str, str]:
 
 def family_tag(problem: Problem, chip: str, kernel: str | None) -> str:
     """The part of a file name shared by the winners that differ only in M and versions."""
-    family = digest([problem.to_dict() | {"m": None}, chip, kernel])[:10]
+    family = _checksum([problem.to_dict() | {"m": None}, chip, kernel])
     return f"x{problem.n}x{problem.k}-{problem.dtype}-{_plain(chip)}-{family}-"
 
 
 def digest(value: object) -> str:
+    from hashlib import sha256  # loading OpenSSL would be a tenth of a first hit
+
     return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _checksum(value: object) -> str:
+    return f"{crc32(json.dumps(value, sort_keys=True).encode()):08x}"
 
 
 def _plain(text: object) -> str:

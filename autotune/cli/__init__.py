@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from autotune.cli import search, ui
+from autotune.cli import cache, configs, search, ui, winners
 from autotune.version import VERSION
 
 
@@ -57,8 +57,14 @@ def _root(
 
 
 # In the order that --help lists them.
+app.command()(configs.init)
 app.command()(search.search)
+app.command()(winners.best)
+app.command()(winners.emit)
+app.command()(winners.export)
 app.command()(ui.ui)
+app.command()(configs.schema)
+app.add_typer(cache.app, name="cache")
 
 
 def main() -> None:

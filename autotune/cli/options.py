@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import MISSING, fields
 from functools import wraps
 from inspect import Parameter, signature
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +13,7 @@ from autotune.config.meanings import MEANINGS
 from autotune.space import Problem, Schedule
 
 ChipOption = Annotated[str, typer.Option("--chip", metavar="NAME", help="Such as 910B3.")]
+StrictOption = Annotated[bool, typer.Option("--strict", help="Fail unless exactly this is tuned.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
 _RECORDS: dict[str, Any] = {"problem": Problem, "schedule": Schedule}
@@ -20,7 +22,7 @@ _RECORDS: dict[str, Any] = {"problem": Problem, "schedule": Schedule}
 def expand_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Turns a command's `problem` and `schedule` parameters into one flag for each field.
 
-    `schedule` is None when no knob is given.
+    Either may be annotated `| None`, and is then None when none of its flags is given.
     """
     own = signature(command).parameters
     records = {name: record for name, record in _RECORDS.items() if name in own}
@@ -31,7 +33,8 @@ def expand_flags(command: Callable[..., None]) -> Callable[..., None]:
         command(**built, **given)
 
     kept = [p.replace(kind=Parameter.KEYWORD_ONLY) for p in own.values() if p.name not in records]
-    parameters = kept + [flag for record in records.values() for flag in _flags(record)]
+    flags = [_flags(record, own[name].annotation is record) for name, record in records.items()]
+    parameters = [*kept, *chain(*flags)]
     run.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
@@ -41,7 +44,7 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _flags(record: Any) -> list[Parameter]:
+def _flags(record: Any, needed: bool) -> list[Parameter]:
     found = []
     for field in fields(record):
         is_switch = field.default is False
@@ -51,7 +54,7 @@ def _flags(record: Any) -> list[Parameter]:
             metavar=None if is_switch else "NAME" if "str" in str(field.type) else "N",
             show_default=False,
         )
-        required = record is Problem and field.default is MISSING
+        required = needed and field.default is MISSING
         kind = bool if is_switch else str
         found.append(
             Parameter(
@@ -71,5 +74,5 @@ def _build(record: Any, given: dict[str, Any]) -> Any:
         return None
     missing = [f.name for f in fields(record) if f.default is MISSING and f.name not in values]
     if missing:
-        raise ValueError(f"a schedule also needs {', '.join(map(_flag, missing))}")
+        raise ValueError(f"a {record.__name__.lower()} also needs {', '.join(map(_flag, missing))}")
     return record(**values)

@@ -21,6 +21,8 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000  # an alias counts as all that it stands for
 MAX_TEXT = 4096
 
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
 
 class ConfigError(ValueError):
     """Its message already says where."""
@@ -91,7 +93,7 @@ class Node:
 def parse_yaml(path: Path) -> Node:
     text = read_text(path)
     try:
-        return _Builder(path, yaml.parse(text, yaml.CBaseLoader)).document()
+        return _Builder(path, yaml.parse(text, _LOADER)).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = f", from line {error.context_mark.line + 1}" if error.context_mark else ""
@@ -127,7 +129,7 @@ class _Builder:
     def node(self, event: Any, key: str, depth: int) -> Node:
         node = Node(None, self.path, event.start_mark.line + 1, key)
         if isinstance(event, yaml.AliasEvent):
-            return self.alias(node, event.anchor, depth)
+            return self.alias(node, str(event.anchor), depth)
         if event.tag and not re.fullmatch(
             r"tag:yaml.org,2002:(str|int|float|bool|seq|map)", event.tag
         ):

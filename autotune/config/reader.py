@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,9 @@ def load(path: str | os.PathLike[str]) -> Config:
     else:
         keys = _top_level(parse_yaml(path))
     chip = keys["chip"].read(find_chip) if "chip" in keys else None
-    kernel = _kernel(keys["kernel"]) if "kernel" in keys else None
+    kernel = (
+        keys["kernel"].read(partial(find_kernel, folder=path.parent)) if "kernel" in keys else None
+    )
     memory_gib = chip.hbm_gib if chip else max(known.hbm_gib for known in CHIPS.values())
     return Config(
         name=keys["name"].read(_name) if "name" in keys else path.stem,
@@ -66,14 +69,15 @@ def _name(text: str) -> str:
     return text
 
 
-def _kernel(node: Node) -> KernelFile:
-    file, _, function = node.read(str).rpartition(":")
+def find_kernel(text: str, folder: Path) -> KernelFile:
+    """`file.py:function`, where a relative path starts at `folder`."""
+    file, _, function = text.rpartition(":")
     if not file or not function.strip().isidentifier():
-        raise node.error(f"kernel: expected file.py:function, got {node.value!r}")
-    path = node.file.parent / values.path(file.strip())
+        raise ValueError(f"kernel: expected file.py:function, got {text!r}")
+    path = (folder / values.path(file.strip())).resolve()
     if not path.is_file():
-        raise node.error(f"kernel: there is no file {path}; paths start at the config's folder")
-    return KernelFile(path.resolve(), function.strip())
+        raise ValueError(f"kernel: there is no file {path}")
+    return KernelFile(path, function.strip())
 
 
 def _backend(node: Node, kernel: KernelFile | None) -> str:

@@ -1,0 +1,166 @@
+"""Fills the tile arguments of a JIT factory or of a user's own kernel from the cache."""
+
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
+
+from autotune.cache.memo import memo
+from autotune.exports.targets import TARGETS, tails
+from autotune.exports.translate import target_name
+from autotune.lookup import NotTuned, best_config, best_of_kernel
+from autotune.space import DEFAULT_CHIP, Problem
+from autotune.space.legality import check
+from autotune.space.spelling import did_you_mean
+
+T = TypeVar("T")
+Keywords = dict[str, Any]
+
+_FIELDS = [field.name for field in fields(Problem)]
+# A kernel's `bias` and `scale` arguments are tensors, so only these are read from a call.
+_FROM_CALL = ("m", "n", "k", "dtype", "out_dtype", "layout_a", "layout_b", "layout_c", "batch")
+_OPERANDS = {"a", "b", "c", "group_ends", *_FIELDS}
+
+
+def tuned(
+    to: str | None = None,
+    *,
+    kernel: str | None = None,
+    chip: str | None = None,
+    strict: bool = False,
+    **problem: Any,
+) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Decorates a function that takes M, N and K, or the tensors a and b first.
+
+    With `to`, its tile arguments come from the generated kernel's winner, in that compiler's
+    names. Otherwise they are the winner of `kernel` (`file.py:function`), by default the decorated
+    function. `problem` holds the fields that a call does not show. See docs/exports.md.
+    """
+    if callable(to):
+        raise ValueError("tuned needs parentheses: @autotune.tuned()")
+    if to and kernel:
+        raise ValueError("tuned takes `to` or `kernel`, not both")
+    if unknown := [name for name in problem if name not in _FIELDS]:
+        raise ValueError(f"unknown field {unknown[0]!r}; {did_you_mean(unknown[0], _FIELDS)}")
+    target = target_name(to) if to else None
+
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+        parameters = dict(inspect.signature(function).parameters)
+        filler = _Filler(function, parameters, target, kernel, chip, strict)
+        defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> T:
+            given = dict(zip(parameters, args, strict=False)) | kwargs
+            tensors = [given.get(name) for name in list(parameters)[:3]]
+            shown = _from_tensors(*tensors) | _from_names(defaults | given) | problem
+            device = getattr(tensors[0], "device", None)
+            answers, key = memo.answers(), (filler, device, *shown.items(), *given)
+            if key not in answers:
+                answers[key] = filler.keywords(shown, device, given)
+            return function(*args, **kwargs, **answers[key])
+
+        return call
+
+    return decorate
+
+
+def _from_names(arguments: Keywords) -> Keywords:
+    named = {name.lower(): value for name, value in arguments.items()}
+    return {name: named[name] for name in _FROM_CALL if named.get(name) is not None}
+
+
+def _from_tensors(a: Any, b: Any = None, c: Any = None) -> Keywords:
+    if not (hasattr(a, "stride") and hasattr(b, "stride")):
+        return {}
+    shown = {"m": a.shape[-2], "n": b.shape[-1], "k": a.shape[-1], "dtype": a.dtype}
+    shown["batch"] = a.shape[0] if len(a.shape) == 3 else 1
+    for name, tensor in (("layout_a", a), ("layout_b", b), ("layout_c", c)):
+        if hasattr(tensor, "stride"):
+            shown[name] = "row" if tensor.stride(-1) == 1 else "col"
+    return shown | ({"out_dtype": c.dtype} if hasattr(c, "stride") else {})
+
+
+@dataclass(eq=False)
+class _Filler:
+    """A call that passes any of the tuned arguments is left as it is, as the tuner's own are."""
+
+    function: Callable[..., Any]
+    parameters: dict[str, inspect.Parameter]
+    to: str | None
+    kernel: str | None
+    chip: str | None
+    strict: bool
+
+    def keywords(self, shown: Keywords, device: Any, given: Keywords) -> Keywords:
+        if not {"m", "n", "k"} <= shown.keys():
+            raise ValueError(f"{self._name} must take M, N and K, or the tensors a and b first")
+        if self.to:
+            return self._generated(self.to, Problem(**shown), given)
+        return self._own(Problem(**shown), device, given)
+
+    def _generated(self, to: str, problem: Problem, given: Keywords) -> Keywords:
+        chip = self.chip or _device_name("npu") or DEFAULT_CHIP
+        best = best_config(problem, chip)
+        exported, kept, _ = TARGETS[to](check(problem, best.schedule, chip))
+        if not (filled := self._accepted(exported)):
+            raise ValueError(f"{self._name} has none of the arguments {', '.join(exported)}")
+        if filled.keys() & given.keys():
+            return {}
+        if self.strict and best.time_us is None:
+            raise NotTuned(best.reason)
+        for tail in tails(problem, kept):
+            warnings.warn(f"{self._name}: {tail}", stacklevel=4)
+        return filled
+
+    def _own(self, problem: Problem, device: Any, given: Keywords) -> Keywords:
+        here = Path(inspect.getfile(inspect.unwrap(self.function))).resolve()
+        file, _, function = (self.kernel or self._name).rpartition(":")
+        kinds = [device.type] if device else ["npu", "cuda", "xpu"]
+        chip = self.chip or next(filter(None, map(_device_name, kinds)), "cpu")
+        winner, reason = best_of_kernel(problem, chip, here.parent / (file or here), function)
+        if winner is None:
+            passes_knobs = any(name.lower() not in _OPERANDS for name in given)
+            if self._lacks_arguments(given) or (self.strict and not passes_knobs):
+                raise NotTuned(reason)
+            return {}
+        filled = self._accepted(winner.config)
+        if any(p.kind is p.VAR_KEYWORD for p in self.parameters.values()):
+            taken = set(map(_fold, filled))
+            filled |= {name: v for name, v in winner.config.items() if _fold(name) not in taken}
+        if filled.keys() & given.keys():
+            return {}
+        if reason and self.strict:
+            raise NotTuned(reason)
+        if reason and winner.problem == problem:  # so its file or its compiler has changed
+            warnings.warn(f"{reason}; using it, though it is not validated for that", stacklevel=4)
+        return filled
+
+    @property
+    def _name(self) -> str:
+        return self.function.__name__
+
+    def _accepted(self, keywords: Keywords) -> Keywords:
+        folded = {_fold(name): value for name, value in keywords.items()}
+        return {name: folded[_fold(name)] for name in self.parameters if _fold(name) in folded}
+
+    def _lacks_arguments(self, given: Keywords) -> bool:
+        named = (
+            p for p in self.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        )
+        return any(p.default is p.empty and p.name not in given for p in named)
+
+
+def _fold(name: str) -> str:
+    """BLOCK_SIZE_M, BLOCK_M and block_M are one argument."""
+    return name.lower().replace("_size_", "_")
+
+
+def _device_name(kind: str) -> str | None:
+    """Only a torch that the program has loaded is asked."""
+    module = getattr(sys.modules.get("torch"), kind, None)
+    return module.get_device_name() if kind != "cpu" and module and module.is_available() else None

@@ -1,0 +1,219 @@
+"""A schedule in the terms of four other compilers. docs/exports.md gives the sources."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from autotune.space import Problem, Rule, Schedule
+from autotune.space.legality import buffer_use
+from autotune.space.plan import Plan
+from autotune.space.tensor import ceil_div, round_up
+
+
+class Translation(NamedTuple):
+    fields: dict[str, Any]
+    kept: Schedule  # what those fields say, in our knobs
+    cautions: list[str]
+
+
+def _simplified(plan: Plan, rules: int, **knobs: int) -> Schedule:
+    """One L0 tile per L1 tile, one L1 depth and whole tiles per core: what all four can say."""
+    plain = {"l1_k": plan.shallow, "l1_ka": 0, "step_m": 1, "step_n": 1, "step_order": 0}
+    plain |= {"deal": 0, "split_k": 1, "stream_k": 0, "repack": 0}
+    return replace(plan.schedule, **plain | knobs, rule_mask=plan.rules & rules)
+
+
+def tilelang(plan: Plan) -> Translation:
+    kept = _simplified(plan, 0, l0c_stages=1, swizzle=3, swizzle_dir=0, cores=0)
+    fields = {
+        "block_M": kept.block_m,
+        "block_N": kept.block_n,
+        "block_K": kept.block_k,
+        "K_L1": kept.l1_k,
+        "S1": kept.l1_stages,
+        "S2": kept.l0_stages,
+    }
+    cautions = tails(plan.problem, kept)
+    if (kept.l1_stages, kept.l0_stages, kept.l1_k) != (2, 2, 4 * kept.block_k):
+        cautions.append("the flags of its pipelined example need S1 = S2 = 2, K_L1 = 4 * block_K")
+    return Translation(fields, kept, cautions)
+
+
+def tails(problem: Problem, kept: Schedule) -> list[str]:
+    """A kernel that assumes whole tiles is silently wrong with these."""
+    axes = {
+        "M": (problem.m, kept.block_m),
+        "N": (problem.n, kept.block_n),
+        "K": (problem.k, kept.l1_k),
+    }
+    return [
+        f"tiles of {tile} do not divide {axis} = {extent}, so the kernel must handle a tail"
+        for axis, (extent, tile) in axes.items()
+        if extent % tile
+    ]
+
+
+def triton(plan: Plan) -> Translation:
+    schedule = plan.schedule
+    stages = min(schedule.l1_stages, 2)
+    band = max(schedule.swizzle, 1) if schedule.swizzle_dir == 0 else 1
+    kept = _simplified(plan, Rule.unit_flag, l1_stages=stages, l0c_stages=1, cores=0, swizzle_dir=0)
+    kept = replace(kept, swizzle=band if schedule.swizzle else 0)
+    fields = {
+        "BLOCK_M": kept.block_m,
+        "BLOCK_N": kept.block_n,
+        "BLOCK_K": kept.l1_k,
+        "GROUP_M": band,
+        "multibuffer": stages > 1,
+        "unit_flag": bool(kept.rule_mask),
+    }
+    cautions = ["BLOCK_K is the L1 depth; the compiler chooses block_k and l0_stages itself"]
+    cautions += tails(plan.problem, kept)
+    if any(size & (size - 1) for size in (kept.block_m, kept.block_n, kept.l1_k)):
+        cautions.append("a block is not a power of two, which upstream Triton's tl.arange refuses")
+    return Translation(fields, kept, cautions)
+
+
+def catlass(plan: Plan) -> Translation:
+    kept = _for_catlass(plan)
+    policy, kernel = _catlass_policy(kept)
+    scheduler = "Splitk" if kept.split_k > 1 else "Streamk" if kept.stream_k else ""
+    swizzle = f"{kept.swizzle}, {kept.swizzle_dir}" if kept.swizzle else "1, 0"
+    is_tla = kernel.endswith("Tla")
+    shape = (
+        "tla::Shape<tla::Int<{}>, tla::Int<{}>, tla::Int<{}>>"
+        if is_tla
+        else "GemmShape<{}, {}, {}>"
+    )
+    fields = {
+        "L1TileShape": shape.format(kept.block_m, kept.block_n, kept.l1_k),
+        "L0TileShape": shape.format(kept.block_m, kept.block_n, kept.block_k),
+        "DispatchPolicy": f"Gemm::{policy}",
+        "BlockScheduler": f"Gemm::Block::{scheduler}GemmIdentityBlockSwizzle<{swizzle}>",
+    }
+    factor = f", K in {kept.split_k} parts" if kept.split_k > 1 else ""
+    return Translation(fields, kept, [f"for Kernel::{kernel} on {plan.cores} cores{factor}"])
+
+
+def _for_catlass(plan: Plan) -> Schedule:
+    schedule, is_int8 = plan.schedule, plan.problem.dtype == "int8"
+    step = 32 if is_int8 else 16  # it wants every side of a tile in whole 32 bytes
+    knobs = {
+        "block_m": round_up(schedule.block_m, step),
+        "block_n": round_up(schedule.block_n, step),
+        "l0_stages": min(schedule.l0_stages, 4),
+        "split_k": schedule.split_k,
+        "stream_k": schedule.stream_k,
+    }
+    if plan.reduces:
+        knobs |= {"l1_stages": 2, "l0_stages": 2, "l0c_stages": 1}
+        rules = Rule.stagger_k if schedule.stream_k else 0
+    elif _is_double_buffered(schedule):
+        rules = Rule.prefetch_tile | Rule.stagger_k
+    else:
+        rules = 0
+    rules |= 0 if is_int8 else Rule.unit_flag  # its policies forbid that with int8
+    return _shrunk_to_fit(plan, _simplified(plan, rules, **knobs), step)
+
+
+def _is_double_buffered(schedule: Schedule) -> bool:
+    return (schedule.l1_stages, schedule.l0_stages, schedule.l0c_stages) == (2, 2, 1)
+
+
+def _shrunk_to_fit(plan: Plan, kept: Schedule, step: int) -> Schedule:
+    """A wider tile or a second stage can overfill a buffer."""
+    while True:
+        use = buffer_use(plan.problem, kept, plan.chip)
+        over = [name for name in ("L1", "L0A", "L0B", "L0C") if use[name][0] > use[name][1]]
+        if not over:
+            return kept
+        if over == ["L1"] and kept.l1_k > max(kept.block_k, step):
+            knob = "l1_k"
+        elif "L0C" not in over and kept.block_k > step:
+            knob = "block_k"
+        else:
+            knob = "block_m" if kept.block_m > kept.block_n else "block_n"
+        kept = replace(kept, **{knob: round_up(getattr(kept, knob) // 2, step)})
+        kept = replace(kept, l1_k=max(kept.l1_k, kept.block_k))
+
+
+def _catlass_policy(kept: Schedule) -> tuple[str, str]:
+    """The simplest dispatch policy that says `kept`, and the kernel that takes that policy."""
+    unit_flag, shuffle_k = (
+        str(bool(kept.rule_mask & rule)).lower() for rule in (Rule.unit_flag, Rule.stagger_k)
+    )
+    if kept.stream_k:
+        return f"MmadAtlasA2Streamk<{unit_flag}, {shuffle_k}>", "StreamkMatmul"
+    if not _is_double_buffered(kept):
+        l1, l0, l0c = kept.l1_stages, kept.l0_stages, kept.l0c_stages
+        options = f"{unit_flag}, false, {l0c}, false, {l1}, {l1}, {l0}, {l0}"
+        return f"MmadPingpong<Arch::AtlasA2, {options}>", "BasicMatmulTla"
+    if kept.rule_mask & (Rule.prefetch_tile | Rule.stagger_k):
+        return f"MmadAtlasA2Preload<{unit_flag}, {shuffle_k}>", "BasicMatmulPreload"
+    return (
+        f"MmadAtlasA2Pingpong<{unit_flag}>",
+        "SplitkMatmul" if kept.split_k > 1 else "BasicMatmul",
+    )
+
+
+def tcubetiling(plan: Plan) -> Translation:
+    problem, schedule = plan.problem, plan.schedule
+    # An L1 tile is whole L0 tiles, and one of the two depths must divide the other.
+    shallow = plan.shallow // schedule.block_k
+    step_ka, step_kb = (shallow * (side.depth // plan.shallow) for side in (plan.a, plan.b))
+    stages = {
+        name: min(getattr(schedule, name), 2) for name in ("l1_stages", "l0_stages", "l0c_stages")
+    }
+    kept = _simplified(
+        plan,
+        0,
+        l1_k=step_kb * schedule.block_k,
+        l1_ka=step_ka * schedule.block_k if schedule.l1_ka else 0,
+        # CFG_MDL holds several L0 tiles of an operand only together with all of its K.
+        step_m=schedule.step_m if step_ka * schedule.block_k >= problem.k else 1,
+        step_n=schedule.step_n if step_kb * schedule.block_k >= problem.k else 1,
+        step_order=schedule.step_order,
+        swizzle=0,
+        swizzle_dir=0,
+        **stages,
+    )
+    tile_m, tile_n = kept.block_m * kept.step_m, kept.block_n * kept.step_n
+    tiles = ceil_div(problem.m, tile_m) * ceil_div(problem.n, tile_n)
+    fields = {
+        "usedCoreNum": min(plan.cores, tiles),
+        "M": problem.m,
+        "N": problem.n,
+        "Ka": problem.k,
+        "Kb": problem.k,
+        "singleCoreM": min(tile_m, problem.m),
+        "singleCoreN": min(tile_n, problem.n),
+        "singleCoreK": problem.k,
+        "baseM": kept.block_m,
+        "baseN": kept.block_n,
+        "baseK": kept.block_k,
+        "depthA1": kept.step_m * step_ka * kept.l1_stages,
+        "depthB1": kept.step_n * step_kb * kept.l1_stages,
+        "stepM": kept.step_m,
+        "stepN": kept.step_n,
+        "stepKa": step_ka,
+        "stepKb": step_kb,
+        "isBias": int(plan.cube_bias),
+        "iterateOrder": kept.step_order,
+        "dbL0A": kept.l0_stages,
+        "dbL0B": kept.l0_stages,
+        "dbL0C": kept.l0c_stages,
+    }
+    cautions = ["for CFG_MDL; set these over what GetTiling returns"]
+    if tiles > plan.cores:
+        cautions.append(
+            f"the kernel must loop: {tiles} single-core blocks go to {plan.cores} cores"
+        )
+    return Translation(fields, kept, cautions)
+
+
+TARGETS: dict[str, Callable[[Plan], Translation]] = {
+    "tilelang": tilelang,
+    "triton": triton,
+    "catlass": catlass,
+    "tcubetiling": tcubetiling,
+}
