@@ -14,12 +14,12 @@ from autotune.version import GENERATOR
 
 def receipt(winner: Winner) -> Path:
     # The key and schedule are digested too, or one winner's text could be pasted into another.
-    vouched = [winner.problem.to_dict(), winner.chip, winner.generator, winner.config]
+    vouched = [winner.problem.to_dict(), winner.chip, winner.generator, str(winner.schedule)]
     return home_dir() / "trusted" / f"v1-{digest([*vouched, winner.source])}"
 
 
 def vouch_for(winner: Winner) -> None:
-    if winner.source:
+    if not winner.kernel:
         path = receipt(winner)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()

@@ -10,7 +10,7 @@ from autotune.config.problems import FIELDS, MAX_COUNT, SIZES
 from autotune.config.reader import MAX_NAME, MAX_SEED, MAX_TRIALS
 from autotune.space import ALL_RULES, CHIPS
 from autotune.space.problem import CHOICES, MAX_EXTENT
-from autotune.space.schedule import KNOBS
+from autotune.space.schedule import KNOBS, parse_knob
 
 Schema = dict[str, Any]
 
@@ -20,15 +20,17 @@ _TEXT = {"type": ["string", "number"]}
 
 def config_schema() -> Schema:
     problem = _keys({name: _field(name) for name in FIELDS} | _problem_extras(), "problem")
+    problem["anyOf"] = [_has("csv"), {"allOf": [_has(name) for name in SIZES]}]
     top = _keys(_top_level(), "config")
     top["patternProperties"]["^[xX][-_]"] = {"description": "A place for YAML anchors."}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "ascend-autotune config",
         **top,
+        "allOf": [_has("problems")],
         # A user's kernel has knobs of its own.
-        "if": {"propertyNames": {"not": {"pattern": _any_case(["kernel"])}}},
-        "then": {"patternProperties": {_any_case(["space"]): {"$ref": "#/definitions/space"}}},
+        "if": _has("kernel"),
+        "else": {"patternProperties": {_any_case(["space"]): {"$ref": "#/definitions/space"}}},
         "definitions": {
             "problem": problem,
             "space": _keys({name: _knob(name) for name in KNOBS}, "space"),
@@ -44,7 +46,10 @@ def _top_level() -> dict[str, Schema]:
             {"type": "string", "pattern": r"\.[cC][sS][vV]$"},
         ]
     }
-    chips = {"anyOf": [{"enum": list(CHIPS)}, {"type": "string", "pattern": "910"}]}
+    spellings = [name.lower().removeprefix("ascend") for name in CHIPS]
+    chips = {
+        "anyOf": [{"enum": list(CHIPS)}, _spelt(spellings, f"({_either_case('ascend')}[-_ ]?)?")]
+    }
     return {
         "name": {**_TEXT, "maxLength": MAX_NAME, "description": "Default: the file's name."},
         "chip": {**chips, "description": "May be left out where a card is present."},
@@ -62,7 +67,11 @@ def _top_level() -> dict[str, Schema]:
 
 def _field(name: str) -> Schema:
     if name in CHOICES:
-        spellings = CHOICES[name]
+        spellings = {
+            word: meaning
+            for word, meaning in CHOICES[name].items()
+            if (name, meaning) != ("dtype", "int32")  # only ever an output
+        }
         found = _names(
             [str(meaning).lower() for meaning in spellings.values()], spellings, r"(torch\.)?"
         )
@@ -88,12 +97,19 @@ def _problem_extras() -> dict[str, Schema]:
 
 
 def _knob(name: str) -> Schema:
-    value = _number(0, ALL_RULES if name == "rule_mask" else MAX_EXTENT)
+    value = _number(_lowest(name), ALL_RULES if name == "rule_mask" else MAX_EXTENT)
     if name == "rule_mask":
         value["anyOf"].append({"type": ["string", "array"]})
     if name == "stream_k":
         value["anyOf"].append({"type": "boolean"})
     return _one_or_list(value) | {"description": MEANINGS[name]}
+
+
+def _lowest(knob: str) -> int:
+    try:
+        return parse_knob(knob, 0)
+    except ValueError:
+        return 1
 
 
 def _search() -> dict[str, Schema]:
@@ -119,6 +135,11 @@ def _keys(properties: dict[str, Schema], home: str) -> Schema:
     }
 
 
+def _has(key: str) -> Schema:
+    """`required`, in any letter case."""
+    return {"not": {"propertyNames": {"not": {"pattern": _any_case([key])}}}}
+
+
 def _number(low: int, high: int) -> Schema:
     whole = {"type": "integer", "minimum": low, "maximum": high}
     return {"anyOf": [whole, {"type": "string", "pattern": _NUMBER_AS_TEXT}]}
@@ -138,6 +159,9 @@ def _spelt(words: list[str], prefix: str = "") -> Schema:
 
 
 def _any_case(words: list[str], prefix: str = "") -> str:
+    return f"^{prefix}({_either_case('|'.join(words)).replace('_', '[-_]')})$"
+
+
+def _either_case(text: str) -> str:
     """JSON Schema's patterns have no flag for it."""
-    either = re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", "|".join(words))
-    return f"^{prefix}({either.replace('_', '[-_]')})$"
+    return re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", text)

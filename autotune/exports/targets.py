@@ -156,11 +156,17 @@ def _catlass_policy(kept: Schedule) -> tuple[str, str]:
     )
 
 
+def _steps_along_k(plan: Plan) -> tuple[int, int]:
+    """A's and B's L1 depths in L0 tiles. In CFG_MDL one's loads must divide the other's."""
+    block_k = plan.schedule.block_k
+    steps = plan.a.depth // block_k, plan.b.depth // block_k
+    few, many = sorted(ceil_div(plan.problem.k, step * block_k) for step in steps)
+    return (min(steps), min(steps)) if many % few else steps
+
+
 def tcubetiling(plan: Plan) -> Translation:
     problem, schedule = plan.problem, plan.schedule
-    # An L1 tile is whole L0 tiles, and one of the two depths must divide the other.
-    shallow = plan.shallow // schedule.block_k
-    step_ka, step_kb = (shallow * (side.depth // plan.shallow) for side in (plan.a, plan.b))
+    step_ka, step_kb = _steps_along_k(plan)
     stages = {
         name: min(getattr(schedule, name), 2) for name in ("l1_stages", "l0_stages", "l0c_stages")
     }
