@@ -30,7 +30,7 @@ class Case:
         poison = self._c.data[: self._c.dtype.itemsize].view(self._c.dtype).copy()
         shape = problem.batch, problem.m, problem.n
         self._before = np.broadcast_to(poison, shape) if start is None else start
-        self._answer = answer(problem, self.operands, self._before, draw.values == "reals")
+        self._answer = answer(problem, self.operands, self._before, draw.rounded_terms(problem.k))
         self._checksums = {
             name: zlib.crc32(operand.memory.data)
             for name, operand in self.operands.items()

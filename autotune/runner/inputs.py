@@ -13,6 +13,7 @@ from autotune.space import Problem
 from autotune.space.tensor import ceil_div, round_up
 
 _BLOCK_ELEMENTS = 2**20
+_SPARSE_TERMS = 64
 _INT8_RMS = 74
 _SCALED_RMS = 32  # of a scaled output: it fills int8, and now and then saturates it
 _LARGEST_ADDEND = 16  # of an integer-valued bias or initial C
@@ -33,6 +34,11 @@ class Draw:
     seed: int = 0
     mirrored: bool = False  # the same draw, with every result negated
     uneven_groups: bool = False
+    sparse: bool = False  # reals in a few terms of each sum, and zeros in the others
+
+    def rounded_terms(self, k: int) -> int:
+        """How many terms of a sum may round when they are added."""
+        return 0 if self.values != "reals" else min(k, _SPARSE_TERMS) if self.sparse else k
 
 
 def group_ends(problem: Problem, uneven: bool = False) -> Array:
@@ -78,16 +84,21 @@ def _fill(operand: Operand, k_axis: int, decode: _Decoder, rng: np.random.Genera
 
 
 def _decoders(problem: Problem, draw: Draw, rng: np.random.Generator) -> tuple[_Decoder, _Decoder]:
-    def reals(raw: Array, _: int) -> Array:
-        return 2 * rng.random(raw.shape, np.float32) - 1
-
     if draw.values == "reals":
+        reals = _reals(rng.permutation(problem.k) < draw.rounded_terms(problem.k), rng)
         return reals, reals
     if draw.values == "extremes":
         return _near_minimum, _near_minimum
     if problem.dtype == "int8":
         return _negated_int8 if draw.mirrored else _nonzero_int8, _nonzero_int8
     return _cancelling_integers(problem, draw, rng)
+
+
+def _reals(kept: Array, rng: np.random.Generator) -> _Decoder:
+    """Uniform in -1..1 where `kept` says so along K, and zero elsewhere."""
+    return lambda raw, k_axis: (
+        (2 * rng.random(raw.shape, np.float32) - 1) * np.expand_dims(kept, 1 - k_axis)
+    )
 
 
 def _nonzero_int8(raw: Array, _: int) -> Array:

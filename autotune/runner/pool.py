@@ -84,15 +84,6 @@ class Pool:
         """
         return self._threads.submit(self._compare, problem, variants)
 
-    def library(self, problem: Problem) -> Future[Outcome | None]:
-        """The vendor library's time; None where it has no kernel, as on the emulator."""
-
-        def time_library() -> Outcome | None:
-            [outcome] = self._compare(problem, [None])
-            return outcome if outcome.ok else None
-
-        return self._threads.submit(time_library)
-
     def close(self) -> None:
         """Ends the workers at once. Unfinished futures are cancelled, or raise WorkerError."""
         self._threads.shutdown(wait=False, cancel_futures=True)

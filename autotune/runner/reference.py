@@ -35,18 +35,26 @@ class _Tile:
 
 
 def answer(
-    problem: Problem, operands: Mapping[str, Operand], before: Array, real: bool = False
+    problem: Problem, operands: Mapping[str, Operand], before: Array, rounded_terms: int = 0
 ) -> Answer:
-    """`before` is what C holds at the launch. Unless `real`, floats are small integers."""
+    """`before` is what C holds at the launch. With no `rounded_terms`, all sums are exact."""
+    # Higham and Mary's bound for a sum in any order, as a share of its terms' magnitudes.
+    slack = 8 * math.sqrt(rounded_terms) * _ROUNDOFF
     low = before.copy()  # rows that belong to no group stay as they are
-    high = low.copy() if real or problem.scale else low
+    high = low.copy() if slack or problem.scale else low
     for tile in _tiles(problem, operands):
-        sums, error = _product(problem, operands, tile, real)
-        values, error = _epilogue(problem, operands, tile, sums, error)
         cells = tile.matrix, tile.rows, tile.cols
-        low[cells] = _stored(problem, values, -error, before[cells], np.minimum)
+        values, magnitude = _product(problem, operands, tile, real=slack > 0)
+        bias = _bias(operands, tile)
+        if problem.scale:
+            values, error = _scaled(problem, operands, tile, values, bias)
+        else:
+            values = _wrapped(values + bias) if problem.dtype == "int8" else values + bias
+            added = np.abs(before[cells]) if problem.accumulate == "add" else 0
+            error = slack * (magnitude + np.abs(bias) + added) if slack else np.zeros(())
+        low[cells] = _stored(problem, values - error, before[cells], np.minimum)
         if high is not low:
-            high[cells] = _stored(problem, values, error, before[cells], np.maximum)
+            high[cells] = _stored(problem, values + error, before[cells], np.maximum)
     return Answer(low, high)
 
 
@@ -61,7 +69,7 @@ def _tiles(problem: Problem, operands: Mapping[str, Operand]) -> Iterator[_Tile]
 def _product(
     problem: Problem, operands: Mapping[str, Operand], tile: _Tile, real: bool
 ) -> tuple[Array, Array]:
-    """The tile of A @ B in fp64, and how far a sum in fp32 may lie from it."""
+    """The tile of A @ B in fp64; and for reals, a bound on the sum of its terms' magnitudes."""
     work = np.float64 if real else np.float32
     sums = np.zeros((tile.rows.stop - tile.rows.start, tile.cols.stop - tile.cols.start))
     a_squares, b_squares = np.zeros(sums.shape[0]), np.zeros(sums.shape[1])
@@ -72,57 +80,44 @@ def _product(
         if real:
             a_squares += np.einsum("ik,ik->i", a, a)
             b_squares += np.einsum("kj,kj->j", b, b)
-    if not real:
-        return sums, np.zeros(())
-    # The row's norm times the column's is at least the sum of the terms' magnitudes.
-    return sums, _sum_error(problem) * np.sqrt(np.outer(a_squares, b_squares))
+    return sums, np.outer(np.sqrt(a_squares), np.sqrt(b_squares))  # by Cauchy and Schwarz
 
 
-def _sum_error(problem: Problem) -> float:
-    """Higham and Mary's bound for a sum in any order, as a share of its terms' magnitudes."""
-    return 8 * math.sqrt(problem.k) * _ROUNDOFF
+def _bias(operands: Mapping[str, Operand], tile: _Tile) -> Array:
+    if "bias" not in operands:
+        return np.zeros(())
+    return operands["bias"].read(tile.group, cols=tile.cols).astype(np.float64)
 
 
-def _epilogue(
-    problem: Problem, operands: Mapping[str, Operand], tile: _Tile, values: Array, error: Array
+def _scaled(
+    problem: Problem, operands: Mapping[str, Operand], tile: _Tile, sums: Array, bias: Array
 ) -> tuple[Array, Array]:
-    """Applies bias and scales."""
-    bias = np.zeros(())
-    if problem.bias:
-        bias = operands["bias"].read(tile.group, cols=tile.cols).astype(np.float64)
-    if problem.dtype != "int8":
-        return values + bias, error + _sum_error(problem) * np.abs(bias) if error.ndim else error
+    """The scaled sums with their bias, and how far a kernel that works in fp32 may lie off."""
     if problem.bias == "int32":
-        values, bias = values + bias, np.zeros(())
-    values = _wrapped(values)
-    if not problem.scale:
-        return values, error
+        sums, bias = sums + bias, np.zeros(())
     scale = operands["scale"].read(tile.group)
     scale = fixpipe_precision(scale) if problem.scale_dtype == "uint64" else scale
-    values = values * (scale[:, tile.cols] if problem.scale == "channel" else scale).astype(float)
+    scale = scale[:, tile.cols] if problem.scale == "channel" else scale
+    values = _wrapped(sums) * scale.astype(np.float64)
     if problem.token_scale:
         values *= operands["token_scale"].read(cols=tile.rows).T
-    # Four roundings in fp32 at most: the conversion, two scales and the bias.
+    # Four roundings at most: the conversion, two scales and the bias.
     return values + bias, 4 * _ROUNDOFF * (np.abs(values) + np.abs(bias))
 
 
-def _stored(problem: Problem, values: Array, error: Array, before: Array, end: np.ufunc) -> Array:
+def _stored(problem: Problem, values: Array, before: Array, end: np.ufunc) -> Array:
     """One end of the interval. Every step here is monotonic, so it maps ends to ends."""
-    values = values + error if error.ndim else values
     if problem.relu:
         values = np.maximum(values, 0)
     rounded = _rounded(values, before.dtype)
     if not problem.accumulate:
         return rounded
     combine, old = _ACCUMULATE[problem.accumulate], before.astype(np.float64)
-    result = combine(old, rounded.astype(np.float64))
-    if problem.out_dtype == "int8":
+    # A kernel may round before it combines, as an atomic store does, or only afterwards.
+    result = end(combine(old, rounded.astype(np.float64)), combine(old, values))
+    if problem.out_dtype == "int8" and problem.accumulate == "add":
         # The vendor does not say whether an atomic add wraps or saturates, so neither is judged.
-        overflows = np.abs(result) >= 127 if problem.accumulate == "add" else False
-        result = np.where(overflows, end(-128, 127), result)
-    elif error.ndim:
-        # A kernel may as well round once, after it has added the old value in fp32.
-        result = end(result, combine(old + np.sign(error) * _sum_error(problem) * abs(old), values))
+        result = np.where(np.abs(result) >= 127, end(-128, 127), result)
     return _rounded(result, before.dtype)
 
 

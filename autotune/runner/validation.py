@@ -63,7 +63,10 @@ def winner_checks(problem: Problem, knobs: Mapping[str, Any], cores: int) -> lis
     ]
     if problem.dtype != "int8":
         checks.append(Check(problem, Draw("reals"), "on random real inputs: "))
-    elif not problem.scale:
+    if problem.dtype == "fp32":
+        # Fewer terms give a bound so tight that HF32 or TF32 cannot hide in it, at any K.
+        checks.append(Check(problem, Draw("reals", sparse=True), "on sparse real inputs: "))
+    if problem.out_dtype == "int32":
         checks.append(Check(problem, Draw("extremes"), "on inputs near -128: "))
     if problem.groups:
         checks.append(Check(problem, Draw(uneven_groups=True), "with uneven groups: "))

@@ -69,9 +69,12 @@ def test_what_the_function_returns_names_its_binary(pool):
 
 
 def test_the_library_is_timed_where_it_has_a_call(pool):
-    assert pool.library(Problem(m=32, n=32, k=32, dtype="fp32", bias="fp32")).result().time_us > 0
-    assert pool.library(Problem(m=32, n=32, k=32, dtype="int8")).result().time_us > 0
-    assert pool.library(Problem(m=32, n=32, k=32, triangle="upper")).result() is None
+    def library_us(**features):
+        return pool.compare(Problem(m=32, n=32, k=32, **features), [None]).result()[0].time_us
+
+    assert library_us(dtype="fp32", bias="fp32") > 0
+    assert library_us(dtype="int8") > 0
+    assert library_us(triangle="upper") is None
 
 
 def test_a_file_may_import_its_neighbours_and_have_any_name(pool, tmp_path):
