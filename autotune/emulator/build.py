@@ -1,0 +1,118 @@
+"""The host compiler, and the emulator's library, which it builds once."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from filelock import FileLock
+
+from autotune.home import home_dir
+
+INCLUDE_DIR = Path(__file__).parent / "include"
+SOURCE_DIR = Path(__file__).parent / "src"
+
+_NATIVE = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+_LIBRARY_FLAGS = (
+    *("-std=c++17", "-O2", "-ftree-vectorize", _NATIVE, "-fPIC", "-fvisibility=hidden"),
+    *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"),
+)
+
+
+class CompileError(Exception):
+    """The kernel's text does not compile."""
+
+
+class ToolchainError(ValueError):
+    """The host's compiler is missing or does not work; no kernel is to blame."""
+
+
+def compiler() -> tuple[str, ...]:
+    return tuple(shlex.split(os.environ.get("CXX") or "c++"))
+
+
+def run_compiler(arguments: Sequence[str | Path], text: str = "") -> str:
+    """Returns what the compiler printed. `text` is its standard input."""
+    try:
+        done = subprocess.run(
+            [*compiler(), *arguments],
+            input=text,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            env={**os.environ, "LC_ALL": "C"},
+        )
+    except OSError as error:
+        raise ToolchainError(
+            f"The emulator needs a C++17 compiler, and {shlex.join(compiler())!r} cannot be run "
+            f"({error.strerror}). Install g++ or clang++, or name one in CXX."
+        ) from None
+    if done.returncode < 0 or "No space left on device" in done.stderr:
+        raise ToolchainError(f"The C++ compiler could not finish: {done.stderr or 'it was killed'}")
+    if done.returncode:
+        raise CompileError(done.stderr.strip())
+    return done.stdout
+
+
+def build_library() -> Path:
+    """Builds the library unless that is done. Safe to call from many processes at once."""
+    folder = Path(os.environ.get("AUTOTUNE_BUILD_DIR") or home_dir() / "build").absolute()
+    try:
+        library = folder / f"emulator-{_fingerprint(compiler())}.so"
+        if not library.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "emulator.lock"):
+                if not library.exists():
+                    _build(library)
+    except CompileError as error:
+        raise ToolchainError(
+            f"{shlex.join(compiler())} cannot build the emulator, which needs C++17:\n{error}"
+        ) from None
+    except OSError as error:
+        raise ToolchainError(
+            f"Cannot build the emulator in {folder} ({error.strerror}). "
+            "Set AUTOTUNE_BUILD_DIR to a folder that can be written."
+        ) from None
+    return library
+
+
+@functools.cache
+def load_library() -> ctypes.CDLL:
+    # Global, because kernels are linked against nothing and find its symbols when loaded.
+    return ctypes.CDLL(str(build_library()), ctypes.RTLD_GLOBAL)
+
+
+@functools.cache
+def _fingerprint(command: tuple[str, ...]) -> str:
+    """The predefined macros name the compiler and this CPU's features: hosts may share a home."""
+    macros = run_compiler([*_LIBRARY_FLAGS, "-dM", "-E", "-x", "c++", "-"])
+    digest = hashlib.sha256(repr((command, _LIBRARY_FLAGS, sorted(macros.splitlines()))).encode())
+    for path in sorted([*INCLUDE_DIR.rglob("*.h"), *SOURCE_DIR.rglob("*.h"), *_sources()]):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _sources() -> list[Path]:
+    return sorted(SOURCE_DIR.rglob("*.cpp"), key=lambda path: (-path.stat().st_size, path))
+
+
+def _build(library: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+
+        def compile_source(index: int, source: Path) -> Path:
+            output = Path(scratch, f"{index}.o")
+            run_compiler([*_LIBRARY_FLAGS, "-I", INCLUDE_DIR, "-c", source, "-o", output])
+            return output
+
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+            jobs = [threads.submit(compile_source, *job) for job in enumerate(_sources())]
+        linked = Path(scratch, library.name)
+        run_compiler(["-shared", "-Wl,-Bsymbolic", *(job.result() for job in jobs), "-o", linked])
+        linked.replace(library)

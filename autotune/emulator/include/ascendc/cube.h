@@ -1,0 +1,79 @@
+// The cube's path: L1 to L0A and L0B, Mmad, and L0C to global memory.
+#pragma once
+
+#include "params.h"
+#include "tensor.h"
+
+namespace emu {
+
+EMU_API void load_2d(const Local& dst, const Local& src, const AscendC::LoadData2DParams& params,
+                     const Site& at);
+EMU_API void load_transposed(const Local& dst, const Local& src,
+                             const AscendC::LoadData2dTransposeParams& params, const Site& at);
+EMU_API void set_feature_map(int64_t height, int64_t width, const uint8_t* padding,
+                             AscendC::FmatrixMode side, const Site& at);
+EMU_API void load_3d(const Local& dst, const Local& src, const AscendC::Load3dParams& params,
+                     const Site& at);
+EMU_API void mmad(const Local& c, const Local& a, const Local& b, const Local* bias,
+                  const AscendC::MmadParams& params, const Site& at);
+EMU_API void fixpipe(const Global& dst, const Local& src, const Local* scales,
+                     AscendC::CO2Layout layout, const AscendC::FixpipeParamsV220& params,
+                     const Site& at);
+
+}  // namespace emu
+
+namespace AscendC {
+
+template <class T>
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData2DParams& params,
+              emu::Site at = emu::Site()) {
+    emu::load_2d(dst, src, params, at);
+}
+template <class T>
+void LoadDataWithTranspose(const LocalTensor<T>& dst, const LocalTensor<T>& src,
+                           const LoadData2dTransposeParams& params, emu::Site at = emu::Site()) {
+    emu::load_transposed(dst, src, params, at);
+}
+
+inline void SetFmatrix(int64_t height, int64_t width, const uint8_t padding[4], FmatrixMode side,
+                       emu::Site at = emu::Site()) {
+    emu::set_feature_map(height, width, padding, side, at);
+}
+template <class T, const IsResetLoad3dConfig& kConfig = IS_RESER_LOAD3D_DEFAULT_CONFIG>
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src,
+              const LoadData3DParamsV2<T>& params, emu::Site at = emu::Site()) {
+    if (kConfig.isSetFMatrix) {
+        SetFmatrix(params.l1H, params.l1W, params.padList, FmatrixMode::FMATRIX_LEFT, at);
+    }
+    emu::load_3d(dst, src, params, at);
+}
+
+template <class C, class A, class B>
+void Mmad(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b,
+          const MmadParams& params, emu::Site at = emu::Site()) {
+    emu::mmad(c, a, b, nullptr, params, at);
+}
+template <class C, class A, class B, class Bias>
+void Mmad(const LocalTensor<C>& c, const LocalTensor<A>& a, const LocalTensor<B>& b,
+          const LocalTensor<Bias>& bias, const MmadParams& params, emu::Site at = emu::Site()) {
+    emu::mmad(c, a, b, &bias, params, at);
+}
+
+template <class Dst, class Src, const FixpipeConfig& kConfig = CFG_ROW_MAJOR>
+void Fixpipe(const GlobalTensor<Dst>& dst, const LocalTensor<Src>& src,
+             const FixpipeParamsV220& params, emu::Site at = emu::Site()) {
+    emu::fixpipe(dst, src, nullptr, kConfig.format, params, at);
+}
+template <class Dst, class Src, const FixpipeConfig& kConfig = CFG_ROW_MAJOR>
+void Fixpipe(const GlobalTensor<Dst>& dst, const LocalTensor<Src>& src,
+             const LocalTensor<uint64_t>& scales, const FixpipeParamsV220& params,
+             emu::Site at = emu::Site()) {
+    emu::fixpipe(dst, src, &scales, kConfig.format, params, at);
+}
+template <class Dst, class Src, const FixpipeConfig& kConfig = CFG_ROW_MAJOR>
+void Fixpipe(const LocalTensor<Dst>&, const LocalTensor<Src>&, const FixpipeParamsV220&,
+             emu::Site at = emu::Site()) {
+    emu::unimplemented("Fixpipe to L1", at);
+}
+
+}  // namespace AscendC

@@ -1,0 +1,87 @@
+// Element types, memories and pipes: the words that a kernel and the library share.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define EMU_API __attribute__((visibility("default")))
+
+namespace emu {
+
+// As a default argument, this is the place of the call.
+struct Site {
+    explicit Site(const char* file = __builtin_FILE(), int line = __builtin_LINE())
+        : file(file), line(line) {}
+    const char* file;
+    int line;
+};
+
+enum class Type : uint8_t {
+    kI8,
+    kU8,
+    kI16,
+    kU16,
+    kF16,
+    kBf16,
+    kI32,
+    kU32,
+    kF32,
+    kI64,
+    kU64,
+    kOther
+};
+enum class Memory : uint8_t { kL1, kL0A, kL0B, kL0C, kBiasTable, kScaleBuffer, kUb, kNone };
+
+// A tensor on the core: it starts at byte `offset`, in a buffer that ends at byte `end`.
+struct Local {
+    Memory memory;
+    Type type;
+    int64_t offset;
+    int64_t end;
+};
+
+// A tensor in global memory. `base` tells which argument it belongs to, however far `offset`
+// strays.
+struct Global {
+    uint8_t* base;
+    Type type;
+    int64_t offset;
+};
+
+EMU_API uint16_t narrow_float(Type type, float value);
+EMU_API float widen_float(Type type, uint16_t bits);
+
+template <Type kType>
+struct Float16 {
+    Float16() = default;
+    Float16(float value) : bits(narrow_float(kType, value)) {}
+    operator float() const { return widen_float(kType, bits); }
+    uint16_t bits;
+};
+
+template <class T>
+constexpr Type kTypeOf = Type::kOther;
+#define EMU_TYPE(T, type) \
+    template <>           \
+    inline constexpr Type kTypeOf<T> = Type::type
+EMU_TYPE(int8_t, kI8);
+EMU_TYPE(uint8_t, kU8);
+EMU_TYPE(int16_t, kI16);
+EMU_TYPE(uint16_t, kU16);
+EMU_TYPE(Float16<Type::kF16>, kF16);
+EMU_TYPE(Float16<Type::kBf16>, kBf16);
+EMU_TYPE(int32_t, kI32);
+EMU_TYPE(uint32_t, kU32);
+EMU_TYPE(float, kF32);
+EMU_TYPE(int64_t, kI64);
+EMU_TYPE(uint64_t, kU64);
+#undef EMU_TYPE
+
+[[noreturn]] EMU_API void unimplemented(const char* what, const Site& at);
+
+}  // namespace emu
+
+using half = emu::Float16<emu::Type::kF16>;
+using bfloat16_t = emu::Float16<emu::Type::kBf16>;
+
+enum pipe_t { PIPE_S, PIPE_MTE2, PIPE_MTE1, PIPE_M, PIPE_FIX, PIPE_V, PIPE_MTE3, PIPE_ALL };

@@ -1,0 +1,15 @@
+// The part of Ascend C's basic API that a GEMM needs, for the host compiler and the emulator.
+//
+// Kernels are built at -O0, many times a second. So these headers use no STL and hold no logic:
+// each call forwards to the optimised library, with the caller's file and line.
+#pragma once
+
+#include "ascendc/cube.h"
+#include "ascendc/kernel.h"
+#include "ascendc/sync.h"
+#include "ascendc/transfer.h"
+#include "ascendc/vector.h"
+
+#if __has_include(<catlass/catlass.hpp>)
+#include "ascendc/catlass_support.h"
+#endif

@@ -1,0 +1,185 @@
+"""Compiles one kernel's text against the emulator, and calls its launcher."""
+
+import _ctypes
+import ctypes
+import json
+import mmap
+import re
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autotune.emulator.build import INCLUDE_DIR, CompileError, load_library, run_compiler
+from autotune.emulator.constants import Constants
+from autotune.emulator.timing import Estimate, Trace
+from autotune.space.chip import Chip
+
+_ROLES = ("input", "output", "workspace")
+_RUN, _CHECK, _TRACE = range(3)
+_KERNEL_FLAGS = (
+    *("-std=c++17", "-O0", "-w", "-Wno-narrowing", "-fPIC", "-shared", "-nostdlib", "-pipe"),
+    *("-fno-exceptions", "-funwind-tables", "-fno-threadsafe-statics", "-fno-stack-protector"),
+)
+# Comments and strings are matched too, so that a launch quoted in one is left alone.
+_LAUNCH = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"
+    |(?<![\w:])(?P<kernel>[\w:]+\s*(?:<[^;{}]*?>\s*)?)<<<(?P<grid>[^;]*?)>>>(?P<arguments>[^;]*);""",
+    re.DOTALL | re.VERBOSE,
+)
+
+
+class KernelError(Exception):
+    """The kernel does something that would go wrong on a card, or that is not emulated."""
+
+
+class LaunchRefused(KernelError):
+    """The launcher returned a non-zero status."""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """One pointer argument of the launcher. Without `data` it reads as zeros."""
+
+    name: str
+    nbytes: int
+    role: Literal["input", "output", "workspace"]
+    data: NDArray[np.uint8] | None = None
+
+
+class _BufferArgument(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("data", ctypes.c_void_p),
+        ("bytes", ctypes.c_int64),
+        ("role", ctypes.c_int32),
+    )
+
+
+class _Call(ctypes.Structure):
+    _fields_ = (
+        ("launcher", ctypes.c_void_p),
+        ("m", ctypes.c_int64),
+        ("buffers", ctypes.POINTER(_BufferArgument)),
+        ("buffer_count", ctypes.c_int32),
+        ("cores", ctypes.c_int32),
+        ("mode", ctypes.c_int32),
+        ("launcher_status", ctypes.c_int32),
+        ("trace", ctypes.c_void_p),
+        ("error", ctypes.c_char * 4096),
+    )
+
+
+class Kernel:
+    """A compiled kernel. Leaving its `with` block unloads it."""
+
+    def __init__(self, module: ctypes.CDLL) -> None:
+        self._module = module
+        self._unload = weakref.finalize(self, _ctypes.dlclose, module._handle)
+
+    def __enter__(self) -> "Kernel":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._unload()
+
+    def workspace_bytes(self, m: int) -> int | None:
+        """None if the launcher takes no workspace."""
+        address = self._address_of("gemm_workspace_bytes")
+        return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)(m) if address else None
+
+    def run(self, chip: Chip, m: int, buffers: Sequence[Buffer]) -> None:
+        """Computes the outputs in place, with every check."""
+        if missing := [buffer.name for buffer in buffers if buffer.data is None]:
+            raise ValueError(f"Running a kernel needs data for {', '.join(missing)}.")
+        self._call(_RUN, chip, m, buffers)
+
+    def check(self, chip: Chip, m: int, buffers: Sequence[Buffer]) -> None:
+        """Every check, and no arithmetic."""
+        self._call(_CHECK, chip, m, buffers)
+
+    def trace(self, chip: Chip, m: int, buffers: Sequence[Buffer]) -> Trace:
+        """Records the instructions. Races and unwritten data are not looked for."""
+        return Trace(load_library(), self._call(_TRACE, chip, m, buffers).trace)
+
+    def estimate(
+        self,
+        chip: Chip,
+        m: int,
+        buffers: Sequence[Buffer],
+        cold: bool = True,
+        constants: Constants | None = None,
+        timeline: bool = False,
+    ) -> Estimate:
+        return self.trace(chip, m, buffers).estimate(chip, cold, constants, timeline)
+
+    def _address_of(self, name: str) -> int | None:
+        if not self._unload.alive:
+            raise ValueError("This kernel has been unloaded.")
+        return ctypes.cast(getattr(self._module, name, None), ctypes.c_void_p).value  # type: ignore[arg-type]
+
+    def _call(self, mode: int, chip: Chip, m: int, buffers: Sequence[Buffer]) -> _Call:
+        memories = [_memory_of(buffer) for buffer in buffers]
+        arguments = (_BufferArgument * len(buffers))()
+        for i, (buffer, memory) in enumerate(zip(buffers, memories, strict=True)):
+            role = _ROLES.index(buffer.role)
+            arguments[i] = buffer.name.encode(), memory.ctypes.data, buffer.nbytes, role
+        call = _Call(self._address_of("gemm_launch"), m, arguments, len(buffers), chip.cores, mode)
+        load_library().autotune_execute(ctypes.byref(call))
+        if call.error:
+            raise KernelError(call.error.decode(errors="replace"))
+        if call.launcher_status:
+            raise LaunchRefused(f"gemm_launch refused m = {m} with status {call.launcher_status}")
+        return call
+
+
+def compile_kernel(
+    source: str,
+    name: str = "kernel.cpp",
+    include_dirs: Sequence[str | Path] = (),
+    defines: Mapping[str, object] | None = None,
+) -> Kernel:
+    """`name` is what messages call the text. Nothing stays on disk."""
+    load_library()
+    flags = [*_KERNEL_FLAGS, *(f"-I{folder}" for folder in (INCLUDE_DIR, *include_dirs))]
+    flags += [f"-D{macro}={value}" for macro, value in (defines or {}).items()]
+    if include_dirs:  # CATLASS includes it only under the vendor's compiler
+        flags += ["-include", str(INCLUDE_DIR / "kernel_operator.h")]
+    text = f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{_LAUNCH.sub(_as_call, source)}\n"
+    with tempfile.TemporaryDirectory(prefix="autotune-") as scratch:
+        # With all other symbols local, kernels that use the same names cannot see each other's.
+        exports, binary = Path(scratch, "exports"), Path(scratch, "kernel.so")
+        exports.write_text("{ global: gemm_launch; gemm_workspace_bytes; local: *; };")
+        flags += ["-Xlinker", f"--version-script={exports}"]
+        run_compiler([*flags, "-x", "c++", "-", "-o", binary], text)
+        try:
+            kernel = Kernel(ctypes.CDLL(str(binary)))
+        except OSError as error:
+            reason = str(error).removeprefix(f"{binary}: ")
+            raise CompileError(f"{name}: uses something the emulator lacks: {reason}") from None
+    if not kernel._address_of("gemm_launch"):
+        raise CompileError(f'{name}: there is no extern "C" function named gemm_launch')
+    return kernel
+
+
+def _as_call(match: re.Match[str]) -> str:
+    if not match["kernel"]:
+        return match[0]
+    return f"emu::launch({match['grid']}, [&] {{ {match['kernel']}{match['arguments']}; }});"
+
+
+def _memory_of(buffer: Buffer) -> NDArray[np.uint8]:
+    if buffer.data is None:  # addresses only: pages that are never touched cost nothing
+        pages = mmap.mmap(-1, max(buffer.nbytes, 1), mmap.MAP_PRIVATE, mmap.PROT_READ)
+        return np.frombuffer(pages, np.uint8)
+    is_usable = buffer.data.flags.writeable or buffer.role == "input"
+    if buffer.data.nbytes < buffer.nbytes or not buffer.data.flags.c_contiguous or not is_usable:
+        raise ValueError(
+            f"{buffer.name} needs {buffer.nbytes} contiguous bytes, writable unless it is an input."
+        )
+    return buffer.data

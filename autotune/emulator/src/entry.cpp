@@ -1,0 +1,60 @@
+// What kernel.py calls. The structs here and the ctypes ones there must match.
+#include <cstdio>
+
+#include "error.h"
+#include "machine.h"
+
+namespace emu {
+
+enum class Mode : int32_t { kRun, kCheck, kTrace };
+
+struct BufferArgument {
+    const char* name;
+    uint8_t* data;
+    int64_t bytes;
+    Role role;
+};
+
+struct Call {
+    void* launcher;
+    int64_t m;
+    const BufferArgument* buffers;
+    int32_t buffer_count;
+    int32_t cores;
+    Mode mode;
+    // The results:
+    int32_t launcher_status;
+    timing::Trace* trace;  // the caller frees it
+    char error[4096];
+};
+
+namespace {
+
+void execute(Call& call) {
+    auto trace = call.mode == Mode::kTrace ? std::make_unique<timing::Trace>() : nullptr;
+    Session session{
+        call.mode == Mode::kRun, call.mode != Mode::kTrace, call.cores, trace.get(), {}};
+    for (int i = 0; i < call.buffer_count; ++i) {
+        const BufferArgument& given = call.buffers[i];
+        const bool is_tracked = session.checks && given.role == Role::kWorkspace;
+        session.buffers.push_back({given.name, given.role, given.data, given.bytes,
+                                   is_tracked ? Shadow(given.bytes, kWorkspaceMark) : Shadow(),
+                                   GlobalLog()});
+    }
+    call.launcher_status = call_launcher(session, call.launcher, call.m);
+    if (call.launcher_status == 0) call.trace = trace.release();
+}
+
+}  // namespace
+
+extern "C" EMU_API void autotune_execute(Call* call) {
+    try {
+        execute(*call);
+    } catch (const KernelError& error) {
+        std::snprintf(call->error, sizeof call->error, "%s", error.message.c_str());
+    } catch (const std::bad_alloc&) {
+        std::snprintf(call->error, sizeof call->error, "the emulator ran out of memory");
+    }
+}
+
+}  // namespace emu

@@ -1,0 +1,39 @@
+#include "error.h"
+
+#include <cstdarg>
+#include <cstdio>
+
+namespace emu {
+namespace {
+
+std::string format_list(const char* pattern, va_list arguments) {
+    char text[2048];
+    std::vsnprintf(text, sizeof text, pattern, arguments);
+    return text;
+}
+
+}  // namespace
+
+std::string format(const char* pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    std::string text = format_list(pattern, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void fail(const Site& at, const char* pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    const std::string text = format_list(pattern, arguments);
+    va_end(arguments);
+    throw KernelError{describe(at) + ": " + text};
+}
+
+std::string describe(const Site& at) { return format("%s:%d", at.file, at.line); }
+
+void unimplemented(const char* what, const Site& at) {
+    fail(at, "the emulator does not implement %s", what);
+}
+
+}  // namespace emu

@@ -1,0 +1,121 @@
+// The state of one call of a launcher: its buffers, the launch under way, and that launch's cores.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ascendc/kernel.h"
+#include "cross_core.h"
+#include "races.h"
+#include "shadow.h"
+#include "timing/trace.h"
+
+namespace emu {
+
+constexpr int kMemories = static_cast<int>(Memory::kNone);
+
+struct MemorySpec {
+    const char* name;
+    int64_t bytes;
+};
+// The last entry stands for Memory::kNone.
+constexpr MemorySpec kMemorySpecs[] = {
+    {"L1", 512 << 10},           {"L0A", 64 << 10},
+    {"L0B", 64 << 10},           {"L0C", 128 << 10},
+    {"the bias table", 1 << 10}, {"the scale buffer", 7 << 10},
+    {"UB", 192 << 10},           {"no memory", 0},
+};
+constexpr const MemorySpec& spec_of(Memory memory) {
+    return kMemorySpecs[static_cast<int>(memory)];
+}
+
+constexpr Mark mark_of(Memory memory) { return static_cast<Mark>(memory) + 1; }
+constexpr Mark kWorkspaceMark = mark_of(Memory::kNone);
+
+enum class Role : int32_t { kInput, kOutput, kWorkspace };
+
+// One pointer argument of the launcher.
+struct GlobalBuffer {
+    const char* name;
+    Role role;
+    uint8_t* data;
+    int64_t bytes;
+    Shadow shadow;  // workspaces only
+    GlobalLog log;
+};
+
+struct LocalMemory {
+    std::vector<uint8_t> data;
+    Shadow shadow;
+    LocalLog log;
+};
+
+struct Session {
+    bool computes;
+    bool checks;  // for races and unwritten data; fields, bounds and flag pairing always are
+    int physical_cores;
+    timing::Trace* trace;  // null unless instructions are recorded
+    std::vector<GlobalBuffer> buffers;
+};
+
+struct Launch {
+    Session& session;
+    int blocks;
+    int vector_cores = 0;                      // per block
+    std::optional<CrossCoreFlags> cross_core;  // only kernels of a mixed type have them
+
+    std::string describe_core(int index) const;
+};
+
+struct Core {
+    Core(Launch& launch, int index);
+
+    bool is_vector() const { return vector_index >= 0; }
+    LocalMemory& memory(Memory which) { return memories[static_cast<int>(which)]; }
+    void trim_logs();
+    void check_exit() const;
+
+    Launch& launch;
+    const Session& session;
+    const int index;
+    const int block;
+    const int vector_index;  // -1 on a cube core
+    timing::Program program;
+
+    Pipes pipes;
+    UnitFlags unit_flags;
+    std::array<LocalMemory, kMemories> memories;
+
+    void* tpipe = nullptr;
+    std::array<int64_t, kMemories + 1> allocated{};
+    std::array<int64_t, 2> feature_map_rows{-1, -1};  // left and right; -1 until set
+    Atomic atomic = Atomic::kNone;
+    Type atomic_type = Type::kOther;
+    bool hf32 = false;
+    Site atomic_at, hf32_at;
+};
+
+// Null in host code.
+extern thread_local Core* running_core;
+
+[[noreturn]] void fail_on_host();
+inline Core& this_core() {
+    Core* core = running_core;
+    if (!core) fail_on_host();
+    return *core;
+}
+
+// Runs the other cores until the flag is raised for this one.
+void block_on_flag(int id, const Site& at);
+
+// Calls the launcher, with `session` as the one that its launches belong to.
+int call_launcher(Session& session, void* launcher, int64_t m);
+
+static_assert(
+    int{PIPE_S} == int(timing::Pipe::kScalar) && int{PIPE_MTE2} == int(timing::Pipe::kMte2) &&
+    int{PIPE_MTE1} == int(timing::Pipe::kMte1) && int{PIPE_M} == int(timing::Pipe::kCube) &&
+    int{PIPE_FIX} == int(timing::Pipe::kFixpipe) && int{PIPE_V} == int(timing::Pipe::kVector) &&
+    int{PIPE_MTE3} == int(timing::Pipe::kMte3) && int{PIPE_ALL} == int(timing::Pipe::kAll));
+inline timing::Pipe timed(pipe_t pipe) { return static_cast<timing::Pipe>(pipe); }
+
+}  // namespace emu
