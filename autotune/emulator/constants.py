@@ -1,18 +1,83 @@
-"""The timing model's constants. Standard library only."""
+"""The timing model's constants, and the store of a user's calibration. Standard library only."""
 
 import hashlib
-from dataclasses import astuple, dataclass
+import json
+import math
+import warnings
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from autotune.home import home_dir
+
+# Raise it when a change to the replay makes stored calibrations or estimates meaningless.
+MODEL_VERSION = 1
 
 
 @dataclass(frozen=True)
 class Constants:
-    launch_us: float = 2.0
+    """docs/estimates.md gives each one's source; experiments/fit_timing.py repeats the fit."""
+
+    launch_us: float = 2.0  # any launch
+    block_us: float = 0.1  # more for each block that starts
+    mixed_us: float = 7.0  # more if both cube and vector cores start
+    cross_core_us: float = 0.5  # from CrossCoreSetFlag to its wait
+    issue_cycles: float = 4.0  # scalar work for one instruction
+    pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result
+    hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves
+    miss_latency_cycles: float = 300.0  # more if HBM does
+    read_bytes_per_cycle: float = 150.0  # one core, from L2
+    write_bytes_per_cycle: float = 118.0  # one core, to L2
+    burst_cycles: float = 2.6  # each row, or each piece of an unaligned row
+    miss_burst_cycles: float = 1.0  # more for each of those that misses L2
+    miss_line_cycles: float = 2.5  # more for each 512 bytes that miss L2
+    same_line_cycles: float = 0.1  # per 512 bytes, for each other core at the same address
+    l2_bytes_per_cycle: float = 113.0  # L2's whole rate, divided by the chip's cores
+    l2_share: float = 0.85  # of L2's size that holds data under perfect LRU
+    hbm_share: float = 1.0  # of the chip's HBM rate
+    hbm_row_bytes: float = 32.0  # HBM time lost at each jump to another row
+    cube_share: float = 0.98  # of the cube's peak rate
 
     @property
     def id(self) -> str:
-        """Estimates may be compared only if made with constants of the same id."""
-        return hashlib.sha256(repr(astuple(self)).encode()).hexdigest()[:8]
+        """Estimates may be compared only if their constants have the same id."""
+        values = [MODEL_VERSION, *map(float, asdict(self).values())]
+        return hashlib.sha256(repr(values).encode()).hexdigest()[:8]
+
+
+def calibration_path() -> Path:
+    return home_dir() / "calibration.json"
 
 
 def active_constants() -> Constants:
-    return Constants()
+    """The user's calibration if there is one, else the constants fitted to published timings."""
+    path = calibration_path()
+    try:
+        return _parse(path.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return Constants()
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        warnings.warn(
+            f"{path} is ignored ({error}); run `autotune calibrate` again, or with --reset",
+            stacklevel=1,
+        )
+        return Constants()
+
+
+def _parse(text: str) -> Constants:
+    stored = json.loads(text)
+    if stored["version"] != MODEL_VERSION:
+        raise ValueError(f"its version is {stored['version']}, not {MODEL_VERSION}")
+    constants = Constants(**stored["constants"])
+    for name, value in asdict(constants).items():
+        if not (math.isfinite(value) and value > 0):
+            raise ValueError(f"{name} is not a positive number")
+    return constants
+
+
+def store_constants(constants: Constants) -> None:
+    path = calibration_path()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".draft")
+    stored = {"version": MODEL_VERSION, "constants": asdict(constants)}
+    draft.write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
+    draft.replace(path)
