@@ -6,8 +6,10 @@ import logging
 import os
 import pickle
 import socket
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -32,9 +34,12 @@ class Cluster:
     def __init__(self, address: str, workers: int | None) -> None:
         self._workers = workers
         self._cards: dict[str, _Remote] = {}
-        self._connected_here = not ray.is_initialized()
-        if self._connected_here:
+        self._connection = ExitStack()
+        if not ray.is_initialized():
             _connect(address)
+            # Ray reports a lost node on stdout, which has to hold nothing but the results.
+            self._connection.enter_context(redirect_stdout(sys.stderr))
+            self._connection.callback(ray.shutdown)
         self._resources: dict[str, float] = ray.cluster_resources()  # type: ignore[no-untyped-call]
 
     def has_cards(self) -> bool:
@@ -72,8 +77,7 @@ class Cluster:
         }
 
     def close(self) -> None:
-        if self._connected_here:
-            ray.shutdown()
+        self._connection.close()
 
     def _count(self, resource: str) -> int:
         if not (count := int(self._resources.get(resource, 0))):
