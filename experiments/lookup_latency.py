@@ -20,7 +20,7 @@ PROBLEM = Problem(m=16, n=4096, k=4096, dtype="int8", layout_b="col")
 
 # The copy of the package has bytecode, as an installed one does. -S leaves out site-packages.
 PROBE = """
-import sys, time
+import os, sys, time  # loaded by any Python that starts without -S
 clock = getattr(time, sys.argv[1])
 start = clock()
 from autotune import Problem, best_config
@@ -50,7 +50,7 @@ print(json.dumps({
 
 
 def fill(best: Path, problems: list[Problem]) -> None:
-    """Each file is as large as a real one, but only the timed problem's source is its own."""
+    """All hold the same source, so that each file is as large as a real one."""
     schedule = Schedule.vendor_default(PROBLEM)
     source = autotune.generate(PROBLEM, schedule)
     best.mkdir(parents=True)
@@ -66,7 +66,7 @@ def fill(best: Path, problems: list[Problem]) -> None:
         (best / winner.file_name).write_text(json.dumps(winner.to_dict(), indent=1))
 
 
-def measure(folder: Path, problems: list[Problem], runs: int, clock: str) -> dict[str, float]:
+def measure(folder: Path, problems: list[Problem], runs: int, clock: str) -> dict[str, list[float]]:
     home = folder / "home"
     shutil.rmtree(home, ignore_errors=True)
     fill(home / "best", problems)
@@ -76,13 +76,13 @@ def measure(folder: Path, problems: list[Problem], runs: int, clock: str) -> dic
         json.loads(subprocess.check_output(command, cwd=folder, env=environment))
         for _ in range(runs)
     ]
-    return {name: statistics.median(sample[name] for sample in samples) for name in samples[0]}
+    return {name: [sample[name] for sample in samples] for name in samples[0]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", type=int, default=10_000)
-    parser.add_argument("--runs", type=int, default=11)
+    parser.add_argument("--runs", type=int, default=21)
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is busy")
     args = parser.parse_args()
     clock = "process_time" if args.cpu_time else "perf_counter"
@@ -96,9 +96,9 @@ def main() -> None:
         shutil.copytree(Path(autotune.__file__).parent, folder / "autotune")
         compileall.compile_dir(folder / "autotune", quiet=1)
         for label, problems in caches.items():
-            print(f"{label}, median of {args.runs} processes:")
-            for figure, value in measure(folder, problems, args.runs, clock).items():
-                print(f"  {figure:28}{value:8.2f}")
+            print(f"{label}, median and best of {args.runs} processes:")
+            for figure, values in measure(folder, problems, args.runs, clock).items():
+                print(f"  {figure:28}{statistics.median(values):8.2f}{min(values):8.2f}")
 
 
 if __name__ == "__main__":

@@ -27,7 +27,8 @@ def best_dir() -> Path:
     return home_dir() / "best"
 
 
-def file_names() -> list[str]:
+def file_names(part: str = "") -> list[str]:
+    """The names that contain `part`."""
     try:
         names = os.listdir(best_dir())  # noqa: PTH208 (a Path for each costs 10 times the listing)
     except FileNotFoundError:
@@ -35,7 +36,7 @@ def file_names() -> list[str]:
     except OSError as error:
         _warn_once(best_dir(), error)
         return []
-    return [name for name in names if name.endswith(".json") and name[0] != "."]
+    return [name for name in names if part in name and name.endswith(".json") and name[0] != "."]
 
 
 def read_json(path: Path, limit: int = MAX_FILE_BYTES) -> Any:
@@ -66,7 +67,7 @@ def read_all(names: Iterable[str]) -> list[Winner]:
 def winners_for(problem: Problem, chip: str, kernel: str | None = None) -> list[Winner]:
     """This problem's winners under every toolchain and generator, measured ones first."""
     prefix = f"{problem.m}{family_tag(problem, chip, kernel)}"
-    named = read_all(name for name in file_names() if name.startswith(prefix))
+    named = read_all(name for name in file_names(prefix) if name.startswith(prefix))
     found = [winner for winner in named if winner.file_name.startswith(prefix)]
     return sorted(found, key=lambda winner: (not winner.is_measured, winner.time_us))
 

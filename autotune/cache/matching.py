@@ -54,18 +54,18 @@ class Wanted(NamedTuple):
 def candidates(wanted: Wanted) -> Iterator[Winner]:
     """The winners that differ only in M and versions, best first. Files are read as needed."""
     tag = family_tag(wanted.problem, wanted.chip, wanted.kernel)
-    names = [name for name in file_names() if tag in name and name.partition(tag)[0].isdecimal()]
-    exact = f"{wanted.problem.m}{tag}"
-    yield from _ranked(wanted, [name for name in names if name.startswith(exact)])
-    others = [(_distance(wanted.problem.m, n), n) for n in names if not n.startswith(exact)]
+    m = wanted.problem.m
+    exact = f"{m}{tag}"
+    yield from _ranked(wanted, [name for name in file_names(exact) if name.startswith(exact)])
+    sizes = [(name.partition(tag)[0], name) for name in file_names(tag)]
+    others = [(_distance(m, int(size)), name) for size, name in sizes if size.isdecimal()]
     for _, same_m in groupby(sorted(others), key=lambda pair: pair[0]):
         yield from _ranked(wanted, [name for _, name in same_m])
 
 
-def _distance(m: int, name: str) -> tuple[float, int]:
+def _distance(m: int, tuned: int) -> tuple[float, int]:
     """By ratio. A tie goes to the larger M, whose tiles cover the smaller."""
-    tuned = max(int(name.partition("x")[0]), 1)
-    return max(m / tuned, tuned / m), -tuned
+    return max(m, tuned) / max(min(m, tuned), 1), -tuned
 
 
 def _ranked(wanted: Wanted, names: list[str]) -> list[Winner]:

@@ -1,5 +1,6 @@
 """The `autotune` command. Each command imports what is slow only when it runs."""
 
+import sys
 import warnings
 from typing import Annotated, Any
 
@@ -69,4 +70,5 @@ app.add_typer(cache.app, name="cache")
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="autotune")

@@ -5,6 +5,7 @@ Scalars stay text until the key that holds them says what they are, because YAML
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,7 +35,7 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"{path}: the file is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
     try:
-        return data.decode("utf-8-sig")
+        return data.decode("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")  # pasted from the web
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None
@@ -98,12 +99,21 @@ def parse_yaml(path: Path) -> Node:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = f", from line {error.context_mark.line + 1}" if error.context_mark else ""
         context = f" ({error.context}{start})" if error.context else ""
-        tabs = "; indent with spaces, not tabs" if re.search(r"(?m)^ *\t", text) else ""
         raise ConfigError(
-            f"{path}:{line}: not valid YAML: {error.problem}{context}{tabs}"
+            f"{path}:{line}: not valid YAML: {error.problem}{context}{_likely_cause(text)}"
         ) from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _likely_cause(text: str) -> str:
+    """A character that looks right on the screen."""
+    if re.search(r"(?m)^ *\t", text):
+        return "; indent with spaces, not tabs"
+    if found := re.search(r"(?m)^[^#\n]*?([\u3000\uff01-\uff5e])", text):
+        line = text.count("\n", 0, found.start()) + 1
+        return f"; line {line} has a {unicodedata.name(found[1])}"
+    return ""
 
 
 class _Builder:

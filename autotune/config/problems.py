@@ -31,7 +31,7 @@ def read_problems(node: Node, memory_gib: int) -> tuple[Entry, ...]:
     names: dict[Problem, dict[str, None]] = {}
     for place, keys, sizes in _lines(node):
         count = values.number(keys.pop("count"), 1, MAX_COUNT) if "count" in keys else 1
-        name = {keys.pop("name").read(str): None} if "name" in keys else {}
+        name = {values.name(keys.pop("name")): None} if "name" in keys else {}
         for problem in _problems(place, keys, sizes):
             _check_memory(place, problem, memory_gib)
             counts[problem] = counts.get(problem, 0) + count

@@ -23,7 +23,6 @@ from autotune.space.schedule import KNOBS
 
 KEYS = ("name", "chip", "backend", "l2", "kernel", "problems", "space", "search")
 SEARCH_KEYS = ("trials", "seconds", "seed", "sampler")
-MAX_NAME = 200
 MAX_KNOB_VALUES = 4096
 MAX_TRIALS = 1_000_000
 MAX_SEED = 2**32 - 1
@@ -42,7 +41,7 @@ def load(path: str | os.PathLike[str]) -> Config:
     )
     memory_gib = chip.hbm_gib if chip else max(known.hbm_gib for known in CHIPS.values())
     return Config(
-        name=keys["name"].read(_name) if "name" in keys else path.stem,
+        name=values.name(keys["name"]) if "name" in keys else path.stem,
         chip=chip.name if chip else None,
         backend=_backend(keys["backend"], kernel) if "backend" in keys else "auto",
         l2=values.choice(keys["l2"], L2_STATES) if "l2" in keys else "cold",
@@ -61,12 +60,6 @@ def _top_level(root: Node) -> dict[str, Node]:
     if "problems" not in keys:
         raise root.error("problems: none is listed; one looks like `- {m: 16, n: 4096, k: 4096}`")
     return keys
-
-
-def _name(text: str) -> str:
-    if not 0 < len(text) <= MAX_NAME or not text.isprintable():
-        raise ValueError(f"name: expected 1 to {MAX_NAME} printable characters")
-    return text
 
 
 def find_kernel(text: str, folder: Path) -> KernelFile:

@@ -7,7 +7,8 @@ from typing import Any
 from autotune.config.meanings import MEANINGS
 from autotune.config.model import BACKENDS, L2_STATES, SAMPLERS
 from autotune.config.problems import FIELDS, MAX_COUNT, SIZES
-from autotune.config.reader import MAX_NAME, MAX_SEED, MAX_TRIALS
+from autotune.config.reader import MAX_SEED, MAX_TRIALS
+from autotune.config.values import MAX_NAME
 from autotune.space import ALL_RULES, CHIPS
 from autotune.space.problem import CHOICES, MAX_EXTENT
 from autotune.space.schedule import KNOBS, parse_knob
@@ -99,7 +100,8 @@ def _problem_extras() -> dict[str, Schema]:
 def _knob(name: str) -> Schema:
     value = _number(_lowest(name), ALL_RULES if name == "rule_mask" else MAX_EXTENT)
     if name == "rule_mask":
-        value["anyOf"].append({"type": ["string", "array"]})
+        rules = {"type": "array", "items": {"anyOf": [*value["anyOf"], {"type": "string"}]}}
+        value["anyOf"] += [{"type": "string"}, rules]
     if name == "stream_k":
         value["anyOf"].append({"type": "boolean"})
     return _one_or_list(value) | {"description": MEANINGS[name]}

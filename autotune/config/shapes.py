@@ -11,6 +11,8 @@ from pathlib import Path
 from autotune.config.document import MAX_TEXT, ConfigError, Node, fold, read_text
 
 _TITLE_ROWS = 20  # how far down the header may be
+# A comment, which a spreadsheet's #N/A is not, or a row of sums.
+_NOT_A_SHAPE = re.compile(r"#(?![A-Z]+[/!?])|(?i:(grand )?totals?|sum|合计|总计):?\s*$")
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+")
 
 
@@ -24,7 +26,7 @@ def read_rows(path: Path, columns: Collection[str]) -> Iterator[Node]:
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
         )
         for cells in islice(reader, header_row + 1, None):
-            if "".join(cells).strip() and not cells[0].startswith("#"):
+            if "".join(cells).strip() and not _NOT_A_SHAPE.match(cells[0]):
                 yield _row(Node(None, path, reader.line_num), header, cells, columns)
     except csv.Error as error:
         raise ConfigError(f"{path}: not valid CSV: {error}") from None
@@ -34,7 +36,7 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     for delimiter in ",;\t|":
         rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
         for index, cells in enumerate(islice(rows, _TITLE_ROWS)):
-            header = [fold(cell) for cell in cells]
+            header = [fold(cell.lstrip("#")) for cell in cells]
             if {"m", "n", "k"} <= set(header):
                 return delimiter, index, header
     raise ConfigError(f"{path}: found no header row with the columns M, N and K")

@@ -13,13 +13,28 @@ from autotune.space.rules import parse_mask
 from autotune.space.schedule import parse_knob
 from autotune.space.spelling import one_of, whole_number
 
+MAX_NAME = 200
+
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def without_float_form(text: str) -> str:
-    """`4096.0` and `1e3` as digits. `1.000` is left to be refused: it may mean a thousand."""
-    if match := re.fullmatch(r"(\d+)(?:\.00?)?(?:[eE]\+?(\d\d?))?", text):
-        return match[1] + "0" * int(match[2] or 0)
+    """`4096.0`, `1e3` and `4.096e3` as digits. Left to be refused are `1.000`, which may mean a
+    thousand, and `4.10E+03`, which a spreadsheet may have rounded."""
+    if match := re.fullmatch(r"(\d+)\.00?", text):
+        return match[1]
+    if match := re.fullmatch(r"(\d+)(?:\.(\d+))?[eE]\+?(\d\d?)", text):
+        shift = int(match[3])
+        decimals = match[2] or "0" * shift
+        if len(decimals) >= shift and not decimals[shift:].strip("0"):
+            return match[1] + decimals[:shift]
+    return text
+
+
+def name(node: Node) -> str:
+    text = node.read(str)
+    if not 0 < len(text) <= MAX_NAME or re.search(r"[\x00-\x1f\x7f-\x9f]", text):
+        raise node.error(f"{node.key}: expected 1 to {MAX_NAME} characters, none a control code")
     return text
 
 
@@ -40,7 +55,7 @@ def each_number(node: Node) -> list[Node]:
 
 
 def choice(node: Node, choices: Iterable[str]) -> str:
-    return node.read(lambda text: one_of(node.key, text, {name: name for name in choices}))
+    return node.read(lambda text: one_of(node.key, text, {word: word for word in choices}))
 
 
 def seconds(node: Node) -> float:
@@ -53,13 +68,13 @@ def seconds(node: Node) -> float:
     return node.read(parse)
 
 
-def knob(name: str, node: Node) -> int:
+def knob(key: str, node: Node) -> int:
     """One value of a Schedule's knob. A list inside the list of masks is the rules of one mask."""
-    if name == "rule_mask" and isinstance(node.value, list):
+    if key == "rule_mask" and isinstance(node.value, list):
         return parse_mask([item.read(parse_mask) for item in node.value])
-    if name == "stream_k":
-        return node.read(lambda text: parse_knob(name, _BOOLEANS.get(text.lower(), text)))
-    return node.read(lambda text: parse_knob(name, without_float_form(text)))
+    if key == "stream_k":
+        return node.read(lambda text: parse_knob(key, _BOOLEANS.get(text.lower(), text)))
+    return node.read(lambda text: parse_knob(key, without_float_form(text)))
 
 
 def keyword(node: Node) -> Any:

@@ -21,6 +21,8 @@ def read(tmp_path):
         "\ufeffk;n;m\r\n1024;4096;16\r\n;;\r\n",
         "M\tN\tK\r16\t4096\t1024",
         'Layers of the model\n\n"M", "N", "K",\n# decode\n16, "4,096", 1024.0,\n',
+        "# M,N,K\n1.600000e+01,4.096000e+03,1.024E+03\n",
+        ",M,N,K\n0,16,4096,1024\nTotal,16,4096,2048\n",
         "sep=;\n m ; n ; k \n16;4\u00a0096;1 024\n",
     ],
 )
@@ -50,10 +52,12 @@ def test_a_csv_alone_is_a_config(tmp_path):
         ("M,N,K\n1,2,3\n1,,3\n", "shapes.csv:3: this problem has no n"),
         ("M,N,K\n16,4,096,1024\n", "shapes.csv:2: 4 cells under a header of 3"),
         ("M;N;K\n16;4.096;1\n", "shapes.csv:2: n: expected a whole number, got '4.096'"),
+        ("M,N,K\n#N/A,1,1\n", "m: expected a whole number"),
+        ("name,M,N,K\n\x1b[32mup,1,1,1\n", "name: .* control code"),
         ("M,N,K\n16,1.31E+05,1\n", "n: expected a whole number"),
         ("M,N,K\n" + "1,1,1\n" * 10_001, "limit of 10,000 problems"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_fault_names_its_line(read, text, message):
     with pytest.raises(ValueError, match=message):
