@@ -5,6 +5,8 @@ import time
 
 import torch
 
+STARTED = set()
+
 
 def blocked(a, b, c, *, block_k, rule_mask=0, ignored_mask=0):
     """Its 'compiler' drops K's tail when bits 2 and 8 are both set, and ignores one option."""
@@ -12,7 +14,6 @@ def blocked(a, b, c, *, block_k, rule_mask=0, ignored_mask=0):
     c.zero_()
     for start in range(0, depth, block_k):
         c += a[:, start : start + block_k].int() @ b[start : start + block_k].int()
-    print("users print things")
     return f"binary for {block_k} and {rule_mask}"
 
 
@@ -37,6 +38,17 @@ def planted(a, b, c, *, fault):
 
 def two_steps(a, b, c, *, pause_s):
     time.sleep(pause_s)
+    c.copy_(a.int() @ b.int())
+
+
+def slow_start(a, b, c, *, cause):
+    """Blocks the host for a while on the stand-in card, as a compiler or a hung kernel would."""
+    if cause not in STARTED:
+        from torch_npu._card import card
+
+        STARTED.add(cause)
+        card.hanging = cause == "hang"
+        time.sleep(60 if card.hanging else 3)
     c.copy_(a.int() @ b.int())
 
 

@@ -1,10 +1,13 @@
 """A kernel that the user wrote: a Python function over torch tensors. See docs/own-kernels.md."""
 
+import contextlib
 import functools
 import inspect
 import sys
+import threading
+import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -20,6 +23,7 @@ from autotune.space import Problem
 from autotune.space.spelling import did_you_mean
 
 JIT_SECONDS = 300
+LOCKED_SECONDS = 30  # for which a compiler may keep the interpreter's lock
 
 
 class FunctionKernel(DeviceKernel):
@@ -43,17 +47,41 @@ class FunctionKernel(DeviceKernel):
         return functools.partial(self._function, *matrices, **fused, **self._config)
 
     def launch(self, m: int, data: Sequence[torch.Tensor]) -> None:
-        call = self.bind(m, data)
-        if self.card.device.type == "cpu":
-            returned = call()
-        else:
-            # The launch only queues the kernel, so a long wait here is its compiler's.
-            with deadline(JIT_SECONDS, "compiling"):
-                returned = call()
+        with _time_to_compile(self.card.device):
+            returned = self.bind(m, data)()
         # A new tensor could sit on freed memory that still holds another variant's right answer.
         if isinstance(returned, torch.Tensor) and returned.data_ptr() != data[2].data_ptr():
             raise Failure("wrong", "the function returned a new tensor; it has to write into c")
         self.binary_hash = self.binary_hash or _hash_of(returned)
+
+
+@contextlib.contextmanager
+def _time_to_compile(device: torch.device) -> Iterator[None]:
+    """Holds back the worker's deadline while the device is idle.
+
+    A call may take long because it compiles, or because it waits for a kernel that hangs. Only
+    the device can tell which, and on the CPU nothing can.
+    """
+    if device.type == "cpu":
+        yield
+        return
+    stream, returned = torch.get_device_module(device).current_stream(device), threading.Event()
+
+    def watch() -> None:
+        until = time.monotonic() + JIT_SECONDS
+        with contextlib.suppress(RuntimeError):  # a fault, which the caller meets as well
+            while not returned.wait(0.5) and time.monotonic() < until:
+                if stream.query():
+                    with deadline(LOCKED_SECONDS, "compiling"):  # leaving restarts the outer one
+                        returned.wait(0.5)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        returned.set()
+        watcher.join()
 
 
 def _hash_of(compiled: object) -> str | None:

@@ -6,6 +6,7 @@ import os
 import time
 import traceback
 import weakref
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +34,8 @@ class Card:
         self.fault = None
         self.host_us = self.device_us = 0.0
         self.storages = weakref.WeakValueDictionary()
-        self.started = False
+        self.started = self.hanging = False
+        self.settled = {}
         self.internal_formats = False
 
     def check(self):
@@ -72,7 +74,7 @@ class Card:
 
     def launch(self, text, stream, m, count, pointers):
         memories = [self._memory_from(pointers[index]) for index in range(count)]
-        if stream != STREAM + self.index or any(memory is None for memory in memories):
+        if stream != STREAM + self.index or None in memories:
             self.fault = 507015
             return 0
         work = functools.partial(self._execute, text.decode(), m, memories)
@@ -87,8 +89,10 @@ class Card:
 
     def _memory_from(self, pointer):
         """The bytes from there to the end of its allocation, and the storage that owns them."""
+        if not pointer:  # an empty tensor
+            return np.empty(0, np.uint8), None
         for start, storage in self.storages.items():
-            if start <= (pointer or 0) < start + storage.nbytes():
+            if start <= pointer < start + storage.nbytes():
                 size = start + storage.nbytes() - pointer
                 return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(pointer)), storage
         return None
@@ -104,7 +108,7 @@ class Card:
             self.fault = 507015
         if self.fault:
             return
-        kernel, chip = compiled(text), find_chip(CHIP)
+        kernel = compiled(text)
         roles = ["input"] * len(memories)
         roles[2] = "output"
         if kernel.workspace_bytes(m) is not None:
@@ -113,10 +117,20 @@ class Card:
             Buffer(f"argument {index}", len(data), role, data)
             for index, (role, (data, _)) in enumerate(zip(roles, memories, strict=True))
         ]
-        kernel.run(chip, m, buffers)
-        if "standin: miscompile" in text:
-            buffers[2].data[1] ^= 0x40
-        self.spend(kernel.estimate(chip, m, buffers).time_us, HOST_LAUNCH_US)
+
+        def state():
+            return text, m, *(zlib.crc32(buffer.data) for buffer in buffers)
+
+        # Timing repeats a launch a hundred times; one that changed nothing need not run again.
+        before = state()
+        if (time_us := self.settled.get(before)) is None:
+            kernel.run(find_chip(CHIP), m, buffers)
+            time_us = kernel.estimate(find_chip(CHIP), m, buffers).time_us
+            if "standin: miscompile" in text:
+                buffers[2].data[1] ^= 0x40
+            if state() == before:
+                self.settled[before] = time_us
+        self.spend(time_us, HOST_LAUNCH_US)
 
 
 compiled = functools.cache(compile_kernel)

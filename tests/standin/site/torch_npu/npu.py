@@ -69,6 +69,10 @@ def synchronize(device=None):
     card.synchronize()
 
 
+def current_stream(device=None):
+    return SimpleNamespace(query=lambda: not card.hanging)
+
+
 class Event:
     def __init__(self, enable_timing=False, blocking=False, interprocess=False):
         self._timed, self._reached_us = enable_timing, None

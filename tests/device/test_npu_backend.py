@@ -1,0 +1,97 @@
+"""The npu backend's own code, on the stand-in CANN and torch_npu."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+import autotune
+from autotune.runner.job import UserKernel, WorkerError
+from autotune.runner.pool import Pool
+from autotune.space import Problem, Schedule
+
+PROBLEM = Problem(m=20, n=48, k=200, dtype="int8", layout_b="col")
+SCHEDULE = Schedule(block_m=16, block_n=32, block_k=64, l1_k=64)
+KERNELS = Path(__file__).with_name("own_kernels.py")
+
+
+def planted(trouble):
+    return f"{autotune.generate(PROBLEM, SCHEDULE)}// standin: {trouble}\n"
+
+
+@pytest.fixture(scope="module")
+def pool(module_with_card):
+    with Pool.open("auto", workers=1) as pool:
+        yield pool
+
+
+def test_auto_takes_the_card_and_reads_its_chip(pool):
+    target = pool.target
+    assert (target.backend, target.chip, target.toolchain) == ("npu", "Ascend910B3", "8.5.0")
+    assert (target.origin, target.l2) == ("measured", "cold")
+
+
+def test_the_hosts_cost_of_a_launch_stays_out_of_the_time(pool):
+    """On the stand-in a kernel takes its estimate, and launching it takes the host 300 µs."""
+    outcome = pool.trial(PROBLEM, autotune.generate(PROBLEM, SCHEDULE)).result()
+    assert outcome.time_us == pytest.approx(autotune.estimate(PROBLEM, SCHEDULE).time_us, rel=0.05)
+
+
+def test_two_kernels_of_one_call_are_summed(pool):
+    problem = Problem(m=20, n=48, k=200, relu=True)
+    [outcome] = pool.compare(problem, [None]).result()
+    assert outcome.time_us == pytest.approx(50 + 100)  # the stand-in's matmul, and its relu
+
+
+def test_a_kernel_that_fails_the_emulators_checks_is_never_compiled(pool):
+    log = Path(os.environ["ASCEND_HOME_PATH"], "compiled.log")
+    log.touch()
+    before = log.read_text()
+    text = autotune.generate(PROBLEM, SCHEDULE)
+    racy = re.sub(r".*(Set|Wait)Flag<.*MTE2_MTE1.*", "", text)
+    outcome = pool.trial(PROBLEM, racy).result()
+    assert outcome.status == "wrong"
+    assert log.read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("trouble", "status", "reason"),
+    [
+        ("refuse", "compile_error", "bisheng exited with 1"),
+        ("miscompile", "wrong", "1 of 960"),
+        ("fault", "crash", "507015"),
+        ("hang", "timeout", "507014"),
+    ],
+)
+def test_trouble_on_the_card_costs_one_trial(pool, trouble, status, reason):
+    outcome = pool.trial(PROBLEM, planted(trouble)).result()
+    assert (outcome.status, outcome.time_us) == (status, None)
+    assert reason in outcome.reason
+    assert pool.trial(PROBLEM, planted("none")).result().ok
+
+
+def test_a_card_that_stays_broken_has_no_other_variant_blamed(pool):
+    try:
+        assert pool.trial(PROBLEM, planted("wedge")).result().status == "crash"
+        with pytest.raises(WorkerError, match="507015"):
+            pool.trial(PROBLEM, planted("none")).result()
+    finally:
+        Path(os.environ["ASCEND_HOME_PATH"], "wedged").unlink()
+
+
+def test_a_users_kernel_may_compile_for_long_but_not_hang(with_card):
+    with Pool.open("torch", timeout_s=2) as pool:
+        assert (pool.target.device, pool.target.chip) == ("npu", "Ascend910B3")
+        assert pool.target.toolchain.startswith("CANN 8.5.0, torch ")
+        compiling, hanging = (
+            pool.trial(PROBLEM, UserKernel(KERNELS, "slow_start", {"cause": cause})).result()
+            for cause in ("compiler", "hang")
+        )
+    assert compiling.ok, compiling.reason
+    assert hanging.status == "timeout"
+
+
+def test_another_chip_than_the_cards_is_an_error(with_card):
+    with pytest.raises(WorkerError, match=r"Ascend910B4 was asked for.*Ascend910B3"):
+        Pool.open("npu", chip="910b4")
