@@ -37,7 +37,7 @@ struct LoadData3DParamsV2Pro {
     uint64_t extConfig = 0, filterConfig = 0;
 };
 
-#define EMU_ONLY_NAMED(Name)                                      \
+#define EMU_ONLY_NAMED(Name)                                        \
     template <class T = void, auto... kOptions, class... Arguments> \
     void Name(Arguments...)
 EMU_ONLY_NAMED(Load3DSetFMatrixCal);
@@ -46,8 +46,10 @@ EMU_ONLY_NAMED(SetFixPipeConfig);
 EMU_ONLY_NAMED(SetMaskCount);
 EMU_ONLY_NAMED(SetVectorMask);
 EMU_ONLY_NAMED(ShiftLeft);
-EMU_ONLY_NAMED(And);
-EMU_ONLY_NAMED(Or);
 #undef EMU_ONLY_NAMED
+template <class T>
+void And(LocalTensor<T>, LocalTensor<T>, LocalTensor<T>, Field, Field, const BinaryRepeatParams&);
+template <class T>
+void Or(LocalTensor<T>, LocalTensor<T>, LocalTensor<T>, Field);
 
 }  // namespace AscendC

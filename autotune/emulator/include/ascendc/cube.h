@@ -39,10 +39,11 @@ inline void SetFmatrix(int64_t height, int64_t width, const uint8_t padding[4], 
                        emu::Site at = emu::Site()) {
     emu::set_feature_map(height, width, padding, side, at);
 }
-template <class T, const IsResetLoad3dConfig& kConfig = IS_RESER_LOAD3D_DEFAULT_CONFIG>
+// The vendor takes an IsResetLoad3dConfig by reference here, on which g++ 12 crashes.
+template <class T, bool kSetsFeatureMap = true>
 void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src,
               const LoadData3DParamsV2<T>& params, emu::Site at = emu::Site()) {
-    if (kConfig.isSetFMatrix) {
+    if (kSetsFeatureMap) {
         SetFmatrix(params.l1H, params.l1W, params.padList, FmatrixMode::FMATRIX_LEFT, at);
     }
     emu::load_3d(dst, src, params, at);

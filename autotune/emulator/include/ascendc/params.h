@@ -130,9 +130,9 @@ struct LoadData3DParamsV2 : Load3dParams {
 };
 
 struct IsResetLoad3dConfig {
+    constexpr operator bool() const { return isSetFMatrix; }
     bool isSetFMatrix = true, isSetPadding = true;
 };
-inline constexpr IsResetLoad3dConfig IS_RESER_LOAD3D_DEFAULT_CONFIG;
 enum class FmatrixMode : uint8_t { FMATRIX_LEFT, FMATRIX_RIGHT };
 
 struct MmadParams {
