@@ -1,7 +1,7 @@
 """A space of knobs as a lattice of value indices, which is all that samplers see of it."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -25,10 +25,6 @@ class Knob:
         self._numbers = sorted(filter(is_number, distinct))
         self.values = self._numbers + [value for value in distinct if not is_number(value)]
         self._indices = {_identity(value): index for index, value in enumerate(self.values)}
-        count = len(self.values)
-        # 0, 1, ... 2^n - 1 may be a count or a bit mask. The model is offered both readings.
-        is_mask = count >= 16 and count.bit_count() == 1 and self._numbers == list(range(count))
-        self._bits = [1 << bit for bit in range(count.bit_length() - 1)] if is_mask else []
         self.features = self._features()
 
     def index(self, value: Any, nearest: bool) -> int | None:
@@ -46,17 +42,21 @@ class Knob:
         return [index + step for step in steps if 0 <= index + step < count]
 
     def _features(self) -> Floats:
-        """A row per value, in [0, 1]: a number's rank and bits; a column for each other value."""
-        index = np.arange(len(self.values))
-        numbers = len(self._numbers)
-        columns = [np.minimum(index / (numbers - 1), 1)] if numbers > 1 else []
-        columns += [(index & bit > 0) * 0.5 for bit in self._bits]
-        columns += [(index == other) * 0.5 for other in index[numbers:]]
-        return np.array(columns).reshape(len(columns), len(index)).T
+        """A row for each value, such that values likely to behave alike lie close together."""
+        count, numbers = len(self.values), len(self._numbers)
+        index = np.arange(count)
+        columns = [_positions(self._numbers)[index.clip(max=numbers - 1)]] if numbers > 1 else []
+        # 0, 1, ... 2^n - 1 may be a count or a bit mask. The model is offered both readings.
+        if count >= 16 and count.bit_count() == 1 and self._numbers == list(range(count)):
+            columns += [(index >> bit & 1) / 2 for bit in range(count.bit_length() - 1)]
+        columns += [(index == other) / 2 for other in index[numbers:]]
+        return np.array(columns).reshape(-1, count).T
 
 
 class Lattice:
     def __init__(self, space: Mapping[str, Iterable[Any]]) -> None:
+        if not space:
+            raise ValueError("The space has no knobs to search.")
         self.knobs = {name: Knob(name, values) for name, values in space.items()}
         self.shape = tuple(len(knob.values) for knob in self.knobs.values())
         self.size = math.prod(self.shape)
@@ -75,11 +75,13 @@ class Lattice:
             point.append(index)
         return tuple(point)
 
-    def neighbours(self, point: Point) -> Iterator[Point]:
-        """Points that differ in one knob."""
-        for axis, knob in enumerate(self.knobs.values()):
-            for index in knob.moves(point[axis]):
-                yield (*point[:axis], index, *point[axis + 1 :])
+    def moves(self, point: Point) -> list[tuple[int, int]]:
+        """Changes of one knob, each as its axis and new index."""
+        knobs = enumerate(self.knobs.values())
+        return [(axis, index) for axis, knob in knobs for index in knob.moves(point[axis])]
+
+    def neighbours(self, point: Point) -> list[Point]:
+        return [(*point[:axis], index, *point[axis + 1 :]) for axis, index in self.moves(point)]
 
     def features(self, points: list[Point]) -> Floats:
         indices = np.array(points, dtype=int).reshape(len(points), len(self.knobs))
@@ -88,7 +90,19 @@ class Lattice:
 
 
 def is_number(value: Any) -> bool:
+    if type(value) is int:  # by far the commonest, and isinstance(value, Real) is slow
+        return True
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _positions(numbers: list[float]) -> Floats:
+    """Rising numbers placed in [0, 1]: sizes halfway between their rank and their logarithm."""
+    ranks = np.linspace(0, 1, len(numbers), dtype=np.float64)
+    if numbers[0] < 0:
+        return ranks
+    logs = np.log(np.array(numbers, dtype=float).clip(min=numbers[0] or numbers[1] / 2))
+    positions: Floats = (ranks + (logs - logs[0]) / (logs[-1] - logs[0])) / 2
+    return positions
 
 
 def _identity(value: Any) -> Any:

@@ -92,7 +92,7 @@ class TpeSampler(UntriedSampler):
         for _ in range(20):
             if point in self.untried:
                 return point
-            near = list(self.lattice.neighbours(point))
+            near = self.lattice.neighbours(point)
             near = [other for other in near if other in self.untried] or near
             point = near[self.rng.integers(len(near))]
         return None

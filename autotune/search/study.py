@@ -9,14 +9,18 @@ import numpy as np
 import optuna
 
 from autotune.search.guided import GuidedSampler
+from autotune.search.history import History, as_time, nearest_pasts
 from autotune.search.lattice import Config, Lattice, Point
 from autotune.search.samplers import GridSampler, RandomSampler, TpeSampler, UntriedSampler
 from autotune.search.untried import Untried
 
-_PLAIN = {"tpe": TpeSampler, "random": RandomSampler, "grid": GridSampler}
+_PLAIN: dict[str, Callable[..., UntriedSampler]] = {
+    "tpe": TpeSampler,
+    "random": RandomSampler,
+    "grid": GridSampler,
+}
 SAMPLERS = ("guided", *_PLAIN)
-
-History = Iterable[tuple[Any, Mapping[str, Any], float | None]]
+_FIRST_STARTS = 3
 
 _log = logging.getLogger(__name__)
 
@@ -24,9 +28,9 @@ _log = logging.getLogger(__name__)
 class Search:
     """Proposes legal configs of `space`, each at most once, and learns from their times.
 
-    `starts` are tried first, in order. Configs with equal `key` count as one. The guided sampler
-    also uses `prior`, a predicted time, and `history`: (context, config, time) from other
-    searches, trusted more the nearer their context is to `context`.
+    The first three `starts` are tried first. Configs with equal `key` count as one. The guided
+    sampler also weighs the other starts; `prior`, a predicted time; and `history`, which is
+    (context, config, time) from other searches, trusted more the nearer it is to `context`.
     """
 
     def __init__(
@@ -46,8 +50,13 @@ class Search:
         rng = np.random.default_rng(seed % 2**64)
         self._lattice = Lattice(space)
         self._untried = Untried(self._lattice, legal, key, rng)
-        self._starts = filter(None, map(self._lattice.point, list(starts)))
-        self._sampler: UntriedSampler = _PLAIN.get(sampler, GuidedSampler)(self._untried, rng)
+        points = [point for point in map(self._lattice.point, starts) if point]
+        self._starts = iter(points[:_FIRST_STARTS])
+        self._sampler = (
+            _PLAIN[sampler](self._untried, rng)
+            if sampler in _PLAIN
+            else GuidedSampler(self._untried, rng, prior, nearest_pasts(history, context), points)
+        )
         self._pending: dict[Point, optuna.Trial] = {}
         self.study = _quiet_study(self._sampler)
 
@@ -116,11 +125,6 @@ def minimize(
     if time == math.inf:
         raise ValueError(f"All {len(results)} configs measured failed.") from error
     return config
-
-
-def as_time(time: float | None) -> float:
-    """A failure is infinitely slow, since Optuna's samplers learn nothing from a failed trial."""
-    return float(time) if time is not None and time > 0 else math.inf
 
 
 def _quiet_study(sampler: UntriedSampler) -> optuna.Study:
