@@ -55,8 +55,6 @@ class Knob:
 
 class Lattice:
     def __init__(self, space: Mapping[str, Iterable[Any]]) -> None:
-        if not space:
-            raise ValueError("The space has no knobs to search.")
         self.knobs = {name: Knob(name, values) for name, values in space.items()}
         self.shape = tuple(len(knob.values) for knob in self.knobs.values())
         self.size = math.prod(self.shape)
@@ -86,7 +84,8 @@ class Lattice:
     def features(self, points: list[Point]) -> Floats:
         indices = np.array(points, dtype=int).reshape(len(points), len(self.knobs))
         knobs = enumerate(self.knobs.values())
-        return np.hstack([knob.features[indices[:, axis]] for axis, knob in knobs])
+        columns = [knob.features[indices[:, axis]] for axis, knob in knobs]
+        return np.hstack([np.empty((len(points), 0)), *columns])
 
 
 def is_number(value: Any) -> bool:

@@ -65,13 +65,13 @@ class Untried:
 
 def _draws(lattice: Lattice, rng: np.random.Generator) -> Iterator[Point]:
     """Random points without end. Any SWEEP in a row hold every point of a space up to that size."""
-    order = rng.permutation(lattice.size) if lattice.size <= SWEEP else None
-    while True:
-        if order is None:
-            yield from map(
-                tuple, rng.integers(lattice.shape, size=(1024, len(lattice.shape))).tolist()
-            )
-            continue
-        for start in range(0, lattice.size, 1024):
-            axes = np.unravel_index(order[start : start + 1024], lattice.shape)
-            yield from zip(*(axis.tolist() for axis in axes), strict=True)
+    shape = lattice.shape
+    if lattice.size <= SWEEP:
+        strides = np.cumprod([1, *shape])[:-1]
+        parts = np.array_split(rng.permutation(lattice.size), 1 + lattice.size // 1024)
+        batches = (
+            part[:, None] // strides % np.array(shape, int) for part in itertools.cycle(parts)
+        )
+    else:
+        batches = (rng.integers(shape, size=(1024, len(shape))) for _ in itertools.count())
+    return (tuple(point) for batch in batches for point in batch.tolist())
