@@ -1,5 +1,6 @@
 """Finds a schedule for a running program: at once, and with the standard library only."""
 
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -77,6 +78,8 @@ def best_of_kernel(
     """The nearest winner of a user's own kernel, and what differs unless it is of this key."""
     from autotune.runner.device.versions import user_toolchain
 
+    with suppress(ValueError):  # any other device has only its own name
+        chip = find_chip(chip).name
     kernel, generator = kernel_key(file, function)
     wanted = Wanted(problem, chip, kernel, user_toolchain(), generator)
     winner = next(candidates(wanted), None)

@@ -29,9 +29,9 @@ def safe_source(winner: Winner) -> str:
     """The winner's Ascend C: the stored text if it was made in this home, else generated anew."""
     if winner.generator == GENERATOR and receipt(winner).exists():
         return winner.source
-    from importlib.util import find_spec
+    from importlib.metadata import distributions
 
-    if find_spec("tvm") is None:
+    if not any(distributions(name="apache-tvm")):  # CANN has a `tvm` of its own
         raise ValueError(
             f"the source in {winner.file_name} was not made in this home by this version, and "
             "generating it anew needs apache-tvm. Run `autotune cache import` on a full install, "

@@ -40,7 +40,7 @@ class Cluster:
             # Ray reports a lost node on stdout, which has to hold nothing but the results.
             self._connection.enter_context(redirect_stdout(sys.stderr))
             self._connection.callback(ray.shutdown)
-        self._resources: dict[str, float] = ray.cluster_resources()  # type: ignore[no-untyped-call]
+        self._resources: dict[str, float] = ray.cluster_resources()
 
     def has_cards(self) -> bool:
         return "NPU" in self._resources

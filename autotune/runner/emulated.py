@@ -17,7 +17,6 @@ from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
 from autotune.space.tensor import round_up
 
 _COMPILE_LIMIT_S = 60
-_ROLES = {"c": "output", "workspace": "workspace"}
 _SLOWEST_MACS = 2e8  # a second; the smallest tiles are emulated at several times that
 
 
@@ -107,7 +106,9 @@ class EmulatorBackend:
 
 
 def _buffer(name: str, nbytes: int, data: Array | None = None) -> emulator.Buffer:
-    return emulator.Buffer(name, nbytes, _ROLES.get(name, "input"), data)
+    if name == "workspace":
+        return emulator.Buffer(name, nbytes, "workspace", data)
+    return emulator.Buffer(name, nbytes, "output" if name == "c" else "input", data)
 
 
 @contextmanager

@@ -146,7 +146,8 @@ def _addends(draw: Draw, shape: tuple[int, ...], rng: np.random.Generator) -> Ar
     if draw.values == "reals":
         return 8 * rng.random(shape, np.float32) - 4
     values = rng.integers(-_LARGEST_ADDEND, _LARGEST_ADDEND, shape, np.int8)
-    return values + (values >= 0)
+    values += values >= 0
+    return values
 
 
 def _vector(problem: Problem, draw: Draw, name: str, size: int, rng: np.random.Generator) -> Array:
@@ -154,7 +155,7 @@ def _vector(problem: Problem, draw: Draw, name: str, size: int, rng: np.random.G
         return group_ends(problem, draw.uneven_groups)
     sum_rms = _INT8_RMS**2 * math.sqrt(problem.k)
     if name == "bias" and problem.bias == "int32":
-        return rng.integers(1, int(sum_rms), size) * rng.choice([-1, 1], size)
+        return rng.integers(-int(sum_rms), int(sum_rms), size)
     if name == "bias":
         return rng.normal(0, _SCALED_RMS, size) if problem.scale else _addends(draw, (size,), rng)
     factors = rng.uniform(0.5, 1.5, size).astype(np.float32)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from autotune.runner.operand import Array, Operand, blocks
 from autotune.runner.packing import fixpipe_precision
@@ -70,7 +71,7 @@ def _product(
     problem: Problem, operands: Mapping[str, Operand], tile: _Tile, real: bool
 ) -> tuple[Array, Array]:
     """The tile of A @ B in fp64; and for reals, a bound on the sum of its terms' magnitudes."""
-    work = np.float64 if real else np.float32
+    work: DTypeLike = np.float64 if real else np.float32
     sums = np.zeros((tile.rows.stop - tile.rows.start, tile.cols.stop - tile.cols.start))
     a_squares, b_squares = np.zeros(sums.shape[0]), np.zeros(sums.shape[1])
     for depth in blocks(0, problem.k, _BLOCK):

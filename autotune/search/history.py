@@ -11,6 +11,7 @@ from autotune.search.lattice import is_number
 History = Iterable[tuple[Any, Mapping[str, Any], float | None]]
 
 _MOST_CONTEXTS = 6
+_LABEL_GAP = 0.2  # small, since one shape's estimates differ from its measurements in many labels
 
 
 class Past(NamedTuple):
@@ -47,12 +48,12 @@ def _fields(context: Any, path: str = "") -> dict[str, float | str]:
 
 
 def _distance(here: dict[str, float | str], there: dict[str, float | str]) -> float:
-    """Sizes differ by the log of their ratio, and anything else by 1."""
+    """Sizes differ by the log of their ratio, and anything else by a fixed gap."""
     gaps = []
     for name in here.keys() | there.keys():
         a, b = here.get(name), there.get(name)
         if isinstance(a, float) and isinstance(b, float) and a * b > 0:
             gaps.append(abs(math.log(a / b)))
         else:
-            gaps.append(a != b)
+            gaps.append(_LABEL_GAP * (a != b))
     return math.fsum(gaps)

@@ -5,7 +5,8 @@ import numpy as np
 from autotune.search.lattice import Floats
 
 _NOISE = 0.01  # expected, as a share of the variance left once the hints are subtracted
-_LEAST_SPREAD = 0.1  # of that remainder, so that a few lucky guesses do not end exploration
+_LEAST_SPREAD = 0.01  # of that remainder
+_HINT_ERROR = 0.15  # assumed, so that a few lucky predictions do not end exploration
 _WEIGHT_SPREAD = 0.3  # how far a hint's true weight may lie from the one given
 _FIT_STEPS = 10
 
@@ -24,7 +25,7 @@ class Process:
         self._weights, self._mean_hints = weights, hints.mean(axis=0)
         # Points are chosen for looking fast, so the unexplored is slower than their mean.
         self._offset = rest.mean() + rest.std() / 2
-        self._scale = np.sqrt(rest.var() + _LEAST_SPREAD**2 / len(y))
+        self._scale = np.hypot(rest.std(), _HINT_ERROR if weights.size else _LEAST_SPREAD)
         self._x, self._basis = x, self._linear_basis(hints)
         self._y = (rest - self._offset) / self._scale
         self._fit(np.append(relevance, [0, np.log(_NOISE)]))
@@ -75,6 +76,8 @@ class Process:
             gradient = self._adopt(logs) + logs - prior
             step *= np.where(gradient * last < 0, 0.5, 1.1)
             logs, last = logs - step * np.tanh(5 * gradient), gradient
+            # Equal times along idle knobs are no evidence that the other knobs are idle too.
+            logs[-2] = max(logs[-2], 0)
         self._adopt(logs)
 
     def _adopt(self, logs: Floats) -> Floats:

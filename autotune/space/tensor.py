@@ -7,7 +7,7 @@ FRACTAL_ROWS = 16
 
 
 def ceil_div(value: int, step: int) -> int:
-    return -(-value // step)
+    return (value + step - 1) // step
 
 
 def round_up(value: int, step: int) -> int:

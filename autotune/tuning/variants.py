@@ -1,8 +1,12 @@
 """The variants of one problem: generated kernels, or a user's kernel under each of its configs."""
 
+import json
+import os
 from dataclasses import dataclass
+from threading import Semaphore
 from typing import Any, Protocol
 
+from autotune import codegen
 from autotune.cache import kernel_key
 from autotune.cache.winner import digest
 from autotune.config import Config, KernelFile
@@ -15,6 +19,9 @@ from autotune.tuning.record import Knobs
 from autotune.version import GENERATOR
 
 SHORTLIST = 32
+
+_SIMPLE = Problem(m=16, n=16, k=16)
+_generators = Semaphore(min(8, os.cpu_count() or 1))  # each call under way takes a TVM process
 
 
 @dataclass(frozen=True)
@@ -79,9 +86,13 @@ class GeneratedVariants:
         return self.space.contains(Schedule(**config))
 
     def build(self, config: Knobs) -> Built:
-        from autotune.codegen import generate  # a search of a user's kernel never loads it
-
-        text = generate(self._problem, Schedule(**config), self._chip)
+        with _generators:
+            try:
+                text = codegen.generate(self._problem, Schedule(**config), self._chip)
+            except codegen.GeneratorError as error:
+                # If even this fails, the search ends. If not, it costs one trial, which says why.
+                codegen.generate(_SIMPLE, Schedule.vendor_default(_SIMPLE), self._chip)
+                text = f"#error {json.dumps(str(error))}\n"
         return Built(text, digest(text), text)
 
     def guidance(self) -> dict[str, Any]:

@@ -4,6 +4,6 @@ MLflow runs in a process of its own, so its slow import, its store's set-up and 
 hold up a search, and its settings never reach the user's process.
 """
 
-from autotune.tuning.tracking.tracker import Tracker, attach, open_ui
+from autotune.tuning.tracking.tracker import Tracker, attach
 
-__all__ = ["Tracker", "attach", "open_ui"]
+__all__ = ["Tracker", "attach"]

@@ -71,7 +71,7 @@ class Runs:
             self._client.update_run(run_id, "RUNNING")
         else:
             name = f"{study.problem} ({study.target.origin})"
-            tags = {"autotune.study": study.id}
+            tags = {"autotune.study": study.id, "kind": "problem"}
             run_id = self._client.create_run(experiment, tags=tags, run_name=name).info.run_id
         key = {"chip": study.target.chip, "l2": study.target.l2, "generator": study.generator}
         key |= {"toolchain": study.target.toolchain, "kernel": study.kernel or "generated"}
@@ -89,7 +89,7 @@ class Runs:
     def _copy_trial(self, parent: _Parent, study: Study, key: str, trial: Trial, won: bool) -> None:
         outcome = trial.outcome
         if key not in parent.children:
-            links = {"mlflow.parentRunId": parent.run_id, "autotune.trial": key}
+            links = {"mlflow.parentRunId": parent.run_id, "autotune.trial": key, "kind": "trial"}
             run = self._client.create_run(parent.experiment_id, int(trial.started * 1e3), links)
             parent.children[key] = _Child(run.info.run_id)
         child, stamp = parent.children[key], digest([outcome.reason, won])[:8]
@@ -124,9 +124,7 @@ class Runs:
         found = self._client.get_experiment_by_name(name)
         if found is None:
             location = self._artifacts.as_uri() if self._artifacts else None
-            # Without this tag the UI opens on its page for language models, not on the runs.
-            kind = {"mlflow.experimentKind": "custom_model_development"}
-            return str(self._client.create_experiment(name, location, kind))
+            return str(self._client.create_experiment(name, location))
         if found.lifecycle_stage == "deleted":  # its name cannot be used again
             self._client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)

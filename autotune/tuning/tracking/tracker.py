@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NoReturn
 
 from autotune.home import home_dir
 from autotune.tuning.record import Study
@@ -22,6 +21,7 @@ STORE_URI = f"sqlite:///{STORE}"
 _DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ALLOW_FILE_STORE": "true",  # MLFLOW_TRACKING_URI may name a folder
+    "MLFLOW_MODEL_CATALOG_URI": "",  # or the UI fetches a list of language models
     # MLflow's own retries would wait for minutes on a dead server.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
@@ -42,7 +42,7 @@ class Tracker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             bufsize=0,
-            env=_environment(),
+            env=mlflow_environment(),
             start_new_session=True,  # Ctrl-C ends the search, whose last trials are still logged
         )
         self._listener = threading.Thread(target=self._listen, daemon=True)
@@ -91,18 +91,6 @@ def attach(file: Path, studies: Iterable[Study]) -> None:
         tracker.finish()
 
 
-def open_ui(port: int) -> NoReturn:
-    """Turns this process into MLflow's server, on loopback."""
-    environment = _environment() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    if not users_uri():
-        if not (home_dir() / STORE).exists():
-            raise ValueError(f"{home_dir()} holds no runs yet; `autotune search` makes them.")
-        os.chdir(home_dir())
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--workers", "1"]
-    command += ["--port", str(port), "--backend-store-uri", users_uri() or STORE_URI]
-    os.execve(sys.executable, command, environment)
-
-
-def _environment() -> dict[str, str]:
+def mlflow_environment() -> dict[str, str]:
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     return _DEFAULTS | dict(os.environ, PYTHONPATH=path, AUTOTUNE_HOME=str(home_dir()))

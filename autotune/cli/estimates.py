@@ -1,0 +1,108 @@
+"""`autotune explain` and `autotune calibrate`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from autotune.cli.options import ChipOption, JsonOption, StrictOption, expand_flags
+from autotune.cli.table import print_table, show_time
+from autotune.cli.winners import best_mentioned
+from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
+from autotune.space.spelling import one_of
+
+
+@expand_flags
+def explain(
+    problem: Problem,
+    schedule: Schedule | None,
+    chip: ChipOption = DEFAULT_CHIP,
+    l2: Annotated[
+        str | None, typer.Option("--l2", metavar="NAME", help="cold, or warm. Default: as tuned.")
+    ] = None,
+    timeline: Annotated[
+        Path, typer.Option(metavar="FILE", help="Where to write the timeline for Perfetto.")
+    ] = Path("timeline.json"),
+    strict: StrictOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show where the estimated time of a winner, or of the schedule given, goes."""
+    found = None
+    if schedule is None:
+        found = best_mentioned(problem, chip, strict)
+        schedule = found.schedule
+    l2 = l2 or (found.winner.l2 if found and found.winner else "cold")
+    l2 = one_of("l2", l2, {"cold": "cold", "warm": "warm"})
+    from autotune.estimates.explanation import explain_schedule
+
+    facts = explain_schedule(problem, schedule, find_chip(chip), l2, timeline)
+    facts["measured_us"] = found.time_us if found and found.origin == "measured" else None
+    if as_json:
+        return typer.echo(json.dumps(facts, indent=1))
+    typer.echo(f"{problem} on {facts['chip']}, {l2} L2\nschedule: {schedule}\n")
+    _print_tables(facts)
+    _print_summary(facts)
+
+
+def _print_tables(facts: dict[str, Any]) -> None:
+    from autotune.estimates.bounds import PIPE_JOBS
+
+    buffers = [
+        [name, f"{use['used']:,}", f"{use['size']:,}", f"{use['used'] / use['size']:.0%}"]
+        for name, use in facts["buffers"].items()
+    ]
+    print_table(["buffer", "bytes used", "of", "share"], buffers)
+    typer.echo()
+    pipes = [
+        [pipe, PIPE_JOBS[pipe], show_time(facts["busy_us"][pipe]), show_time(most)]
+        + [f"{most / facts['time_us']:.0%}"]
+        for pipe, most in facts["busiest_us"].items()
+    ]
+    print_table(["pipe", "job", "mean busy", "busiest core", "of the time"], pipes)
+    typer.echo()
+
+
+def _print_summary(facts: dict[str, Any]) -> None:
+    time, launch, roofline = (show_time(facts[f"{x}_us"]) for x in ("time", "launch", "roofline"))
+    moved, fetched = (f"{facts[f'{x}_bytes'] / 1e6:,.2f} MB" for x in ("gm", "hbm"))
+    typer.echo(f"estimated time: {time}, of which launch {launch}; roofline {roofline}")
+    if facts["measured_us"]:
+        typer.echo(f"measured time: {show_time(facts['measured_us'])}")
+    typer.echo(f"global memory: {moved} moved, {fetched} of it through HBM")
+    typer.echo(f"bound by {facts['bound']}: {facts['reason']}")
+    for note in facts["notes"]:
+        typer.echo(f"note: {note}")
+    typer.echo(f"timeline: {facts['timeline']} (open it at https://ui.perfetto.dev)")
+
+
+def calibrate(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Fit, but store nothing.")] = False,
+    reset: Annotated[bool, typer.Option("--reset", help="Use the shipped constants.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Refit the timing model to the trials measured on your cards."""
+    from autotune.emulator.constants import calibration_path, store_constants
+
+    if reset and (dry_run or as_json):
+        raise ValueError("--reset takes no other flag")
+    if reset:
+        calibration_path().unlink(missing_ok=True)
+        return typer.echo("Estimates use the shipped constants.")
+    from autotune.estimates.calibration import fit_to_record
+
+    result = fit_to_record(say=lambda text: typer.echo(text, err=True))
+    stored = result.is_better and not dry_run
+    if stored:
+        store_constants(result.constants)
+    if as_json:
+        errors = {"before": result.before._asdict(), "after": result.after._asdict()}
+        return typer.echo(json.dumps(asdict(result) | errors | {"stored": stored}, indent=1))
+    unseen = f" ({result.held_out_problems} whole problems)" if result.held_out_problems else ""
+    typer.echo(f"Error on {result.held_out} trials left out of the fit{unseen}:")
+    typer.echo(f"  before: {result.before}\n  after:  {result.after}")
+    if stored:
+        typer.echo(f"Stored in {calibration_path()}. Later estimates use these constants.")
+    else:
+        typer.echo("Nothing was stored" + ("." if result.is_better else ": the fit is no better."))

@@ -1,0 +1,136 @@
+"""One operand's way from GM through L1 into L0."""
+
+from autotune.codegen import ir
+from autotune.codegen.ir import Expr, at, pure
+from autotune.codegen.rings import C_TYPES, Core
+from autotune.codegen.tile import Frame, Panels
+from autotune.space.plan import Side
+from autotune.space.tensor import ceil_div, fractal_width, round_up
+
+MAX_STRIDE = 0xFFFF  # the copies' stride fields have 16 bits, and wrap silently
+
+
+class Operand:
+    def __init__(self, core: Core, frame: Frame, side: Side) -> None:
+        plan, letter = frame.plan, side.name.upper()
+        self.core, self.frame, self.side = core, frame, side
+        self.tensor = frame.tensors[side.name]
+        self.dtype = plan.problem.dtype
+        self.c0 = fractal_width(self.dtype)
+        self.is_left = side is plan.left
+        self.gm = core.gm(f"packed{letter}" if side.is_repacked else side.name, self.dtype)
+
+        self.l1_size = side.l1_outer * side.depth
+        slots = plan.l1_slots(side, plan.resident)
+        self.l1 = core.local(f"l1{letter}", "l1", self.dtype, slots * self.l1_size)
+        self.l1_ring = core.ring(f"l1{letter}", plan.schedule.l1_stages, "MTE2", "MTE1")
+
+        self.l0_size = side.l0_outer * plan.schedule.block_k
+        name, stages = "l0A" if self.is_left else "l0B", plan.schedule.l0_stages
+        self.l0 = core.local(name, name.lower(), self.dtype, stages * self.l0_size)
+
+    def fractals(self, size: Expr) -> Expr:
+        """How many fractals the cube takes for `size` rows of A or columns of B."""
+        return ceil_div(size, self.side.align) * (self.side.align // 16)
+
+    def l1_start(self, slot: Expr, k0: Expr) -> Expr:
+        return ir.hook(f"l1_{self.side.name}", slot * self.l1_size, k0)
+
+    def l1_pitch(self, tile_fractals: Expr) -> Expr:
+        """In fractals. It follows a short tile, which keeps that tile contiguous."""
+        return self.side.depth // 16 if self.side.is_transposed else tile_fractals
+
+    def fetch(self, slot: Expr, k0: Expr, depth: Expr) -> None:
+        """Copies `depth` of the tile's K, from `k0` on, into an L1 slot."""
+        side, frame = self.side, self.frame
+        corner, shape = (frame.start(side), k0), (frame.size(side), depth)
+        row, col = corner[::-1] if side.is_transposed else corner
+        rows, cols = shape[::-1] if side.is_transposed else shape
+        start = self.l1_start(slot, k0)
+        pitch = self.l1_pitch(self.fractals(frame.size(side))) * 16
+        source, stride = frame.offset(self.tensor, row, col), self.tensor.pitch
+        if side.is_repacked:
+            panels = Panels.of(side, self.tensor)
+            source, stride = panels.offset(frame.matrix, row, col), panels.width
+        copy = self._copy_packed if side.is_packed else self._copy_rows
+        with self.core.write(self.l1_ring, slot), self.core.mark("fetch", side.name):
+            copy(start, pitch, source, stride, rows, cols)
+
+    def _copy_rows(
+        self, start: Expr, pitch: Expr, source: Expr, stride: Expr, rows: Expr, cols: Expr
+    ) -> None:
+        core = self.core
+        with core.when(stride <= MAX_STRIDE):
+            params = pure("RowsToNz", rows, cols, stride, pitch)
+            core.call("DataCopy", at(self.l1, start), at(self.gm, source), params)
+        with core.otherwise():
+            core.comment("The row stride does not fit its 16-bit field.")
+            with core.loop("row", rows) as row:
+                target, params = (
+                    at(self.l1, start + row * self.c0),
+                    pure("RowsToNz", 1, cols, 1, pitch),
+                )
+                core.call("DataCopy", target, at(self.gm, source + row * stride), params)
+
+    def _copy_packed(
+        self, start: Expr, pitch: Expr, source: Expr, stride: int, rows: Expr, cols: Expr
+    ) -> None:
+        core, blocks = self.core, ceil_div(cols, self.c0)
+        if stride <= MAX_STRIDE:
+            params = pure("Bursts", blocks, rows, stride - rows, pitch - rows)
+            core.call("DataCopy", at(self.l1, start), at(self.gm, source), params)
+            return
+        core.comment("The gap between column blocks does not fit its 16-bit field.")
+        with core.loop("column", blocks) as block:
+            target = at(self.l1, start + block * pitch * self.c0)
+            params = pure("Bursts", 1, rows, 0, 0)
+            core.call("DataCopy", target, at(self.gm, source + block * stride * self.c0), params)
+
+    def load(
+        self,
+        slot: Expr,
+        start: Expr,
+        pitch: Expr,
+        corner: tuple[Expr, Expr],
+        shape: tuple[Expr, Expr],
+    ) -> None:
+        """Moves part of an L1 tile into an L0 slot, packed for the Mmad that reads it.
+
+        `corner` is its first row of A or column of B, and its first k. `shape` is its fractals
+        across, and its depth. `pitch` is the L1 tile's, in fractals.
+        """
+        core, (across, depth) = self.core, shape
+        row, col = corner[::-1] if self.side.is_transposed else corner
+        source, target = start + col * pitch * 16 + row * self.c0, slot * self.l0_size
+        if self.side.is_transposed and self.dtype == "fp32":
+            window = (pitch * 16, round_up(depth, 16), across * 16, self.is_left)
+            params = pure(f"Window<{C_TYPES[self.dtype]}>", *window)
+            core.call("LoadData", at(self.l0, target), at(self.l1, source), params)
+            return
+        count, target_step, source_step, name, params = self._recipe(
+            across, ceil_div(depth, self.c0), pitch
+        )
+        fractal = 16 * self.c0
+        with core.loop("f", count) as f, core.mark("l0_load", "left" if self.is_left else "right"):
+            core.call(
+                name,
+                at(self.l0, target + f * target_step * fractal),
+                at(self.l1, source + f * source_step * fractal),
+                params,
+            )
+
+    def _recipe(self, across: Expr, deep: Expr, pitch: Expr) -> tuple[Expr, Expr, Expr, str, Expr]:
+        """How many calls; the fractals between their targets and their sources; and the call.
+
+        L0A holds its fractals with K innermost, and L0B with K outermost.
+        """
+        flips = self.side.is_transposed
+        if flips and self.dtype == "int8":  # in squares of two fractals
+            name = "LoadDataWithTranspose"
+            if self.is_left:
+                return across // 2, 2 * deep, pitch, name, pure("Squares", deep, 1, 0, deep - 1)
+            return deep, across, 2, name, pure("Squares", across // 2, pitch // 2, 1, 0)
+        count, repeat = (across, deep) if self.is_left else (deep, across)
+        # Each call walks either along L1's rows of fractals or down its columns.
+        step, stride = (1, pitch) if self.is_left != flips else (pitch, 1)
+        return count, repeat, step, "LoadData", pure("Fractals", repeat, stride, flips)

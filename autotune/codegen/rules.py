@@ -1,0 +1,237 @@
+"""The nine graph rules, each a pass over the cube core's IR.
+
+Their preconditions are `Plan.rules`, where the search can see them without generating anything.
+"""
+
+from collections.abc import Callable
+
+import tvm.ir
+from tvm import sym, tirx
+
+from autotune.codegen import ir
+from autotune.codegen.cube import LOCATE, Cube
+from autotune.codegen.ir import Counter, Expr, Stmt
+from autotune.codegen.rings import C_TYPES, Program
+from autotune.codegen.simplify import Simplifier
+from autotune.space import Rule
+from autotune.space.tensor import ceil_div
+
+Pass = Callable[[Stmt, Cube], Stmt]
+
+
+def keep_resident(body: Stmt, cube: Cube) -> Stmt:
+    """Gives each K block of an operand its own place in L1, and skips the copies while the tiles
+    share that operand. The ring's flags stay, and still order each copy after the reads it ends."""
+    frame = cube.frame
+    for op in (op for op in (cube.a, cube.b) if op.side.name in cube.plan.resident):
+        name, letter = op.side.name, op.side.name.upper()
+        held, is_new = Counter(f"held{letter}"), Counter(f"isNew{letter}")
+        start, count = frame.start(op.side), op.tensor.count
+        panel = start * count + (frame.matrix if count > 1 else 0)
+        compare = ir.seq(
+            is_new.assign(ir.select(ir.equal(panel, held.value), 0, 1)), held.assign(panel)
+        )
+
+        def at_start(node: Stmt, letter: str = letter, compare: Stmt = compare) -> Stmt:
+            is_ours = letter in node.node
+            return (
+                ir.mark("first_fetch", node.node, ir.seq(compare, node.body)) if is_ours else node
+            )
+
+        def if_new(node: Stmt, name: str = name, flag: Counter = is_new) -> Stmt:
+            return ir.when(flag.value > 0, node.body) if node.node == name else node
+
+        body = ir.rewrite_marks(ir.rewrite_marks(body, "first_fetch", at_start), "fetch", if_new)
+        body = ir.rewrite_hooks(body, f"l1_{name}", lambda _, k0, op=op: k0 * op.side.l1_outer)
+        body = ir.seq(held.declare(-1), is_new.declare(), body)
+    return body
+
+
+def stagger_k(body: Stmt, cube: Cube) -> Stmt:
+    """Rotates the full K blocks by the core's index; the short block stays last."""
+
+    def rotate(position: Expr, full: Expr) -> Expr:
+        rotated = (position + cube.frame.core) % ir.larger(full, 1)
+        return ir.select(position < full, rotated, position)
+
+    return ir.rewrite_hooks(body, "k_order", rotate)
+
+
+def unit_flag(body: Stmt, cube: Cube) -> Stmt:
+    """The last Mmad marks L0C full and Fixpipe marks it empty, so that ring needs no events."""
+    del cube.core.rings["l0C"]
+    return ir.rewrite_hooks(body, "unit_flag", lambda _, is_last: ir.select(is_last, 3, 2))
+
+
+def prefetch_tile(body: Stmt, cube: Cube) -> Stmt:
+    """Moves a tile's first fetches to where the tile before it has issued its last."""
+    bounds = cube.core.bounds
+    fields = [var for var in bounds if var.name.startswith("tile.")]
+    ahead = {var: cube.core.given(f"next{var.name[4:]}", *bounds[var]) for var in fields}
+    first = {
+        str(node.node): ir.substitute(node.body, ahead)
+        for node in ir.find(body, tirx.AttrStmt)
+        if ir.is_mark(node, "first_fetch")
+    }
+
+    def pipeline(loop: Stmt) -> Stmt:
+        if not ir.is_mark(loop.body, "tile"):
+            return loop
+        i, count = loop.loop_var, loop.extent
+        locate, *rest = ir.parts(loop.body.body)
+        assert locate.value.args[1].value == LOCATE
+        work = ir.rewrite_marks(ir.seq(*rest), "first_fetch", lambda _: ir.seq())
+        work = ir.rewrite_marks(
+            work, "after_last_fetch", lambda node: ir.when(i + 1 < count, first[str(node.node)])
+        )
+        advance = ir.when(i + 1 < count, ir.line("next = walk.At({});", i + 1))
+        return ir.seq(
+            ir.line("Tile next = {{}};"),
+            ir.when(count > 0, ir.seq(ir.line("next = walk.At(0);"), *first.values())),
+            ir.loop(i, 0, count, ir.seq(ir.line("const Tile tile = next;"), advance, work)),
+        )
+
+    return ir.rewrite(body, tirx.For, pipeline)
+
+
+def _rewrite_k_loops(body: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
+    return ir.rewrite(body, tirx.For, lambda n: change(n) if ir.is_mark(n.body, "k_loop") else n)
+
+
+def split_tails(body: Stmt, cube: Cube) -> Stmt:
+    """Splits each loop along K where its full steps end, so that their depth is a constant."""
+
+    def split(loop: Stmt) -> Stmt:
+        var, full = loop.loop_var, loop.body.value
+        tail = ir.mark("scope", f"the short {var.name}", ir.loop(var, full, loop.extent, loop.body))
+        return ir.seq(ir.loop(var, 0, full, loop.body), tail)
+
+    return _rewrite_k_loops(body, split)
+
+
+def peel_init(body: Stmt, cube: Cube) -> Stmt:
+    """Peels the first pass off the outermost K loop, then off each K loop inside that pass."""
+    if isinstance(body, tirx.SeqStmt):
+        return ir.seq(*(peel_init(part, cube) for part in body.seq))
+    if isinstance(body, tirx.AttrStmt):
+        return ir.mark(body.attr_key, body.node, peel_init(body.body, cube), body.value)
+    if not isinstance(body, tirx.For):
+        return body
+    var, end = body.loop_var, body.min + body.extent
+    inside = peel_init(body.body, cube)
+    if not ir.is_mark(body.body, "k_loop") or ir.constant(body.min) != 0:
+        return ir.loop(var, body.min, end, inside, body.step)
+    first = ir.mark("scope", f"the first {var.name}", ir.loop(var, 0, ir.smaller(end, 1), inside))
+    return ir.seq(first, ir.loop(var, 1, end, body.body))
+
+
+def unroll_l0(body: Stmt, cube: Cube) -> Stmt:
+    """One copy of the L0 loop's body per step; a short block's missing steps keep a test."""
+    most = ceil_div(min(cube.plan.shallow, cube.plan.problem.k), cube.plan.schedule.block_k)
+
+    def unroll(loop: Stmt) -> Stmt:
+        begin, end = ir.constant(loop.min), loop.min + loop.extent
+        if loop.body.node != "step" or begin is None or isinstance(loop.extent, tirx.Min):
+            return loop  # not the L0 loop, or a single step that was split or peeled off it
+        passes = (
+            ir.mark(
+                "scope", f"step {j}", ir.when(j < end, ir.loop(loop.loop_var, j, j + 1, loop.body))
+            )
+            for j in range(begin, most)
+        )
+        return ir.seq(*passes)
+
+    return _rewrite_k_loops(body, unroll)
+
+
+def merge_loads(body: Stmt, cube: Cube) -> Stmt:
+    """Turns a loop of 2D loads into one: 2D where the fractals are evenly spaced, else 3D."""
+    analyzer, c0 = sym.Analyzer(), cube.a.c0
+
+    def merge(loop: Stmt) -> Stmt:
+        if not ir.is_mark(loop.body, "l0_load") or ir.callee(loop.body.body.value) != "LoadData":
+            return loop
+        var, count, is_left = loop.loop_var, loop.extent, loop.body.node == "left"
+        _, target, source, params = ir.substitute(loop.body.body.value, {var: 0}).args
+        _, repeat, stride, flips = params.args
+        second = ir.substitute(loop.body.body.value.args[2], {var: 1})
+        step = analyzer.simplify((second.args[2] - source.args[2]) // (16 * c0))
+        window = f"Window<{C_TYPES[cube.a.dtype]}>"
+        if ir.constant(repeat) == 1:
+            params = ir.pure("Fractals", count, step, flips)
+        elif analyzer.can_prove_equal(step, repeat * stride):
+            params = ir.pure("Fractals", count * repeat, stride, flips)
+        elif is_left != bool(flips.value):  # a 3D load into L0B always transposes
+            params = ir.pure(window, stride * 16, count * 16, repeat * c0, False)
+        elif is_left:
+            params = ir.pure(window, step * 16, repeat * 16, count * 16, True)
+        else:
+            return loop
+        return ir.call("LoadData", target, source, params)
+
+    return ir.rewrite(body, tirx.For, merge)
+
+
+def carry_offsets(body: Stmt, cube: Cube) -> Stmt:
+    """Replaces `x % n`, where x only ever counts up by one, with a counter that wraps at n."""
+    return _rewrite_k_loops(_wrap_counters(body), _carry_through)
+
+
+def _wrapped(value: Expr, period: Expr) -> Expr:
+    return ir.select(ir.equal(value + 1, period), 0, value + 1)
+
+
+def _wrap_counters(body: Stmt) -> Stmt:
+    """Slot counters, which `Core.turn` reads only modulo their ring's size."""
+    periods = {}
+
+    def read(node: Expr) -> Expr:
+        if not isinstance(node.a, tvm.ir.TensorLoad):
+            return node
+        periods[node.a.source] = node.b
+        return node.a
+
+    def step(node: Stmt) -> Stmt:
+        if node.buffer not in periods or not isinstance(node.value, tirx.Add):
+            return node
+        return tirx.BufferStore(node.buffer, _wrapped(node.value.a, periods[node.buffer]), [0])
+
+    return ir.rewrite(ir.rewrite(body, tirx.FloorMod, read), tirx.BufferStore, step)
+
+
+def _carry_through(loop: Stmt) -> Stmt:
+    analyzer, var = sym.Analyzer(), loop.loop_var
+    inner = {bind.var for bind in ir.find(loop.body, tirx.Bind)}
+    inner |= {nested.loop_var for nested in ir.find(loop, tirx.For)}
+    carried: dict[str, tuple[Counter, Expr]] = {}
+
+    def carry(node: Expr) -> Expr:
+        invariant = (analyzer.simplify(node.a - var), node.b)
+        if any(used in inner for part in invariant for used in ir.find(part, tirx.Var)):
+            return node
+        return carried.setdefault(str(node), (Counter(f"{var.name}Turn"), node))[0].value
+
+    body = ir.rewrite(loop.body, tirx.FloorMod, carry)
+    starts = [c.declare(ir.substitute(node, {var: loop.min})) for c, node in carried.values()]
+    steps = [c.assign(_wrapped(c.value, node.b)) for c, node in carried.values()]
+    return ir.seq(*starts, ir.loop(var, loop.min, loop.min + loop.extent, ir.seq(body, *steps)))
+
+
+# In order: what is fetched and when; then the shape of the loops; then, once the constants have
+# settled, single instructions.
+DATA_FLOW: tuple[Pass, ...] = (keep_resident, stagger_k, unit_flag, prefetch_tile)
+LOOPS: tuple[Pass, ...] = (split_tails, peel_init, unroll_l0)
+INSTRUCTIONS: tuple[Pass, ...] = (merge_loads, carry_offsets)
+
+
+def apply_rules(cube: Cube) -> Program:
+    def run(passes: tuple[Pass, ...], body: Stmt) -> Stmt:
+        for rule in passes:
+            if cube.plan.rules & Rule[rule.__name__]:
+                body = rule(body, cube)
+        return body
+
+    program = cube.build()
+    body = ir.rewrite_hooks(run(DATA_FLOW, program.body), "", lambda value, *_: value)
+    program.body = run(INSTRUCTIONS, Simplifier(program.bounds)(run(LOOPS, body)))
+    return program

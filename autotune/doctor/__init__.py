@@ -1,0 +1,1 @@
+"""`autotune doctor`: what is installed, what to fix, and whether a card agrees with us."""

@@ -1,0 +1,96 @@
+"""A short suite for a card: each type, layout, rule and feature once, against the reference."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from autotune.api import estimate
+from autotune.codegen import generate
+from autotune.runner.job import Outcome, WorkerError
+from autotune.runner.pool import Pool
+from autotune.space import Problem, Schedule
+from autotune.space.rules import Rule
+
+# Ragged in every dimension, with several tiles for each core and several steps at each level.
+_PROBLEM = Problem(m=72, n=136, k=424, dtype="int8", layout_b="col")
+_SCHEDULE = Schedule(block_m=32, block_n=64, block_k=64, l1_k=128, cores=2)
+_FEATURES: dict[str, dict[str, Any]] = {
+    "NZ weights": {"layout_b": "nz"},
+    "packed scales": {"scale": "channel", "scale_dtype": "uint64", "bias": "int32"},
+    "per-token scales": {"scale": "channel", "token_scale": True, "out_dtype": "bf16"},
+    "bias and ReLU": {"dtype": "fp16", "bias": "fp16", "relu": True},
+    "batch and strides": {"batch": 2, "lda": 448, "ldc": 144},
+    "groups": {"groups": 3},
+    "NZ output": {"layout_c": "nz"},
+    "column-major output": {"layout_c": "col"},
+    "accumulate": {"accumulate": "add"},
+    "triangle": {"triangle": "upper"},
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    problem: Problem
+    schedule: Schedule
+
+
+@dataclass(frozen=True)
+class Row:
+    case: Case
+    outcome: Outcome  # on the card
+    estimate_us: float
+    source: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.case.name,
+            "problem": self.case.problem.to_dict(),
+            "schedule": self.case.schedule.to_dict(),
+            "status": self.outcome.status,
+            "reason": self.outcome.reason,
+            "measured_us": self.outcome.time_us,
+            "spread": self.outcome.spread,
+            "estimated_us": self.estimate_us,
+            "source": None if self.outcome.ok else self.source,
+        }
+
+
+def suite() -> Iterator[Case]:
+    layouts = ("row", "col")
+    for dtype, a, b in itertools.product(("int8", "fp16", "bf16", "fp32"), layouts, layouts):
+        problem = _problem(dtype=dtype, layout_a=a, layout_b=b)
+        yield Case(f"{dtype} {a}/{b}", problem, _SCHEDULE)
+    yield Case("no rule", _PROBLEM, replace(_SCHEDULE, rule_mask=0))
+    for name, rule in Rule.__members__.items():
+        yield Case(f"only {name}", _PROBLEM, replace(_SCHEDULE, rule_mask=int(rule)))
+    for name, keywords in _FEATURES.items():
+        yield Case(name, _problem(**keywords), _SCHEDULE)
+    for knob, value in {"split_k": 2, "stream_k": 1, "repack": 3}.items():
+        yield Case(knob, _PROBLEM, replace(_SCHEDULE, **{knob: value}))
+    # The kernels above mostly show the cost of a launch; these show HBM's rate and the cube's.
+    for name, m in (("memory-bound", 16), ("cube-bound", 2048)):
+        problem = _problem(m=m, n=4096, k=4096)
+        yield Case(name, problem, Schedule.vendor_default(problem))
+
+
+def _problem(**keywords: Any) -> Problem:
+    return Problem(**_PROBLEM.to_dict() | {"out_dtype": ""} | keywords)
+
+
+def run(pool: Pool, cases: Sequence[Case]) -> Iterator[Row]:
+    with ThreadPoolExecutor(pool.slots) as threads:
+        yield from threads.map(partial(_run_case, pool), cases)
+
+
+def _run_case(pool: Pool, case: Case) -> Row:
+    source = generate(case.problem, case.schedule, pool.target.chip)
+    expected = estimate(case.problem, case.schedule, pool.target.chip)
+    try:
+        outcome = pool.trial(case.problem, source).result()
+    except WorkerError as error:  # the report matters most when a card has stopped working
+        outcome = Outcome("crash", f"not run: {error}")
+    return Row(case, outcome, expected.time_us, source)

@@ -1,0 +1,86 @@
+"""Fits the timing model's constants to measured times."""
+
+import os
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+
+from autotune.emulator.constants import Constants
+from autotune.emulator.timing import Trace
+from autotune.space import Chip
+
+Vector = NDArray[np.float64]
+
+# The fit works on logarithms, so these are ratios.
+_NOISE = 0.05  # of a measured time; an error far beyond it counts as an outlier
+_DOUBT = 0.7  # about a starting value: it takes evidence to move one by a factor of two
+_PROBE = 0.08  # wide enough to step over the ripples of cores falling in and out of step
+_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A kernel's instructions, and the time that a card took for them."""
+
+    trace: Trace
+    chip: Chip
+    cold: bool
+    time_us: float
+    has_launch: bool = True  # False: the clock ran on the core
+    weight: float = 1.0
+
+    def estimate_us(self, constants: Constants) -> float:
+        estimate = self.trace.estimate(self.chip, self.cold, constants)
+        return estimate.time_us - (0 if self.has_launch else estimate.launch_us)
+
+
+class Errors(NamedTuple):
+    """Of |estimated / measured - 1|."""
+
+    median: float
+    p90: float
+
+    @staticmethod
+    def of(ratios: Sequence[float] | Vector) -> "Errors":
+        return Errors(*map(float, np.quantile(np.abs(np.subtract(ratios, 1)), [0.5, 0.9])))
+
+    def __str__(self) -> str:
+        return f"median {self.median:.1%}, 90th percentile {self.p90:.1%}"
+
+
+def ratios(samples: Sequence[Sample], constants: Constants) -> Vector:
+    """Estimated over measured time. Replays hold no interpreter lock, so threads run them."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+        found = threads.map(lambda sample: sample.estimate_us(constants) / sample.time_us, samples)
+        return np.fromiter(found, np.float64)
+
+
+def fit(samples: Sequence[Sample], start: Constants, free: Collection[str]) -> Constants:
+    """Moves the `free` constants. One that the samples say nothing about stays at `start`."""
+    weights = np.array([sample.weight for sample in samples])
+
+    def moved(shifts: Vector) -> Constants:
+        factors = zip(free, np.exp(shifts), strict=True)
+        return replace(start, **{name: _rounded(getattr(start, name) * by) for name, by in factors})
+
+    def residuals(shifts: Vector) -> Vector:
+        misfit = weights * np.log(ratios(samples, moved(shifts))) / _NOISE
+        return np.concatenate([misfit, shifts / _DOUBT])
+
+    def slopes(shifts: Vector) -> Vector:
+        here = residuals(shifts)
+        probes = _PROBE * np.eye(len(free))
+        return np.column_stack([(residuals(shifts + probe) - here) / _PROBE for probe in probes])
+
+    origin = np.zeros(len(free))
+    return moved(least_squares(residuals, origin, slopes, loss="soft_l1", max_nfev=_STEPS).x)
+
+
+def _rounded(value: float) -> float:
+    """So that the constants as printed are the ones that were judged."""
+    return float(f"{value:.3g}")

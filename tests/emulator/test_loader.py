@@ -1,0 +1,128 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from autotune.emulator import (
+    Buffer,
+    CompileError,
+    KernelError,
+    LaunchRefused,
+    ToolchainError,
+    build,
+    build_library,
+    compile_kernel,
+)
+from tests.emulator.harness import CHIP, as_buffer
+
+SOURCE = Path(__file__).with_name("small_gemm.cpp").read_text()
+N, K = 40, 70
+
+
+def compiled(source=SOURCE):
+    return compile_kernel(source, "gemm.cpp", defines={"N": N, "K": K})
+
+
+def outlines(m):
+    sizes = {"a": m * K, "b": N * K, "c": m * N}
+    return [Buffer(name, 2 * n, "output" if name == "c" else "input") for name, n in sizes.items()]
+
+
+def is_right(kernel, m):
+    rng = np.random.default_rng(m)
+    a, b = (rng.integers(-3, 4, (rows, K)).astype(np.float16) for rows in (m, N))
+    c = np.zeros((m, N), np.float16)
+    kernel.run(CHIP, m, [as_buffer("a", a), as_buffer("b", b), as_buffer("c", c, "output")])
+    return (c == a @ b.T).all()
+
+
+def test_one_kernel_serves_threads_and_more_blocks_than_cores():
+    with compiled() as kernel, ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(lambda m: is_right(kernel, m), range(1, 700, 37)))
+        assert kernel.workspace_bytes(1) is None
+        small, large = (kernel.estimate(CHIP, m, outlines(m)).time_us for m in (16, 16000))
+    assert 0 < small < large
+
+
+def test_clang_compiles_kernels_too(monkeypatch):
+    if not shutil.which("clang++"):
+        pytest.skip("needs clang++")
+    build.load_library()
+    monkeypatch.setenv("CXX", "clang++")
+    with compiled() as kernel:
+        assert is_right(kernel, 33)
+    with pytest.raises(KernelError, match=r"^gemm\.cpp:\d+: Mmad"):
+        compiled(SOURCE.replace("PipeBarrier<PIPE_M>();", "")).check(CHIP, 1, outlines(1))
+
+
+def test_rewriting_a_launch_keeps_line_numbers_and_comments():
+    source = SOURCE.replace("gemm<<<", "// f<<<1, 2>>>(\n gemm\n<<<\n").replace(
+        "return 0", "return __LINE__"
+    )
+    line = source[: source.index("__LINE__")].count("\n") + 1
+    with pytest.raises(LaunchRefused, match=f"refused m = 5 with status {line}$"):
+        compiled(source).check(CHIP, 5, outlines(5))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("\nint x = ;", r"gemm\.cpp:2:"),
+        ("int x;", "no extern .C. function named gemm_launch"),
+        ('extern "C" int absent(); extern "C" int gemm_launch() { return absent(); }', "absent"),
+    ],
+)
+def test_bad_text_is_a_compile_error(source, message):
+    with pytest.raises(CompileError, match=message):
+        compiled(source)
+
+
+def test_nothing_is_left_on_disk_or_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with compiled() as kernel:
+        assert str(tmp_path) in Path("/proc/self/maps").read_text()
+        assert not list(tmp_path.iterdir())
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+    with pytest.raises(ValueError, match="unloaded"):
+        kernel.check(CHIP, 1, outlines(1))
+
+
+def test_buffers_that_cannot_hold_the_data_are_refused():
+    with compiled() as kernel:
+        with pytest.raises(ValueError, match="needs data for a, b, c"):
+            kernel.run(CHIP, 1, outlines(1))
+        short = Buffer("c", 2 * N, "output", np.zeros(3, np.uint8))
+        with pytest.raises(ValueError, match="c needs 80 contiguous bytes"):
+            kernel.check(CHIP, 1, [*outlines(1)[:2], short])
+
+
+def test_missing_compiler_is_named(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(ToolchainError, match="'no-such-compiler' cannot be run"):
+        build_library()
+
+
+def test_processes_that_start_together_build_once(tmp_path):
+    """One small source stands in for the library's, which take many seconds."""
+    sources, log, wrapper = tmp_path / "src", tmp_path / "log", tmp_path / "cxx"
+    sources.mkdir()
+    (sources / "only.cpp").write_text("int only;")
+    wrapper.write_text(f'#!/bin/sh\necho "$@" >> {log}\nexec c++ "$@"\n')
+    wrapper.chmod(0o755)
+    script = (
+        "import pathlib, sys; from autotune.emulator import build;"
+        "build.SOURCE_DIR = pathlib.Path(sys.argv[1]); print(build.build_library())"
+    )
+    env = os.environ | {"CXX": str(wrapper), "AUTOTUNE_BUILD_DIR": str(tmp_path / "für builds")}
+    command = [sys.executable, "-c", script, sources]
+    with ThreadPoolExecutor(3) as threads:
+        printed = set(threads.map(lambda _: subprocess.check_output(command, env=env), range(3)))
+    (library,) = printed
+    assert Path(os.fsdecode(library.strip())).is_file()
+    assert log.read_text().count("-shared") == 1

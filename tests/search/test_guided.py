@@ -1,0 +1,107 @@
+"""The guided sampler on a landscape of 32,768 configs whose best time is 1."""
+
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from autotune.search import Search, minimize
+from autotune.search.history import nearest_pasts
+from autotune.search.process import Process
+from tests.search.test_search import drain
+
+SIZES = [2**power for power in range(8)]
+SPACE = {"x": SIZES, "y": SIZES, "z": SIZES, "idle": range(16), "mode": ["a", "b", None, True]}
+
+
+def bowl(config, x=16):
+    gaps = [math.log2(config[knob] / best) for knob, best in {"x": x, "y": 4, "z": 64}.items()]
+    return (1 + 0.1 * sum(gap**2 for gap in gaps)) * (1 if config["mode"] is None else 1.3)
+
+
+def past(context, measure, count=60):
+    rng = random.Random(0)
+    configs = [{knob: rng.choice(values) for knob, values in SPACE.items()} for _ in range(count)]
+    return [(context, config, measure(config)) for config in configs]
+
+
+def mean_best(trials, **options):
+    runs = [drain(Search(SPACE, seed=seed, **options), bowl, trials) for seed in range(3)]
+    return np.mean([min(map(bowl, run)) for run in runs])
+
+
+def test_it_finds_what_random_search_misses():
+    assert mean_best(35) < 1.1 < mean_best(35, sampler="random")
+
+
+def test_a_right_prior_is_followed_at_once_on_any_time_scale():
+    assert mean_best(2, prior=lambda config: 1e6 * bowl(config)) == 1
+
+
+def test_a_wrong_prior_is_corrected():
+    assert mean_best(25, prior=lambda config: bowl(config, x=1)) < 1.05
+
+
+def test_the_nearest_context_teaches_most_whatever_its_time_scale():
+    history = past((100,), lambda c: 1e3 * bowl(c)) + past((1,), lambda c: bowl(c, x=1) / 1e3)
+    assert mean_best(4, context=(128,), history=history) < 1.15
+    assert mean_best(4, context=(1,), history=history) > 1.15
+
+
+def test_misleading_history_is_overcome():
+    assert mean_best(40, history=past(None, lambda config: 1 / bowl(config))) < 1.2
+
+
+def test_history_is_measured_again_and_may_lie_outside_the_space():
+    outside = {"x": 17, "y": 4, "z": 64, "idle": 0, "mode": None, "gone": 1}
+    history = [*past("s", bowl), ("s", outside, 0.5), ("s", {}, 1), ("t", outside, None)]
+    best = minimize(SPACE, bowl, trials=3, context="s", history=iter(history))
+    assert best["x"] in SIZES
+    assert bowl(best) == 1
+
+
+def test_failures_teach_it_where_not_to_look():
+    runs = [
+        drain(Search(SPACE, seed=seed), lambda c: None if c["y"] > 8 else bowl(c), 35)
+        for seed in range(3)
+    ]
+    assert np.mean([config["y"] > 8 for run in runs for config in run[15:]]) < 0.2
+
+
+def test_the_bits_of_a_mask_are_learnt_apart():
+    def measure(config):
+        return 1.1 ** (config["mask"] ^ 0b101100101).bit_count()
+
+    found = [minimize({"mask": range(512)}, measure, trials=30, seed=seed) for seed in range(3)]
+    assert found == [{"mask": 0b101100101}] * 3
+
+
+@dataclass
+class Shape:
+    m: int
+    dtype: str = "int8"
+
+
+@pytest.mark.parametrize(
+    "form", [int, Shape, lambda m: [m, 0], lambda m: {"s": (m, None)}, lambda m: np.array([m])]
+)
+def test_contexts_are_grouped_and_ranked_by_ratio(form):
+    history = [(form(m), {}, m) for m in (1, 300, 20, 300)]
+    pasts = nearest_pasts(history, form(100))
+    assert [[time for _, time in each.trials] for each in pasts] == [[300, 300], [20], [1]]
+
+
+def test_the_process_learns_which_columns_matter_and_believes_pending_points():
+    x = np.random.default_rng(0).random((60, 3))
+    y, hints = np.sin(5 * x[:, 0]), np.zeros((60, 0))
+    model = Process(x[:40], y[:40], hints[:40], np.zeros(0), np.zeros(3))
+    assert model.relevance[0] > model.relevance[1:].max() + 2
+    assert model.mean(x[40:], hints[40:]) == pytest.approx(y[40:], abs=0.1)
+
+    far = np.full((1, 3), 3.0), hints[:1]
+    mean, deviation = model.predict(*far)
+    model.believe(*far)
+    assert model.predict(*far)[0] == pytest.approx(mean)
+    assert model.predict(*far)[1] < deviation / 5

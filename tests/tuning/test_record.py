@@ -1,0 +1,89 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from autotune import Problem
+from autotune.config import Config, Entry, SearchOptions
+from autotune.runner.job import Outcome, Target
+from autotune.tuning.plan import budgets, history_for
+from autotune.tuning.record import Record, Trial, read_record, record_path
+
+EMULATOR = Target("emulator", "Ascend910B3", "emulator")
+CARD = Target("npu", "Ascend910B3", "8.5.0", device="npu")
+
+
+@pytest.fixture
+def record(home):
+    home.mkdir()
+    with closing(Record(record_path())) as record:
+        yield record
+
+
+def study_of(record, m=16, target=EMULATOR, kernel=None):
+    return record.open_study("test", Problem(m=m, n=64, k=64), target, kernel, "1")
+
+
+def trial(number, reason=""):
+    return Trial({"knob": number}, str(number), Outcome(reason=reason, time_us=number + 1.0), 0, 1)
+
+
+def test_reading_an_unused_home_creates_nothing(home):
+    with read_record() as record:
+        assert record.studies() == []
+    assert not home.exists()
+
+
+def test_targets_never_share_trials(record):
+    added = record.add(study_of(record), trial(1))
+
+    assert record.trials(study_of(record)) == [added]
+    assert record.trials(study_of(record, target=CARD)) == []
+
+
+def test_a_full_disk_is_a_plain_error_and_loses_no_trial(record):
+    study = study_of(record)
+    first = record.add(study, trial(0))
+    record._db.execute("PRAGMA max_page_count = 1")  # the file may not grow
+
+    with pytest.raises(OSError, match=r"trials\.db: database or disk is full"):
+        record.add(study, trial(1, reason="x" * 10_000))
+    with read_record() as reopened:
+        assert reopened.trials(study) == [first]
+
+
+def test_a_newer_or_damaged_record_is_refused_and_left_alone(home):
+    home.mkdir()
+    with closing(sqlite3.connect(record_path())) as db:
+        db.execute("PRAGMA user_version = 99")
+    with pytest.raises(ValueError, match="format 99; upgrade"):
+        Record(record_path())
+
+    record_path().write_text("not a database")
+    with pytest.raises(OSError, match=r"trials\.db"):
+        Record(record_path())
+    assert record_path().read_text() == "not a database"
+
+
+def test_history_is_the_nearest_shapes_and_this_shapes_estimates(record):
+    for m in (2**power for power in range(14)):
+        record.add(study_of(record, m), trial(m))
+    record.add(study_of(record, kernel="mine.py:gemm"), trial(0))
+
+    history = list(history_for(record, study_of(record, 16, CARD)))
+
+    assert [config["knob"] for _, config, _ in history] == [16, 8, 32, 4, 64, 2, 128, 1]
+    assert history[0][0]["toolchain"] == "emulator"
+
+
+def trials_for(*entries):
+    config = Config(name="test", problems=entries, search=SearchOptions(trials=20))
+    return [options.trials for options in budgets(config).values()]
+
+
+def test_counts_move_the_budget_to_where_the_time_goes():
+    small, large = Problem(m=16, n=512, k=512), Problem(m=4096, n=4096, k=4096)
+
+    assert trials_for(Entry(small), Entry(large)) == [20, 20]
+    assert trials_for(Entry(small, weight=2), Entry(large)) == [10, 30]
+    assert trials_for(Entry(small, weight=10**6), Entry(large)) == [30, 10]
