@@ -1,4 +1,4 @@
-"""From a schedule to the instructions that its kernel issues."""
+"""From a schedule, or a kernel's text, to the instructions that it issues."""
 
 from autotune.codegen import generate
 from autotune.emulator.timing import Trace
@@ -7,7 +7,10 @@ from autotune.runner.job import Settings
 from autotune.space import Chip, Problem, Schedule
 
 
-def trace_schedule(problem: Problem, schedule: Schedule, chip: Chip) -> Trace:
-    source = generate(problem, schedule, chip)
+def trace_source(problem: Problem, source: str, chip: Chip) -> Trace:
     with EmulatorBackend(Settings("emulator", chip.name)).load(problem, source) as kernel:
         return kernel.trace(problem)
+
+
+def trace_schedule(problem: Problem, schedule: Schedule, chip: Chip) -> Trace:
+    return trace_source(problem, generate(problem, schedule, chip), chip)

@@ -8,6 +8,7 @@ import numpy as np
 
 from autotune import emulator
 from autotune.emulator.constants import Constants, active_constants
+from autotune.emulator.timing import Trace
 from autotune.runner.backend import Kernel
 from autotune.runner.inputs import group_ends
 from autotune.runner.job import Failure, Outcome, Settings, Target, Variant, WorkerError
@@ -39,12 +40,15 @@ class EmulatedKernel:
         with _blaming_the_kernel():
             self._compiled.check(self._chip, problem.m, self._outlines(problem, uneven_groups))
 
+    def trace(self, problem: Problem) -> Trace:
+        with _blaming_the_kernel():
+            outlines = self._outlines(problem, uneven_groups=False)
+            return self._compiled.trace(self._chip, problem.m, outlines)
+
     def estimate(
         self, problem: Problem, l2: str, constants: Constants | None = None
     ) -> emulator.Estimate:
-        with _blaming_the_kernel():
-            outlines = self._outlines(problem, uneven_groups=False)
-            return self._compiled.estimate(self._chip, problem.m, outlines, l2 == "cold", constants)
+        return self.trace(problem).estimate(self._chip, l2 == "cold", constants)
 
     def _outlines(self, problem: Problem, uneven_groups: bool) -> list[emulator.Buffer]:
         """Buffers with sizes only, but for the groups, which steer the kernel."""
