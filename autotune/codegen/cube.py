@@ -1,7 +1,7 @@
 """The cube core's loop nest: tiles, L1 blocks along K, and L0 steps inside them."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from tvm import tirx
@@ -36,7 +36,7 @@ class Cube:
         self.left, self.right = (self.a, self.b) if self.a.is_left else (self.b, self.a)
         self.output = Output(self.core, self.frame, self.left, self.right)
         self.count = self.core.given("walk.count")
-        # Operands of one depth are fetched together, and share their slot counters.
+        # Operands of one depth are fetched together, and share a ring.
         self.deep = [op for op in (self.a, self.b) if op.side.depth == plan.deep]
         self.shallow = [op for op in (self.a, self.b) if op not in self.deep]
         self.stages = plan.schedule.l1_stages
@@ -72,8 +72,12 @@ class Cube:
     def _fetch(self, group: list[Operand], k0: Expr, depth: Expr) -> None:
         with self.core.turn(f"fill{_name(group)}", self.stages) as slot:
             k0, depth = self.core.let("fillK", k0), self.core.let("fillDepth", depth)
-            for op in group:
-                op.fetch(slot, k0, depth)
+            with self.core.write(self._l1_ring(group), slot):
+                for op in group:
+                    op.fetch(slot, k0, depth)
+
+    def _l1_ring(self, group: list[Operand]) -> Ring:
+        return self.core.ring(f"l1{_name(group)}", self.stages, "MTE2", "MTE1")
 
     def _fetch_block(self, group: list[Operand], position: Expr) -> None:
         k0, depth = self._block(position)
@@ -88,10 +92,9 @@ class Cube:
 
     @contextmanager
     def _reading(self, group: list[Operand], k0: Expr) -> Iterator[None]:
-        with self.core.turn(f"use{_name(group)}", self.stages) as slot, ExitStack() as regions:
-            for op in group:
-                regions.enter_context(self.core.read(op.l1_ring, slot))
-                self._held[op] = (op.l1_start(slot, k0), k0)
+        core, ring = self.core, self._l1_ring(group)
+        with core.turn(f"use{_name(group)}", ring.slots) as slot, core.read(ring, slot):
+            self._held |= {op: (op.l1_start(slot, k0), k0) for op in group}
             yield
 
     def _k_blocks(self) -> None:

@@ -149,8 +149,8 @@ class Epilogue:
         strides = pure("PerRow" if is_per_row else "PerColumn", self.pitch // BLOCK)
         cols = self.frame.size(self.plan.right)
         with core.mark("ordered", "V"), core.loop("col", cols, 0, LANES) as col:
-            strip, lanes = _further(x, col), pure("uint64_t", ir.smaller(LANES, cols - col))
-            other = spread if is_per_row else _further(values, col)
+            strip, lanes = at(x, col), pure("uint64_t", ir.smaller(LANES, cols - col))
+            other = spread if is_per_row else at(values, col)
             core.call(operation, strip, strip, other, lanes, rows, strides)
 
     def _round(self, target: Expr, x: Expr, dtype: str, count: Expr) -> None:
@@ -184,9 +184,3 @@ class Epilogue:
             return
         with core.loop("col", cols, 0, c.nz_width) as col:
             copy(col, core.let("width", ir.smaller(c.nz_width, cols - col)), c.nz_width)
-
-
-def _further(tensor: Expr, elements: Expr) -> Expr:
-    if isinstance(tensor, ir.tirx.Var):
-        return at(tensor, elements)
-    return at(tensor.args[1], tensor.args[2] + elements)

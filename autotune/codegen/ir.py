@@ -43,6 +43,8 @@ def pure(name: str, *args: Expr, dtype: str = "handle") -> Expr:
 
 
 def at(tensor: Expr, offset: Expr) -> Expr:
+    if isinstance(tensor, ir.Call):  # already indexed
+        return at(tensor.args[1], tensor.args[2] + offset)
     return pure("[]", tensor, offset)
 
 

@@ -9,7 +9,7 @@ from autotune.codegen.tile import HANDOFF_SLOTS, Panels, sums_size
 from autotune.space.plan import LINE_BYTES, Plan
 from autotune.space.tensor import ITEM_BYTES, ceil_div, round_up
 
-KERNEL = "gemm_kernel"  # stands for the name, which is a digest of all the other text
+KERNEL = "gemm_xxxxxxxxxxxx"  # stands for the name, which ends in a digest of the other text
 
 
 class Launcher:
@@ -51,13 +51,14 @@ class Launcher:
         plan = self.plan
         pointers = [*self._operands, *["workspace"] * plan.is_mixed]
         parameters = ", ".join(f"uint8_t* {name}" for name in pointers)
+        arguments = ", ".join([*self.pointers, "m", *["sync"] * plan.is_mixed])
         body = [
             f"if (m < 1 || m > {plan.problem.max_m}) {{",
             "    return 1;",
             "}",
             *self._blocks(),
             *self._carve(),
-            f"{KERNEL}<<<blocks, nullptr, stream>>>({', '.join(self.pointers)}, m{', sync' * plan.is_mixed});",
+            f"{KERNEL}<<<blocks, nullptr, stream>>>({arguments});",
             "return 0;",
         ]
         return "\n".join(
@@ -84,7 +85,7 @@ class Launcher:
         lines, start = [], "workspace"
         for name, nbytes in self._regions.items():
             lines.append(f"uint8_t* {name} = {start};")
-            start = f"{name} + ({self._text(nbytes)})"
+            start = f"{name} + {self._text(nbytes)}"
         if self.plan.is_mixed:
             lines += [
                 "uint64_t sync = 0;",

@@ -23,7 +23,6 @@ class Operand:
         self.l1_size = side.l1_outer * side.depth
         slots = plan.l1_slots(side, plan.resident)
         self.l1 = core.local(f"l1{letter}", "l1", self.dtype, slots * self.l1_size)
-        self.l1_ring = core.ring(f"l1{letter}", plan.schedule.l1_stages, "MTE2", "MTE1")
 
         self.l0_size = side.l0_outer * plan.schedule.block_k
         name, stages = "l0A" if self.is_left else "l0B", plan.schedule.l0_stages
@@ -53,7 +52,7 @@ class Operand:
             panels = Panels.of(side, self.tensor)
             source, stride = panels.offset(frame.matrix, row, col), panels.width
         copy = self._copy_packed if side.is_packed else self._copy_rows
-        with self.core.write(self.l1_ring, slot), self.core.mark("fetch", side.name):
+        with self.core.mark("fetch", side.name):
             copy(start, pitch, source, stride, rows, cols)
 
     def _copy_rows(
@@ -66,10 +65,8 @@ class Operand:
         with core.otherwise():
             core.comment("The row stride does not fit its 16-bit field.")
             with core.loop("row", rows) as row:
-                target, params = (
-                    at(self.l1, start + row * self.c0),
-                    pure("RowsToNz", 1, cols, 1, pitch),
-                )
+                target = at(self.l1, start + row * self.c0)
+                params = pure("RowsToNz", 1, cols, 1, pitch)
                 core.call("DataCopy", target, at(self.gm, source + row * stride), params)
 
     def _copy_packed(

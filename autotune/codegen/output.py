@@ -76,12 +76,8 @@ class Output:
             yield 0, size
             return
         with self.core.loop(f"{side.name}Tile", ceil_div(size, side.block)) as index:
-            yield (
-                index,
-                self.core.let(
-                    f"{side.name}Size", ir.smaller(side.block, size - index * side.block)
-                ),
-            )
+            rest = size - index * side.block
+            yield index, self.core.let(f"{side.name}Size", ir.smaller(side.block, rest))
 
     @contextmanager
     def tile(self) -> Iterator[None]:
@@ -92,7 +88,7 @@ class Output:
                 yield
             with core.read(self._ring, self._slot):
                 if self.plan.schedule.stream_k:
-                    with core.when(core.given("tile.sharers") > 0):
+                    with core.when(self.frame.sharers > 0):
                         self._store_partial()
                     with core.otherwise():
                         self._store_whole()

@@ -9,7 +9,6 @@ from autotune.codegen import ir
 from autotune.codegen.ir import Expr, Stmt
 
 INDENT = "    "
-WIDTH = 100
 
 # C++ precedence: a higher level binds tighter.
 TERNARY, SUM, PRODUCT, ATOM = 0, 5, 6, 8
@@ -72,7 +71,7 @@ class Printer:
     def _stmt(self, stmt: Stmt, depth: int) -> list[str]:
         pad = INDENT * depth
         if isinstance(stmt, tirx.Evaluate):
-            return self._call_stmt(stmt.value, pad)
+            return [(pad + self._call_stmt(stmt.value)).rstrip()]
         if isinstance(stmt, tirx.Bind):
             value = self.expr(stmt.value)
             return [f"{pad}const int64_t {self._define(stmt.var)} = {value};"]
@@ -86,20 +85,10 @@ class Printer:
             return [f"{pad}{{  // {stmt.node}", *self.block(stmt.body, depth + 1), f"{pad}}}"]
         raise TypeError(f"cannot print a {type(stmt).__name__}")
 
-    def _call_stmt(self, call: Expr, pad: str) -> list[str]:
-        name, args = ir.callee(call), call.args[1:]
-        if name == "line":
-            return [(pad + args[0].value.format(*map(self.expr, args[1:]))).rstrip()]
-        lines = [f"{pad}{name}("]
-        hanging = " " * len(lines[0])
-        for index, arg in enumerate(args):
-            text = self.expr(arg) + ("," if index < len(args) - 1 else "")
-            if index and len(lines[-1]) + len(text) + 3 > WIDTH:
-                lines.append(hanging + text)
-            else:
-                lines[-1] += f" {text}" if index else text
-        lines[-1] += ");"
-        return lines
+    def _call_stmt(self, call: Expr) -> str:
+        if ir.callee(call) == "line":
+            return str(call.args[1].value).format(*map(self.expr, call.args[2:]))
+        return f"{self.expr(call)};"
 
     def _assignment(self, stmt: Stmt) -> str:
         value = self.expr(stmt.value)

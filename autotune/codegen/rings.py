@@ -19,7 +19,7 @@ C_TYPES = {
     "int64": "int64_t",
 }
 POSITIONS = {"l1": "A1", "l0a": "A2", "l0b": "B2", "l0c": "CO1", "table": "C2", "ub": "VECCALC"}
-ALIGNMENT = {"table": 128, "ub": 32}  # 512 bytes elsewhere
+ALIGNMENT = {"l1": 32, "l0a": 512, "l0b": 512, "l0c": 1024, "table": 128, "ub": 32}
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,7 @@ class Core(Builder):
         return var
 
     def local(self, name: str, memory: str, dtype: str, elements: int) -> Expr:
-        start = round_up(
-            self._ends.get(memory, 0), ALIGNMENT.get(memory, 512) if memory != "l1" else 32
-        )
+        start = round_up(self._ends.get(memory, 0), ALIGNMENT[memory])
         end = self._ends[memory] = start + round_up(elements * ITEM_BYTES[dtype], 32)
         self._sizes[memory] = max(self._sizes.get(memory, 0), end)
         return self.view(name, f"{memory}[{start}]" if start else memory, dtype)

@@ -119,8 +119,10 @@ def peel_init(body: Stmt, cube: Cube) -> Stmt:
         return body
     var, end = body.loop_var, body.min + body.extent
     inside = peel_init(body.body, cube)
-    if not ir.is_mark(body.body, "k_loop") or ir.constant(body.min) != 0:
+    if not ir.is_mark(body.body, "k_loop"):
         return ir.loop(var, body.min, end, inside, body.step)
+    if ir.constant(body.min) != 0:
+        return body
     first = ir.mark("scope", f"the first {var.name}", ir.loop(var, 0, ir.smaller(end, 1), inside))
     return ir.seq(first, ir.loop(var, 1, end, body.body))
 
@@ -174,10 +176,17 @@ def merge_loads(body: Stmt, cube: Cube) -> Stmt:
 
 def carry_offsets(body: Stmt, cube: Cube) -> Stmt:
     """Replaces `x % n`, where x only ever counts up by one, with a counter that wraps at n."""
-    return _rewrite_k_loops(_wrap_counters(body), _carry_through)
+    body = _rewrite_k_loops(_wrap_counters(body), _carry_through)
+    # A slot's name now only repeats its counter, which moves on after the slot's last use.
+    binds = ir.find(body, tirx.Bind)
+    copies = {bind.var: bind.value for bind in binds if isinstance(bind.value, tvm.ir.TensorLoad)}
+    body = ir.rewrite(body, tirx.Bind, lambda bind: ir.seq() if bind.var in copies else bind)
+    return ir.substitute(body, copies)
 
 
 def _wrapped(value: Expr, period: Expr) -> Expr:
+    if ir.constant(period) == 2:
+        return 1 - value
     return ir.select(ir.equal(value + 1, period), 0, value + 1)
 
 

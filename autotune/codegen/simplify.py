@@ -3,6 +3,7 @@
 TVM's own StmtSimplify inlines every Bind, which leaves nothing for a person to read.
 """
 
+from collections import Counter
 from contextlib import ExitStack
 
 from tvm import sym, tirx
@@ -90,10 +91,7 @@ class Simplifier:
 
 
 def _drop_unused(stmt: Stmt) -> Stmt:
-    while True:
-        uses: dict[Expr, int] = {}
-        for var in ir.find(stmt, tirx.Var):
-            uses[var] = uses.get(var, 0) + 1
-        if all(uses[bind.var] > 1 for bind in ir.find(stmt, tirx.Bind)):
-            return stmt
-        stmt = ir.rewrite(stmt, tirx.Bind, lambda b, uses=uses: b if uses[b.var] > 1 else ir.seq())
+    uses = Counter(ir.find(stmt, tirx.Var))  # a definition counts as one
+    if all(uses[bind.var] > 1 for bind in ir.find(stmt, tirx.Bind)):
+        return stmt
+    return _drop_unused(ir.rewrite(stmt, tirx.Bind, lambda b: b if uses[b.var] > 1 else ir.seq()))

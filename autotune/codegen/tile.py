@@ -35,6 +35,7 @@ class Frame:
         last = plan.k_blocks - 1
         self.block0 = core.given("tile.block0", 0, last) if plan.reduces else 0
         self.blocks = core.given("tile.blocks", 1, last + 1) if plan.reduces else last + 1
+        self.sharers = core.given("tile.sharers")
         self.partial = core.given("tile.partial")
 
     def start(self, side: Side) -> Expr:

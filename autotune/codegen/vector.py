@@ -1,4 +1,4 @@
-"""The vector cores' program: repack operands, finish whole tiles, and sum tiles whose K was split."""
+"""The vector cores' program: repack operands, finish whole tiles, and sum split ones."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -103,7 +103,7 @@ class Vector:
 
     def _sum(self, total: Expr, row: Expr, rows: Expr, at_once: Expr) -> None:
         """Adds in a fixed order, so that a float result is the same on every launch."""
-        core, sharers = self.core, self.core.given("tile.sharers")
+        core, sharers = self.core, self.frame.sharers
         count, at_once = core.let("count", rows * self.pitch), core.let("atOnce", at_once)
         with core.mark("ordered", "V"):
             core.call("Duplicate", total, self.epilogue.literal(0, self.dtype), count)

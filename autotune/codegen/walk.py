@@ -222,9 +222,10 @@ def _order(plan: Plan, tiles_m: str) -> str:
         (along, across) if plan.schedule.swizzle_dir else (across, along)
     )
     return _block(f"""
-        // Bands of SWIZZLE tile {short}s, walked back and forth, keep the operands in L2.
+        // Bands that are SWIZZLE tiles wide, walked back and forth, keep the operands in L2.
         const int64_t tilesM = {tiles_m};
-        const int64_t band = index / (SWIZZLE * {long_count}), inside = index % (SWIZZLE * {long_count});
+        const int64_t band = index / (SWIZZLE * {long_count});
+        const int64_t inside = index % (SWIZZLE * {long_count});
         const int64_t width = Smaller(SWIZZLE, {short_count} - band * SWIZZLE);
         const int64_t {short} = band * SWIZZLE + inside % width;
         const int64_t {long} = band % 2 ? {long_count} - 1 - inside / width : inside / width;""")

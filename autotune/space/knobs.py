@@ -150,7 +150,7 @@ def _depths(step: int, most: int) -> list[int]:
     depths, depth = [], step
     while depth < most:
         depths.append(depth)
-        depth += max(step, 1 << depth.bit_length() - 4)
+        depth += max(step, 2 ** depth.bit_length() // 16)
     return [*depths, most]
 
 
@@ -176,7 +176,7 @@ def _whole_ranges(
         "step_m": range(1, min(ceil_div(problem.m, 16), 4) + 1),
         "step_n": range(1, min(ceil_div(problem.n, 16), 4) + 1),
         "step_order": (0, 1),
-        "l1_stages": (1, 2, 3),
+        "l1_stages": (1, 2, 3, 4),
         "l0_stages": (1, 2, 3, 4),
         "l0c_stages": (1, 2),
         "swizzle": (0, 1, 2, 3, 4, 5, 6, 8, 12, 16),

@@ -101,7 +101,7 @@ def _flag_faults(plan: Plan) -> Iterator[Fault]:
     """Every buffer slot has a flag id of its own."""
     schedule = plan.schedule
     needs = {
-        "l1_stages": 2 * schedule.l1_stages + plan.cube_bias,
+        "l1_stages": (2 if plan.deep > plan.shallow else 1) * schedule.l1_stages + plan.cube_bias,
         "l0_stages": (2 if plan.sub_tiles > 1 else 1) * schedule.l0_stages + plan.cube_bias,
         "l0c_stages": schedule.l0c_stages,
     }
