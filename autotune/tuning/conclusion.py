@@ -15,7 +15,7 @@ from autotune.tuning.task import Task
 def conclude(task: Task, blame: Blame, names: tuple[str, ...], new_trials: int) -> Result:
     study, verdict = task.study, decide(task, blame)
     _cache(task, verdict)
-    verdict = replace(verdict, notes=(*notes_on(task, verdict), *task.notes))
+    verdict = replace(verdict, names=names, notes=(*notes_on(task, verdict), *task.notes))
     task.record.set_verdict(study, verdict)
     config = verdict.config
     return Result(

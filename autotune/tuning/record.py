@@ -75,6 +75,7 @@ class Verdict:
     library_us: float | None = None
     roofline_us: float | None = None
     finalists: tuple[int, ...] = ()
+    names: tuple[str, ...] = ()  # what the config calls the problem
     notes: tuple[str, ...] = ()
 
 
@@ -136,8 +137,8 @@ class Record:
         [(text,)] = self._run("SELECT result FROM studies WHERE id = ?", study.id)
         if text is None:
             return None
-        stored = json.loads(text)
-        return Verdict(**stored | {name: tuple(stored[name]) for name in ("finalists", "notes")})
+        stored = json.loads(text).items()
+        return Verdict(**{k: tuple(v) if isinstance(v, list) else v for k, v in stored})
 
     def open_study(
         self, name: str, problem: Problem, target: Target, kernel: str | None, generator: str
