@@ -20,8 +20,8 @@ class Chip:
     l2_mib: int
     hbm_gib: int
 
-    # The SDK keeps back the top 128 bytes of L1, and tilelang 256.
-    l1_bytes: ClassVar[int] = 512 * KIB - 256
+    # All of it, as CATLASS claims: the SDK's top 128 bytes serve only its Matmul message queue.
+    l1_bytes: ClassVar[int] = 512 * KIB
     l0a_bytes: ClassVar[int] = 64 * KIB
     l0b_bytes: ClassVar[int] = 64 * KIB
     l0c_bytes: ClassVar[int] = 128 * KIB
