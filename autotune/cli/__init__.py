@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from autotune.cli import cache, check, configs, search, ui, winners
+from autotune.cli import cache, check, configs, report, search, ui, winners
 from autotune.version import VERSION
 
 
@@ -64,6 +64,7 @@ app.command()(winners.best)
 app.command()(winners.emit)
 app.command()(winners.export)
 app.command()(check.check)
+app.command()(report.report)
 app.command()(ui.ui)
 app.command()(configs.schema)
 app.add_typer(cache.app, name="cache")

@@ -45,3 +45,15 @@ def roofline_for(study: Study) -> float | None:
     except ValueError:  # users' kernels run on any torch device
         return None
     return roofline_us(study.problem, chip)
+
+
+def speeds(study: Study, time_us: float | None) -> dict[str, float | None]:
+    """A time with its throughput and share of the roofline, as MLflow and the CSV name them."""
+    if time_us is None:
+        return {}
+    roofline = roofline_for(study)
+    return {
+        "time_us": time_us,
+        "tflops": study.problem.flops / time_us / 1e6,
+        "roofline_share": roofline / time_us if roofline else None,
+    }

@@ -4,6 +4,6 @@ MLflow runs in a process of its own, so its slow import, its store's set-up and 
 hold up a search, and its settings never reach the user's process.
 """
 
-from autotune.tuning.tracking.tracker import Tracker, attach
+from autotune.tuning.tracking.tracker import Tracker, log_report
 
-__all__ = ["Tracker", "attach"]
+__all__ = ["Tracker", "log_report"]

@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 RETRY_S = 60
 
 Update = dict[str, Any]
+Waiting = dict[tuple[str, str | None], Update]  # by experiment and study
 
 
 def main() -> int:
@@ -30,7 +32,7 @@ def main() -> int:
     os.dup2(2, 1)
     inbox: SimpleQueue[Update | None] = SimpleQueue()
     threading.Thread(target=_receive, args=(inbox,), daemon=True).start()
-    waiting: dict[str, Update] = {}
+    waiting: Waiting = {}
     runs, retry_at, ended = None, 0.0, False
     while not ended:
         ended = _collect(inbox, waiting)
@@ -51,23 +53,23 @@ def _receive(inbox: "SimpleQueue[Update | None]") -> None:
     os._exit(0)  # the coordinator is gone; the next search mends what is half done
 
 
-def _collect(inbox: "SimpleQueue[Update | None]", waiting: dict[str, Update]) -> bool:
+def _collect(inbox: "SimpleQueue[Update | None]", waiting: Waiting) -> bool:
     """Waits for updates and keeps each study's last. Returns whether no more will come."""
     while update := inbox.get():
-        waiting[update["study"]] = update
+        waiting[update["name"], update.get("study")] = update
         if inbox.empty():
             return False
     return True
 
 
-def _copy(runs: "Runs", waiting: dict[str, Update]) -> None:
+def _copy(runs: "Runs", waiting: Waiting) -> None:
     with FileLock(home_dir() / "mlflow.lock"), read_record() as record:
-        for id, update in list(waiting.items()):
-            if update["file"]:
-                runs.attach(record, record.study(id), update["file"])
+        for (name, id), update in list(waiting.items()):
+            if id:
+                runs.copy(record, replace(record.study(id), name=name), update["running"])
             else:
-                runs.copy(record, record.study(id), update["running"])
-            del waiting[id]
+                runs.add_report(record, name, update["studies"], update["page"])
+            del waiting[name, id]
 
 
 def _connect() -> "Runs":

@@ -14,7 +14,7 @@ from mlflow.entities import Metric, Param, RunTag
 
 from autotune.cache.winner import digest
 from autotune.tuning.record import Record, Study, Trial, Verdict
-from autotune.tuning.result import describe, roofline_for
+from autotune.tuning.result import describe, speeds
 
 MAX_TAG_CHARS = 5000
 
@@ -36,10 +36,10 @@ class Runs:
     def __init__(self, client: MlflowClient, artifacts: Path | None) -> None:
         self._client = client
         self._artifacts = artifacts
-        self._running: dict[str, _Parent] = {}
+        self._running: dict[Study, _Parent] = {}
 
     def copy(self, record: Record, study: Study, running: bool) -> None:
-        parent = self._running.pop(study.id, None) or self._open_parent(study)
+        parent = self._running.pop(study, None) or self._open_parent(study)
         verdict = record.verdict(study)
         # A trial that fails after all gets a new run, since MLflow cannot take back a time.
         trials = {
@@ -51,18 +51,28 @@ class Runs:
             won = verdict is not None and verdict.winner == trial.id
             self._copy_trial(parent, study, key, trial, won)
         if running:
-            self._running[study.id] = parent
+            self._running[study] = parent
         elif verdict:
             self._copy_verdict(parent, study, verdict, len(trials))
         else:
             self._client.set_terminated(parent.run_id, "KILLED")
 
-    def attach(self, record: Record, study: Study, file: str) -> None:
-        """Leaves the rest of an existing run alone, since a search may be writing it."""
-        query = (self._experiment(study.name), "autotune.study", study.id)
-        if not self._search(*query):
-            self.copy(record, study, running=False)
-        self._client.log_artifact(self._search(*query)[0].info.run_id, file)
+    def add_report(self, record: Record, name: str, ids: list[str], page: str) -> None:
+        """The page gets a run of its own, since a copy for each problem could take gigabytes.
+
+        Problems that have no run get one. The others are left alone: a search may be writing them.
+        """
+        experiment = self._experiment(name)
+        problems = self._search(experiment, "kind", "problem")
+        logged = {run.data.tags.get("autotune.study") for run in problems}
+        for id in ids:
+            if id not in logged:
+                self.copy(record, record.study(id), running=False)
+        [run, *_] = self._search(experiment, "kind", "report") or [
+            self._client.create_run(experiment, tags={"kind": "report"}, run_name="report")
+        ]
+        self._client.set_terminated(run.info.run_id)  # first, as no search would end it later
+        self._client.log_artifact(run.info.run_id, page)
 
     def _open_parent(self, study: Study) -> _Parent:
         experiment = self._experiment(study.name)
@@ -98,7 +108,7 @@ class Runs:
         name = ("best: " if won else "") + describe(trial.config, study.kernel)
         tags = {"status": outcome.status, "reason": outcome.reason, "origin": study.target.origin}
         tags |= {"mlflow.runName": name, "autotune.stamp": stamp}
-        metrics = _speeds(study, outcome.time_us) | {"spread": outcome.spread}
+        metrics = speeds(study, outcome.time_us) | {"spread": outcome.spread}
         metrics |= {f"busy_us.{pipe}": us for pipe, us in outcome.busy_us.items()}
         ended = int((trial.started + trial.seconds) * 1e3)
         self._log(child.run_id, trial.config, metrics, tags, ended)
@@ -106,7 +116,7 @@ class Runs:
         child.stamp = stamp
 
     def _copy_verdict(self, parent: _Parent, study: Study, verdict: Verdict, trials: int) -> None:
-        metrics = _speeds(study, verdict.time_us) | {"spread": verdict.spread, "trials": trials}
+        metrics = speeds(study, verdict.time_us) | {"spread": verdict.spread, "trials": trials}
         metrics |= {"baseline_us": verdict.baseline_us, "library_us": verdict.library_us}
         if verdict.time_us and verdict.baseline_us:
             metrics["speedup"] = verdict.baseline_us / verdict.time_us
@@ -152,17 +162,6 @@ class Runs:
             [Param(name, str(value)) for name, value in params.items()],
             [RunTag(name, value[:MAX_TAG_CHARS]) for name, value in tags.items()],
         )
-
-
-def _speeds(study: Study, time_us: float | None) -> dict[str, float | None]:
-    if time_us is None:
-        return {}
-    roofline = roofline_for(study)
-    return {
-        "time_us": time_us,
-        "tflops": study.problem.flops / time_us / 1e6,
-        "roofline_share": roofline / time_us if roofline else None,
-    }
 
 
 def _summary(parent: _Parent, study: Study, verdict: Verdict) -> str:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,6 +26,7 @@ _DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
 }
+_SEARCH_REMEDY = "No result is lost: the next search that reaches it logs these runs."
 
 
 def users_uri() -> str | None:
@@ -35,7 +36,8 @@ def users_uri() -> str | None:
 class Tracker:
     """No method raises or waits for MLflow, except that `finish` waits. A failure warns once."""
 
-    def __init__(self) -> None:
+    def __init__(self, remedy: str = _SEARCH_REMEDY) -> None:
+        self._remedy = remedy
         self._process = subprocess.Popen(
             [sys.executable, "-m", "autotune.tuning.tracking.mirror"],
             stdin=subprocess.PIPE,
@@ -48,8 +50,13 @@ class Tracker:
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
-    def update(self, study: Study, running: bool = False, file: Path | None = None) -> None:
-        self._send({"study": study.id, "running": running, "file": file and str(file.absolute())})
+    def update(self, study: Study, running: bool = False) -> None:
+        # With its name as it is now, so that a killed run is ended in the experiment that has it,
+        # though a config of another name goes on with the study.
+        self._send({"name": study.name, "study": study.id, "running": running})
+
+    def add_report(self, page: Path, name: str, ids: list[str]) -> None:
+        self._send({"name": name, "page": str(page.absolute()), "studies": ids})
 
     def finish(self) -> bool:
         """Whether MLflow now holds every update."""
@@ -75,20 +82,17 @@ class Tracker:
         with self._process.stdout as complaints:
             complaint = complaints.readline().decode(errors="replace").strip()
             if complaint or self._process.wait():
-                warnings.warn(
-                    f"cannot log to MLflow ({complaint or 'its process ended'}). No result is "
-                    "lost: the next search that reaches it logs these runs.",
-                    stacklevel=1,
-                )
+                cause = complaint or "its process ended"
+                warnings.warn(f"cannot log to MLflow ({cause}). {self._remedy}", stacklevel=1)
             complaints.read()
 
 
-def attach(file: Path, studies: Iterable[Study]) -> None:
-    """Adds an artifact to each study's run."""
-    with Tracker() as tracker:
-        for study in studies:
-            tracker.update(study, file=file)
-        tracker.finish()
+def log_report(page: Path, studies: Sequence[Study]) -> bool:
+    """Adds the page to each of these studies' experiments. Returns whether that worked."""
+    with Tracker("The page itself is complete.") as tracker:
+        for name in dict.fromkeys(study.name for study in studies):
+            tracker.add_report(page, name, [study.id for study in studies if study.name == name])
+        return tracker.finish()
 
 
 def mlflow_environment() -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""The trial record as one HTML page, or as CSV. docs/report.md describes both."""

@@ -1,0 +1,143 @@
+"""Fills the templates. They escape every value, and the page's policy lets it load nothing."""
+
+import hashlib
+from base64 import b64encode
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from statistics import geometric_mean
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from autotune.report import curve, heatmap, importance, pipes
+from autotune.report.tuned import Tuned, spell, time_of
+from autotune.runner.job import Failure
+from autotune.space.rules import Rule
+from autotune.tuning.record import Trial
+from autotune.tuning.result import describe
+from autotune.version import VERSION
+
+MOST_TIMELINES = 12  # each compiles and replays a kernel
+FASTEST_LISTED = 5
+MAX_REASON_CHARS = 1500
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+@dataclass(frozen=True)
+class Section:
+    """One problem's part of the page."""
+
+    anchor: str
+    tuned: Tuned
+    curve: curve.Curve | None
+    knobs: list[importance.Importance]
+    heat_map: heatmap.HeatMap | None
+    timeline: pipes.Timeline | str | None  # text says why there is none
+
+    @property
+    def listed(self) -> list[Trial]:
+        """The winner, the fastest others and the baseline."""
+        tuned = self.tuned
+        baseline = [each for each in tuned.passed if each.is_baseline]
+        chosen = [*filter(None, [tuned.winner]), *tuned.passed[:FASTEST_LISTED], *baseline]
+        return list({each.id: each for each in chosen}.values())
+
+    @property
+    def failures(self) -> dict[tuple[str, str], list[Trial]]:
+        """By status and reason."""
+        found = defaultdict(list)
+        for each in self.tuned.failed:
+            found[each.outcome.status, each.outcome.reason].append(each)
+        return found
+
+
+@dataclass(frozen=True)
+class Search:
+    """The problems of one config whose times may be compared."""
+
+    sections: list[Section]
+
+    @property
+    def last_trial(self) -> float:
+        return max((t.started for each in self.sections for t in each.tuned.variants), default=0)
+
+    @property
+    def means(self) -> dict[str, float]:
+        """Of the winners' ratios to each yardstick."""
+        ratios = defaultdict(list)
+        for section in self.sections:
+            for name, ratio in section.tuned.ratios.items():
+                ratios[name].append(ratio)
+        return {name: geometric_mean(found) for name, found in ratios.items()}
+
+
+def render_page(everything: list[Tuned]) -> str:
+    script = (_TEMPLATES / "table.js").read_text(encoding="utf-8")
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            searches=_searches(everything),
+            script=script,
+            script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            written=datetime.now().astimezone(),
+            version=VERSION,
+        )
+    )
+
+
+def _searches(everything: list[Tuned]) -> list[Search]:
+    """Latest first."""
+    generated = [tuned for tuned in everything if tuned.winner and not tuned.study.kernel]
+    most_to_gain = sorted(generated, key=lambda t: (t.roofline_us or 0) - (t.verdict.time_us or 0))
+    timelines = {tuned.study.id: _timeline(tuned) for tuned in most_to_gain[:MOST_TIMELINES]}
+    sections = defaultdict(list)
+    for tuned in everything:
+        study = tuned.study
+        section = _section(tuned, timelines.get(study.id))
+        sections[study.name, study.target, study.kernel, study.generator].append(section)
+    return sorted(map(Search, sections.values()), key=lambda search: -search.last_trial)
+
+
+def _section(tuned: Tuned, timeline: pipes.Timeline | str | None) -> Section:
+    # The baseline differs from the trials in many knobs at once, so it would tell on none.
+    trials = [each for each in tuned.passed if not each.is_baseline]
+    bits = {} if tuned.study.kernel else {"rule_mask": {int(rule): rule.name for rule in Rule}}
+    knobs = importance.rank_knobs([t.config for t in trials], [time_of(t) for t in trials], bits)
+    heat_map = heatmap.heat_map(tuned, [each.knob for each in knobs])
+    anchor = f"p{tuned.study.id[:12]}"
+    return Section(anchor, tuned, curve.best_so_far(tuned), knobs, heat_map, timeline)
+
+
+def _timeline(tuned: Tuned) -> pipes.Timeline | str:
+    try:
+        return pipes.winners_timeline(tuned)
+    except (Failure, ValueError) as error:  # no host compiler, say; the rest needs none
+        return str(error)
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "describe": describe,
+        "spell": spell,
+        "us": lambda time_us: f"{time_us:,.{2 if time_us < 1000 else 0}f}",
+        "percent": "{:.0%}".format,
+        "times": "{:.2f}\N{MULTIPLICATION SIGN}".format,
+        "tick": "{:,.10g}".format,
+    }
+    environment.globals |= {
+        "FEWEST_TRIALS": importance.FEWEST_TRIALS,
+        "LANE_HEIGHT": pipes.LANE_HEIGHT,
+        "MAX_REASON_CHARS": MAX_REASON_CHARS,
+        "MOST_TIMELINES": MOST_TIMELINES,
+    }
+    return environment

@@ -1,0 +1,72 @@
+"""Every variant as a row of CSV."""
+
+import csv
+from dataclasses import fields
+from datetime import datetime, timezone
+from typing import TextIO
+
+from autotune.report.tuned import Tuned, spell
+from autotune.space import Problem
+from autotune.tuning.record import Trial
+from autotune.tuning.result import speeds
+
+_COLUMNS = (
+    *("config", "names", "chip", "toolchain", "l2", "kernel", "generator", "constants"),
+    *(field.name for field in fields(Problem)),
+    *("trial", "is_baseline", "is_winner", "status", "origin", "time_us", "spread", "tflops"),
+    *("roofline_share", "started", "seconds", "reason"),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_csv(everything: list[Tuned], file: TextIO) -> None:
+    knobs = dict.fromkeys(_column(knob) for tuned in everything for knob in tuned.knobs)
+    pipes = dict.fromkeys(
+        f"busy_us.{pipe}"
+        for tuned in everything
+        for t in tuned.passed
+        for pipe in t.outcome.busy_us
+    )
+    columns = [*_COLUMNS, *knobs, *pipes]
+    writer = csv.writer(file)
+    writer.writerow(map(_cell, columns))
+    for tuned in everything:
+        for trial in tuned.variants:
+            row = _row(tuned, trial)
+            writer.writerow(_cell(row.get(column)) for column in columns)
+
+
+def _row(tuned: Tuned, trial: Trial) -> dict[str, object]:
+    study, outcome = tuned.study, trial.outcome
+    return {
+        "config": study.name,
+        "names": " ".join(tuned.verdict.names),
+        "kernel": study.kernel,
+        "generator": study.generator,
+        **vars(study.target),
+        **vars(study.problem),
+        "trial": tuned.numbers[trial.id],
+        "is_baseline": trial.is_baseline,
+        "is_winner": trial.id == tuned.verdict.winner,
+        "status": outcome.status,
+        "origin": study.target.origin,
+        **speeds(study, outcome.time_us),
+        "spread": outcome.spread,
+        "started": datetime.fromtimestamp(trial.started, timezone.utc).isoformat("T", "seconds"),
+        "seconds": round(trial.seconds, 3),
+        "reason": outcome.reason,
+        **{f"busy_us.{pipe}": us for pipe, us in outcome.busy_us.items()},
+        **{_column(knob): value for knob, value in trial.config.items()},
+    }
+
+
+def _column(knob: str) -> str:
+    """A user's knob may be called `m` or `status`."""
+    is_taken = knob in _COLUMNS or knob.startswith(("knob.", "busy_us."))
+    return f"knob.{knob}" if is_taken else knob
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"  # or a spreadsheet would run it
+    return "" if value is None else spell(value)
