@@ -38,7 +38,7 @@ def operands(m, n, k):
 
 
 def compile_one(knobs):
-    with suppress(triton.OutOfResources):
+    with suppress(triton.TritonError):  # such as too little shared memory
         triton_int8.gemm(*operands(16, 32, 64), **knobs)
 
 
