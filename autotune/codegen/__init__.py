@@ -55,7 +55,8 @@ def _take() -> "subprocess.Popen[str]":
             stdout=subprocess.PIPE,
             text=True,
             env=os.environ
-            | {"PYTHONPATH": "", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "OMP_NUM_THREADS": "1"},
+            | {"PYTHONPATH": "", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "OMP_NUM_THREADS": "1"}
+            | {"AUTOTUNE_RECORD": ""},
             start_new_session=True,  # Ctrl-C is the caller's; the end of its stdin stops it
         )
 

@@ -22,7 +22,7 @@ LOCATE = "const Tile tile = walk.At({});"
 class Span:
     """A stretch of a tile's K. First and last are in the order of execution."""
 
-    k0: Expr
+    k0: Expr | None  # None multiplies zeros
     depth: Expr
     is_first: Expr
     is_last: Expr
@@ -44,23 +44,45 @@ class Cube:
         self._fractals: dict[Operand, Expr] = {}
 
     def build(self) -> Program:
-        core, frame = self.core, self.frame
+        core, plan = self.core, self.plan
         self.output.prepare()
-        if self.plan.schedule.repack:
-            core.add(ir.mark("meet", "repacked", ir.seq()))
+        if plan.zeroes:
+            self._zero_split_tiles()
+        if plan.schedule.repack:
+            core.add(ir.meeting("repacked"))
         with core.loop("i", self.count) as i, core.mark("tile"):
             core.add(ir.line(LOCATE, i))
             for group in filter(None, (self.deep, self.shallow)):
                 with core.mark("first_fetch", _name(group)):
                     if self.stages > 1:
                         self._fetch_block(group, 0)
-            for op, name in ((self.a, "mFractals"), (self.b, "nFractals")):
-                self._fractals[op] = core.let(name, op.fractals(frame.size(op.side)))
-            with self.output.tile():
+            is_whole = i < core.given("walk.whole") if plan.schedule.stream_k else not plan.splits
+            with self._tile(is_whole):
                 self._k_blocks()
-        if self.plan.reduces:
-            core.add(ir.mark("meet", "summed", ir.seq()))
+                self._await_zeroes(ir.equal(i, 0))
+        self._await_zeroes(ir.equal(self.count, 0))
+        if plan.reduces:
+            core.add(ir.meeting("summed"))
         return core.program()
+
+    def _tile(self, is_whole: Expr) -> AbstractContextManager[None]:
+        for op, name in ((self.a, "mFractals"), (self.b, "nFractals")):
+            self._fractals[op] = self.core.let(name, op.fractals(self.frame.size(op.side)))
+        return self.output.tile(is_whole)
+
+    def _zero_split_tiles(self) -> None:
+        core = self.core
+        core.comment("Cores add their sums into C, so each split tile is first set to 0 x 0.")
+        with core.loop("i", core.given("walk.split"), self.frame.core, self.frame.cores) as i:
+            core.add(ir.line("const Tile tile = walk.Split({});", i))
+            with self._tile(is_whole=True):
+                self._l0_step(0, Span(None, self.a.c0, True, True))
+        core.add(ir.meeting("zeroed"))
+
+    def _await_zeroes(self, is_due: Expr) -> None:
+        """As late as can be, so that the first tile's loads hide the wait."""
+        if self.plan.zeroes:
+            self.core.add(ir.when(is_due, ir.meeting("all_zeroed")))
 
     def _block(self, position: Expr) -> tuple[Expr, Expr]:
         """The first k and the depth of the block that runs at `position`; a short one is last."""
@@ -139,25 +161,27 @@ class Cube:
                 self._l0_steps(part)
 
     def _l0_steps(self, span: Span) -> None:
-        schedule = self.plan.schedule
-        with self._divide(span, "step", schedule.block_k) as (j, step):
-            if self.plan.sub_tiles > 1:
-                self._sub_tiles(step)
-                return
-            ring = self._l0_ring("l0")
-            # Slots may restart with each L1 block only where that keeps them alternating.
-            restarts = ceil_div(self.plan.shallow, schedule.block_k) % ring.slots == 0
-            turn: AbstractContextManager[Expr] = (
-                nullcontext(self.core.let("l0Slot", j % ring.slots))
-                if restarts
-                else self.core.turn("l0", ring.slots)
-            )
-            with turn as slot:
-                with self.core.write(ring, slot):
-                    for op in (self.left, self.right):
-                        self._load(op, slot, step, 0, self._fractals[op])
-                with self.core.read(ring, slot):
-                    self._mmad(step, {op: (slot, 0, self._fractals[op]) for op in (self.a, self.b)})
+        with self._divide(span, "step", self.plan.schedule.block_k) as (j, step):
+            self._l0_step(j, step)
+
+    def _l0_step(self, j: Expr, step: Span) -> None:
+        if self.plan.sub_tiles > 1:
+            self._sub_tiles(step)
+            return
+        core, ring = self.core, self._l0_ring("l0")
+        # Slots may restart with each L1 block only where that keeps them alternating.
+        restarts = ceil_div(self.plan.shallow, self.plan.schedule.block_k) % ring.slots == 0
+        turn: AbstractContextManager[Expr] = (
+            nullcontext(core.let("l0Slot", j % ring.slots))
+            if restarts
+            else core.turn("l0", ring.slots)
+        )
+        with turn as slot:
+            with core.write(ring, slot):
+                for op in (self.left, self.right):
+                    self._load(op, slot, step, 0, self._fractals[op])
+            with core.read(ring, slot):
+                self._mmad(step, {op: (slot, 0, self._fractals[op]) for op in (self.a, self.b)})
 
     def _sub_tiles(self, step: Span) -> None:
         """The outer operand's L0 tile stays while the inner operand's tiles pass it."""
@@ -182,6 +206,9 @@ class Cube:
         return self.core.ring(name, self.plan.schedule.l0_stages, "MTE1", "M")
 
     def _load(self, op: Operand, slot: Expr, step: Span, outer: Expr, fractals: Expr) -> None:
+        if step.k0 is None:
+            op.blank(slot, fractals)
+            return
         start, k0 = self._held[op]
         pitch = op.l1_pitch(self._fractals[op])
         op.load(slot, start, pitch, (outer, step.k0 - k0), (fractals, step.depth))

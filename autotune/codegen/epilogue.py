@@ -125,7 +125,7 @@ class Epilogue:
         with core.turn("out", SLOTS) as slot:
             with core.write(ring, slot):
                 self._round(at(self.out, slot * self.chunk), x, dtype, count)
-            with core.read(ring, slot), accumulating(core, problem):
+            with core.read(ring, slot), accumulating(core, problem.accumulate, problem.out_dtype):
                 self._store(slot * self.chunk, row, rows)
 
     def _tensor_scale(self) -> Expr:

@@ -48,7 +48,7 @@ __aicore__ inline DataCopyParams Bursts(int64_t count, int64_t length, int64_t s
     return params;
 }
 
-// Fills `blocks` times 32 bytes of L1.
+// A block is 32 bytes of L1, or a fractal of L0.
 __aicore__ inline InitConstValueParams<half> Zeros(int64_t blocks) {
     InitConstValueParams<half> params;
     params.repeatTimes = 1;

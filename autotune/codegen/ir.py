@@ -108,6 +108,11 @@ def mark(key: str, label: str, body: Stmt, value: Expr = 0) -> Stmt:
     return tirx.AttrStmt(label, key, expr(value), body)
 
 
+def meeting(name: str) -> Stmt:
+    """A point that other cores wait for, or at which this one waits for them."""
+    return mark("meet", name, seq())
+
+
 def is_mark(stmt: Stmt, key: str) -> bool:
     return isinstance(stmt, tirx.AttrStmt) and stmt.attr_key == key
 

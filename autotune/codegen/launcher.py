@@ -51,7 +51,7 @@ class Launcher:
         plan = self.plan
         pointers = [*self._operands, *["workspace"] * plan.is_mixed]
         parameters = ", ".join(f"uint8_t* {name}" for name in pointers)
-        arguments = ", ".join([*self.pointers, "m", *["sync"] * plan.is_mixed])
+        arguments = ", ".join([*self.pointers, "m", *["sync"] * plan.syncs_cores])
         body = [
             f"if (m < 1 || m > {plan.problem.max_m}) {{",
             "    return 1;",
@@ -63,7 +63,7 @@ class Launcher:
         ]
         return "\n".join(
             [
-                *self._mixed_declarations(),
+                *self._declarations(),
                 "// Queues the kernel on `stream`. Returns 0, or non-zero if it queued nothing.",
                 f'extern "C" int gemm_launch(void* stream, int64_t m, {parameters}) {{',
                 *(f"    {line}" for line in body),
@@ -86,7 +86,7 @@ class Launcher:
         for name, nbytes in self._regions.items():
             lines.append(f"uint8_t* {name} = {start};")
             start = f"{name} + {self._text(nbytes)}"
-        if self.plan.is_mixed:
+        if self.plan.syncs_cores:
             lines += [
                 "uint64_t sync = 0;",
                 "uint32_t syncBytes = 0;",
@@ -96,19 +96,20 @@ class Launcher:
             ]
         return lines
 
-    def _mixed_declarations(self) -> list[str]:
-        if not self.plan.is_mixed:
-            return []
-        return [
+    def _declarations(self) -> list[str]:
+        sync = [
             "// The runtime's address for cross-core flags.",
             'extern "C" int32_t rtGetC2cCtrlAddr(uint64_t* address, uint32_t* bytes);',
             "",
+        ]
+        workspace = [
             "// The workspace may hold anything at the launch.",
             'extern "C" int64_t gemm_workspace_bytes(int64_t m) {',
             f"    return {self._text(sum(self._regions.values()))};",
             "}",
             "",
         ]
+        return sync * self.plan.syncs_cores + workspace * self.plan.is_mixed
 
 
 def _camel(name: str) -> str:

@@ -116,6 +116,12 @@ class Operand:
                 params,
             )
 
+    def blank(self, slot: Expr, fractals: Expr) -> None:
+        """Fills the start of an L0 slot with zeros. There is no 8-bit fill."""
+        halves = self.core.view(f"{self.l0.name}Halves", self.l0.name, "fp16")
+        start = slot * (self.l0_size * 16 // self.c0)
+        self.core.call("InitConstValue", at(halves, start), pure("Zeros", fractals))
+
     def _recipe(self, across: Expr, deep: Expr, pitch: Expr) -> tuple[Expr, Expr, Expr, str, Expr]:
         """How many calls; the fractals between their targets and their sources; and the call.
 

@@ -8,7 +8,6 @@ from autotune.codegen.ir import Expr, at, pure, symbol
 from autotune.codegen.operand import Operand
 from autotune.codegen.rings import C_TYPES, Core
 from autotune.codegen.tile import HANDOFF_SLOTS, Frame, sums_pitch, sums_size
-from autotune.space import Problem
 from autotune.space.tensor import ITEM_BYTES, ceil_div, round_up
 
 # By accumulator and output type. A per-channel mode has a V in front.
@@ -24,12 +23,12 @@ Store = Callable[[Expr, Expr, Expr, Expr, Expr, Expr], None]
 
 
 @contextmanager
-def accumulating(core: Core, problem: Problem) -> Iterator[None]:
+def accumulating(core: Core, operation: str | None, dtype: str) -> Iterator[None]:
     """Around stores to C only: stores to the workspace must stay plain."""
-    if problem.accumulate:
-        core.call(f"SetAtomic{problem.accumulate.title()}<{C_TYPES[problem.out_dtype]}>")
+    if operation:
+        core.call(f"SetAtomic{operation.title()}<{C_TYPES[dtype]}>")
     yield
-    if problem.accumulate:
+    if operation:
         core.call("SetAtomicNone")
 
 
@@ -80,22 +79,22 @@ class Output:
             yield index, self.core.let(f"{side.name}Size", ir.smaller(side.block, rest))
 
     @contextmanager
-    def tile(self) -> Iterator[None]:
-        """Encloses the Mmads of one tile, and stores what they summed."""
+    def tile(self, is_whole: Expr) -> Iterator[None]:
+        """Encloses the Mmads of one tile, and stores what they summed: all of its K, or a part."""
         core = self.core
         with core.turn("l0C", self._ring.slots) as self._slot, self._channel_scales():
             with core.write(self._ring, self._slot), self._bias_table():
                 yield
             with core.read(self._ring, self._slot):
-                if self.plan.schedule.stream_k:
-                    with core.when(self.frame.sharers > 0):
-                        self._store_partial()
-                    with core.otherwise():
-                        self._store_whole()
-                elif self.plan.reduces:
+                if is_whole is True:
+                    self._store_whole()
+                elif is_whole is False:
                     self._store_partial()
                 else:
-                    self._store_whole()
+                    with core.when(is_whole):
+                        self._store_whole()
+                    with core.otherwise():
+                        self._store_partial()
 
     def _vector(self, name: str) -> Expr:
         return self.frame.offset(self.frame.tensors[name], 0, self.frame.start(self.plan.b))
@@ -145,15 +144,21 @@ class Output:
     def _store_whole(self) -> None:
         core = self.core
         if self.plan.is_direct:
-            with accumulating(core, self.problem):
-                self._each_store(self._store_output)
+            self._store_direct(self.problem.accumulate)
             return
         ring = core.ring("handoff", HANDOFF_SLOTS, "FIX", "MTE3", across=True)
         with core.turn("handoff", ring.slots) as slot, core.write(ring, slot):
             self._store_sums("handoff", self.frame.core * ring.slots + slot)
 
     def _store_partial(self) -> None:
-        self._store_sums("partials", self.frame.partial)
+        if self.plan.adds:
+            self._store_direct("add")
+        else:
+            self._store_sums("partials", self.frame.partial)
+
+    def _store_direct(self, operation: str | None) -> None:
+        with accumulating(self.core, operation, self.problem.out_dtype):
+            self._each_store(self._store_output)
 
     def _store_sums(self, pointer: str, index: Expr) -> None:
         dtype, stride = self.problem.acc_dtype, sums_pitch(self.plan)

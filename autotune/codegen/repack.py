@@ -43,5 +43,5 @@ def repack(core: Core, frame: Frame, sides: list[Side], index: Expr, cores: Expr
                     core.call(
                         "DataCopyPad", target, staged, pure("Rows", 1, count * width * size, 0, 0)
                     )
-    core.add(ir.mark("meet", "repacked", ir.seq()))
+    core.add(ir.meeting("repacked"))
     core.reuse("ub")

@@ -98,14 +98,15 @@ def _helpers(text: str) -> list[str]:
 
 def _entry(plan: Plan, pointers: list[str], calls: tuple[str, ...]) -> str:
     parameters = [*(f"GM_ADDR {pointer}" for pointer in pointers), "int64_t m"]
-    body = ["KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIC_ONLY);", *calls]
-    if plan.is_mixed:
+    kind = "MIX_AIC_1_2" if plan.is_mixed else "MIX_AIC_1_0" if plan.syncs_cores else "AIC_ONLY"
+    body = [f"KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_{kind});"]
+    if plan.syncs_cores:
         parameters.append("uint64_t sync")
-        body = [
-            "KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC_1_2);",
-            "AscendC::SetSyncBaseAddr(sync);",
-        ]
-        for kind, call in zip(("AIC", "AIV"), calls, strict=True):
-            body += [f"if ASCEND_IS_{kind} {{", INDENT + call, "}"]
+        body.append("AscendC::SetSyncBaseAddr(sync);")
+    if plan.is_mixed:
+        for core, call in zip(("AIC", "AIV"), calls, strict=True):
+            body += [f"if ASCEND_IS_{core} {{", INDENT + call, "}"]
+    else:
+        body += calls
     head = f'extern "C" __global__ __aicore__ void {KERNEL}({", ".join(parameters)}) {{'
     return "\n".join([head, *(INDENT + line for line in body), "}"])

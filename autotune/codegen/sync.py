@@ -13,7 +13,8 @@ SMALL_MMAD = 10
 
 # Cross-core flag ids. 0 to 3 serve the one ring between cores; 11 and up are SyncAll's.
 MEETINGS = {"repacked": (4, 8), "summed": (5, 9)}  # cube <-> vector, and among all vector cores
-ALL_VECTOR_CORES, OWN_CORES = 0, 2  # CrossCoreSetFlag's modes
+ZEROED = 10  # among all cube cores
+ALL_OF_A_KIND, OWN_CORES = 0, 2  # CrossCoreSetFlag's modes
 
 
 class Flags:
@@ -85,8 +86,12 @@ def _number(rings: dict[str, Ring]) -> dict[str, Flags]:
 
 def _meet(name: str, is_cube: bool) -> Stmt:
     """Makes what all cores of one kind stored visible to all cores that go on to read it."""
+    if name == "zeroed":
+        return _signal(ALL_OF_A_KIND, "FIX", ZEROED)
+    if name == "all_zeroed":
+        return ir.call("CrossCoreWaitFlag", ZEROED)
     own, everyone = MEETINGS[name]
-    gather = (_signal(ALL_VECTOR_CORES, "MTE3", everyone), ir.call("CrossCoreWaitFlag", everyone))
+    gather = (_signal(ALL_OF_A_KIND, "MTE3", everyone), ir.call("CrossCoreWaitFlag", everyone))
     wait = ir.call("CrossCoreWaitFlag", own)
     if name == "repacked":
         return wait if is_cube else ir.seq(*gather, _signal(OWN_CORES, "MTE3", own))

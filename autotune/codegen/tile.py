@@ -20,6 +20,7 @@ class Frame:
         self.m = core.given("m", 1, problem.max_m)
         self.tensors = {tensor.name: tensor for tensor in problem.tensors(self.m)}
         self.core = core.given("walk.core", 0, plan.chip.cores)
+        self.cores = core.given("walk.cores", 1, plan.chip.cores)
 
         width = plan.b.tile
         self._start = {
@@ -33,8 +34,8 @@ class Frame:
         self.matrix = core.given("tile.matrix", 0, (problem.groups or problem.batch) - 1)
 
         last = plan.k_blocks - 1
-        self.block0 = core.given("tile.block0", 0, last) if plan.reduces else 0
-        self.blocks = core.given("tile.blocks", 1, last + 1) if plan.reduces else last + 1
+        self.block0 = core.given("tile.block0", 0, last) if plan.splits else 0
+        self.blocks = core.given("tile.blocks", 1, last + 1) if plan.splits else last + 1
         self.sharers = core.given("tile.sharers")
         self.partial = core.given("tile.partial")
 

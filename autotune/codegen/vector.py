@@ -25,7 +25,7 @@ class Vector:
         self.pitch = sums_pitch(plan)
         self.chunk_rows = min(CHUNK // self.pitch, MAX_ROWS)
         self.index = self.core.given("vector", 0, 2 * plan.chip.cores)
-        self.cores = 2 * self.core.given("walk.cores", 1, plan.chip.cores)
+        self.cores = 2 * self.frame.cores
 
     def build(self) -> Program:
         plan, core = self.plan, self.core
@@ -84,7 +84,7 @@ class Vector:
         most = max(self.chunk_rows // 2, 1)
         total = core.local("ubTotal", "ub", self.dtype, most * self.pitch)
         tiles = core.given("walk.split")
-        core.add(ir.mark("meet", "summed", ir.seq()))
+        core.add(ir.meeting("summed"))
         core.comment(
             "The split tiles are cut into bands of rows, so that every vector core has one."
         )

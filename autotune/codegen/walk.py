@@ -12,9 +12,9 @@ struct Tile {
     int64_t m, n;    // its size; smaller at an edge
 """
 TILE_MATRIX = "    int64_t matrix;  // of the batch, or of the groups\n"
-TILE_SPLIT = """\
-    int64_t block0, blocks;  // the L1 blocks of K that this core sums
-    int64_t sharers;         // how many cores sum some of K; 0 for a tile that is not split
+TILE_SPLIT = "    int64_t block0, blocks;  // the L1 blocks of K that this core sums\n"
+TILE_PARTIAL = """\
+    int64_t sharers;         // how many cores sum some of K
     int64_t partial;         // the workspace slot of this core's sum, or of the first sharer's
 """
 
@@ -39,7 +39,8 @@ def walk_source(plan: Plan) -> str:
     ]
     if plan.hands_off or plan.schedule.stream_k:
         fields.append("int64_t whole;  // of those, how many it sums alone; they come first")
-    if plan.reduces:
+    if plan.splits:
+        tile += TILE_SPLIT + TILE_PARTIAL * plan.reduces
         fields.append("int64_t split;  // the last tiles of C, whose K several cores share")
         methods.insert(2, _split(plan))
     if problem.groups or problem.triangle:
@@ -53,7 +54,7 @@ def walk_source(plan: Plan) -> str:
     if plan.schedule.stream_k:
         methods.append(_stream_start())
     members = indent("\n\n".join(["\n".join(fields), *methods]), "    ")
-    text = f"{tile}{TILE_SPLIT * plan.reduces}}};\n\nstruct Walk {{\n{members}\n}};"
+    text = f"{tile}}};\n\nstruct Walk {{\n{members}\n}};"
     return f"{_constants(plan, text)}\n\n{text}"
 
 
@@ -117,16 +118,18 @@ def _at(plan: Plan) -> str:
     items = "tiles * SPLIT_K" if schedule.split_k > 1 else "tiles"
     start = "core * whole" if schedule.stream_k else f"core * {items} / cores"
     index = f"{start} + i" if schedule.deal else "core + i * cores"
-    body = f"return Place({index});"
+    comment, signature = "This core's i-th piece of work.", "Tile At(int64_t i)"
+    if not plan.splits:
+        return _method(comment, signature, f"return Place({index});")
     if schedule.split_k > 1:
+        slot = "item"
         body = f"""
             const int64_t item = {index}, slice = item % SPLIT_K;
             Tile tile = Place(item / SPLIT_K);
             tile.block0 = slice * K_BLOCKS / SPLIT_K;
-            tile.blocks = (slice + 1) * K_BLOCKS / SPLIT_K - tile.block0;
-            tile.partial = item;
-            return tile;"""
-    elif schedule.stream_k:
+            tile.blocks = (slice + 1) * K_BLOCKS / SPLIT_K - tile.block0;"""
+    else:
+        slot = "core + index"
         body = f"""
             if (i < whole) {{
                 Tile tile = Place({index});
@@ -137,12 +140,15 @@ def _at(plan: Plan) -> str:
             Tile tile = Split(index);
             tile.block0 = Larger(StreamStart(core) - index * K_BLOCKS, 0);
             tile.blocks = Smaller(StreamStart(core + 1) - index * K_BLOCKS, K_BLOCKS) - tile.block0;
-            tile.partial = core + index;
-            return tile;"""
-    return _method("This core's i-th piece of work.", "Tile At(int64_t i)", body)
+            """
+    partial = f"tile.partial = {slot};" * plan.reduces
+    return _method(comment, signature, body, partial, "return tile;")
 
 
 def _split(plan: Plan) -> str:
+    signature, place = "Tile Split(int64_t index)", "Place(tiles - split + index)"
+    if plan.adds:
+        return _method("The index-th split tile.", signature, f"return {place};")
     body = """
         tile.sharers = SPLIT_K;
         tile.partial = index * SPLIT_K;"""
@@ -154,14 +160,8 @@ def _split(plan: Plan) -> str:
             const int64_t last = ((index + 1) * K_BLOCKS * busy - 1) / blocks;
             tile.sharers = last - first + 1;
             tile.partial = first + index;"""
-    place = "tiles - split + index" if plan.schedule.stream_k else "index"
-    return _method(
-        "A split tile, and where its partial sums are.",
-        "Tile Split(int64_t index)",
-        f"Tile tile = Place({place});",
-        body,
-        "return tile;",
-    )
+    comment = "A split tile, and where its partial sums are."
+    return _method(comment, signature, f"Tile tile = {place};", body, "return tile;")
 
 
 def _stream_start() -> str:

@@ -105,7 +105,7 @@ def _for_catlass(plan: Plan) -> Schedule:
         "split_k": schedule.split_k,
         "stream_k": schedule.stream_k,
     }
-    if plan.reduces:
+    if plan.splits:
         knobs |= {"l1_stages": 2, "l0_stages": 2, "l0c_stages": 1}
         rules = Rule.stagger_k if schedule.stream_k else 0
     elif _is_double_buffered(schedule):

@@ -117,7 +117,7 @@ def _division_faults(plan: Plan) -> Iterator[Fault]:
             yield "range", f"{knob} {getattr(schedule, knob)} is outside 0..{most}"
     if plan.cores > plan.chip.cores:
         yield "cores", f"cores {plan.cores} is more than {plan.chip.name}'s {plan.chip.cores}"
-    if not plan.reduces:
+    if not plan.splits:
         return
     if (slices := max(schedule.split_k, 2)) > plan.k_blocks:
         yield (

@@ -49,13 +49,19 @@ class Plan:
         self.k_blocks = ceil_div(problem.k, self.deep)
         self.sub_tiles = schedule.step_m * schedule.step_n
 
-        # A tile is finished in one of three ways. Direct: Fixpipe stores it. Handed off: the core's
-        # two vector cores finish it. Reduced: several cores share its K and all vector cores sum.
-        self.reduces = schedule.split_k > 1 or bool(schedule.stream_k)
+        # Where several cores share a tile's K, they add into C by atomic stores if that is exact
+        # in any order. Otherwise the vector cores reduce their partial sums.
+        self.splits = schedule.split_k > 1 or bool(schedule.stream_k)
+        is_plain = not (problem.bias or problem.relu) and problem.accumulate in (None, "add")
+        self.adds = self.splits and is_plain and problem.out_dtype == "int32"
+        self.zeroes = self.adds and not problem.accumulate
+        self.reduces = self.splits and not self.adds
+        # Any other tile is stored directly by Fixpipe, or handed off to its core's vector cores.
         needs_vector = problem.fixpipe_limit or (self.reduces and (problem.bias or problem.scale))
         self.hands_off = schedule.split_k == 1 and bool(needs_vector)
-        self.is_direct = schedule.split_k == 1 and not needs_vector
+        self.is_direct = self.adds or (schedule.split_k == 1 and not needs_vector)
         self.is_mixed = self.reduces or self.hands_off or bool(schedule.repack)
+        self.syncs_cores = self.is_mixed or self.zeroes
         self.cube_bias = self.is_direct and bool(problem.bias)
         self.cube_scales = self.is_direct and problem.scale == "channel"
 
@@ -87,7 +93,7 @@ class Plan:
     def resident(self) -> str:
         """The names of the operands whose whole K stays in L1."""
         schedule = self.schedule
-        if not schedule.rule_mask & Rule.keep_resident or self.reduces:
+        if not schedule.rule_mask & Rule.keep_resident or self.splits:
             return ""
         # First the operand that a core's next tile is likelier to share.
         along_m = self.problem.n <= self.b.tile or (schedule.swizzle and not schedule.swizzle_dir)

@@ -129,3 +129,12 @@ W8A8 = Problem(
 )
 def test_each_way_to_divide_the_work_carries_a_grouped_epilogue(knobs):
     assert_valid(replace(W8A8, token_scale=True, groups=3), tiles(32, 64, 64, 128, **knobs))
+
+
+@pytest.mark.parametrize("accumulate", [None, "add"])
+@pytest.mark.parametrize("knobs", [{"split_k": 3}, {"stream_k": 1, "cores": 5}], ids=str)
+def test_int32_slices_add_into_c_without_the_vector_cores(knobs, accumulate):
+    problem = Problem(m=70, n=200, k=700, dtype="int8", accumulate=accumulate)
+    schedule = tiles(32, 64, 64, 128, **knobs)
+    assert "RunVector" not in autotune.generate(problem, schedule)
+    assert_valid(problem, schedule)
