@@ -10,15 +10,16 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Literal
 
 from autotune.emulator.build import INCLUDE_DIR, CompileError, load_library, run_compiler
 from autotune.emulator.constants import Constants
 from autotune.emulator.timing import Estimate, Trace
 from autotune.space.chip import Chip
+
+if TYPE_CHECKING:  # the torch op runs kernels where only torch is installed
+    import numpy as np
+    from numpy.typing import NDArray
 
 _ROLES = ("input", "output", "workspace")
 _RUN, _CHECK, _TRACE = range(3)
@@ -49,7 +50,7 @@ class Buffer:
     name: str
     nbytes: int
     role: Literal["input", "output", "workspace"]
-    data: NDArray[np.uint8] | None = None
+    data: "NDArray[np.uint8] | int | None" = None  # an int is the address of `nbytes` bytes
 
 
 class _BufferArgument(ctypes.Structure):
@@ -126,9 +127,9 @@ class Kernel:
     def _call(self, mode: int, chip: Chip, m: int, buffers: Sequence[Buffer]) -> _Call:
         memories = [_memory_of(buffer) for buffer in buffers]
         arguments = (_BufferArgument * len(buffers))()
-        for i, (buffer, memory) in enumerate(zip(buffers, memories, strict=True)):
+        for i, (buffer, (address, _)) in enumerate(zip(buffers, memories, strict=True)):
             role = _ROLES.index(buffer.role)
-            arguments[i] = buffer.name.encode(), memory.ctypes.data, buffer.nbytes, role
+            arguments[i] = buffer.name.encode(), address, buffer.nbytes, role
         call = _Call(self._address_of("gemm_launch"), m, arguments, len(buffers), chip.cores, mode)
         load_library().autotune_execute(ctypes.byref(call))
         if call.error:
@@ -173,13 +174,18 @@ def _as_call(match: re.Match[str]) -> str:
     return f"emu::launch({match['grid']}, [&] {{ {match['kernel']}{match['arguments']}; }});"
 
 
-def _memory_of(buffer: Buffer) -> NDArray[np.uint8]:
+def _memory_of(buffer: Buffer) -> tuple[int, object]:
+    """Its address, and what keeps that alive."""
+    if isinstance(buffer.data, int):
+        return buffer.data, None
     if buffer.data is None:  # addresses only: pages that are never touched cost nothing
         pages = mmap.mmap(-1, max(buffer.nbytes, 1), mmap.MAP_PRIVATE, mmap.PROT_READ)
-        return np.frombuffer(pages, np.uint8)
+        from numpy import frombuffer  # ctypes gives no address of read-only memory
+
+        return frombuffer(pages, "uint8").ctypes.data, pages
     is_usable = buffer.data.flags.writeable or buffer.role == "input"
     if buffer.data.nbytes < buffer.nbytes or not buffer.data.flags.c_contiguous or not is_usable:
         raise ValueError(
             f"{buffer.name} needs {buffer.nbytes} contiguous bytes, writable unless it is an input."
         )
-    return buffer.data
+    return buffer.data.ctypes.data, buffer.data
