@@ -13,16 +13,32 @@ FRACTAL_NZ = 29
 Operands = dict[str, torch.Tensor]  # as `named_views` gives them
 Gemm = Callable[[], torch.Tensor]
 
+_PACKABLE = (torch.int64, torch.float32)
+_FLOATS = (torch.float32, torch.bfloat16)
+# npu_quant_matmul on int8, by output type and whether there are per-token scales: the types that it
+# takes as scale, and as bias. From its manual's table for Atlas A2, and its own argument checks.
+QUANT_TYPES: dict[object, tuple[tuple[torch.dtype, ...], tuple[torch.dtype, ...]]] = {
+    (torch.int8, False): (_PACKABLE, (torch.int32,)),
+    (torch.int32, False): (_FLOATS, (torch.int32,)),
+    (torch.float16, False): (_PACKABLE, (torch.int32,)),
+    (torch.float16, True): ((torch.float32,), (torch.int32, torch.float16, *_FLOATS)),
+    (torch.bfloat16, False): (_FLOATS, (torch.int32, *_FLOATS)),
+    (torch.bfloat16, True): (_FLOATS, (torch.int32, *_FLOATS)),
+}
+
 
 def has_library_call(problem: Problem, device_type: str) -> bool:
     if problem.accumulate or problem.triangle or problem.layout_c != "row":
         return False
     if problem.dtype != "int8" and problem.out_dtype != problem.dtype:
         return False
+    if device_type == "npu" and problem.dtype == "int8" and not problem.groups:
+        output = TORCH_DTYPES[problem.out_dtype], problem.token_scale
+        scales, biases = QUANT_TYPES.get(output, ((), ()))
+        takes_bias = not problem.bias or TORCH_DTYPES[problem.bias] in biases
+        return takes_bias and TORCH_DTYPES[problem.scale_dtype] in scales
     if device_type == "npu":
-        return (
-            problem.dtype == "int8" or problem.bias in (None, problem.dtype) or problem.groups > 0
-        )
+        return problem.bias in (None, problem.dtype) or problem.groups > 0
     if problem.groups or problem.scale or problem.tensors()[1].is_packed:
         return False
     if problem.dtype == "int8":
@@ -67,14 +83,12 @@ def _float(problem: Problem, operands: Operands) -> Gemm:
 
 
 def _quantised(problem: Problem, operands: Operands) -> Gemm:
-    import torch_npu
-
     # The call wants a scale even for int32 output, which it leaves unscaled.
     scale = operands["scale"] if problem.scale else torch.ones(1, device=operands["a"].device)
     if scale.dtype == torch.float32 and problem.scale and problem.fixpipe_limit is None:
-        scale = torch_npu.npu_trans_quant_param(scale)  # or every call would pack it again
+        scale = torch.ops.npu.npu_trans_quant_param(scale)  # or every call would pack it again
     return functools.partial(
-        torch_npu.npu_quant_matmul,
+        torch.ops.npu.npu_quant_matmul,  # a program may have bound torch_npu's name to ours
         operands["a"],
         operands["b"],
         scale,

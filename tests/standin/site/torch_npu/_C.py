@@ -8,3 +8,8 @@ def _npu_getDevice():
 def _npu_getCurrentRawStream(index):
     card.drain()
     return STREAM + index
+
+
+def _tensor_construct_from_storage(storage):
+    """The tensor as it was when it was cast."""
+    return storage.whole

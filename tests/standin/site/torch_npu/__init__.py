@@ -1,5 +1,6 @@
 """The stand-in torch_npu. See tests/standin/__init__.py."""
 
+import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from torch_npu import _C, npu
@@ -23,3 +24,5 @@ __all__ = [
 __version__ = "0+standin"
 
 _setup_privateuseone_for_python_backend("npu", npu)
+torch.ops.npu.npu_quant_matmul = npu_quant_matmul
+torch.ops.npu.npu_trans_quant_param = npu_trans_quant_param

@@ -14,7 +14,7 @@ _QUANT_TYPES = {
     (int8, False): ((int64, float32), (None, int32)),
     (bfloat16, False): ((float32, bfloat16), _ANY_BIAS),
     (bfloat16, True): ((float32, bfloat16), _ANY_BIAS),
-    (float16, True): ((float32,), _ANY_BIAS),
+    (float16, True): ((float32,), (*_ANY_BIAS, float16)),
     (int32, False): ((float32, bfloat16), (None, int32)),
 }
 _GROUPED_SCALES = {int8: int64, bfloat16: bfloat16, float16: float32}
@@ -32,6 +32,7 @@ def npu_format_cast(tensor, acl_format):
         padding = (0, -cast.shape[-1] % width, 0, -cast.shape[-2] % 16)
         blocks = torch.nn.functional.pad(cast.host, padding).unflatten(-1, (-1, width))
         cast.host.untyped_storage().fractal_nz = NpuTensor(blocks.transpose(-3, -2).contiguous())
+        cast.untyped_storage().whole = torch.empty(cast.shape, device="meta")
     return cast
 
 
