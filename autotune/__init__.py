@@ -4,6 +4,7 @@ Names load on first use, so that importing the package and looking up a winner n
 standard library.
 """
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -23,6 +24,11 @@ _HOMES = {
     "NotTuned": "autotune.lookup",
     "export": "autotune.exports",
     "tuned": "autotune.exports",
+    "matmul": "autotune.ops.custom_op",
+    "quant_matmul": "autotune.ops.quant",
+    "prepare": "autotune.ops.kernels",
+    "swap_linear": "autotune.ops.linear",
+    "record": "autotune.ops.recording",
     "tune": "autotune.tuning.coordinator",
 }
 
@@ -40,3 +46,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+if _recorded := os.environ.get("AUTOTUNE_RECORD"):
+    import_module("autotune.ops.recording").ProcessRecorder(_recorded)

@@ -12,7 +12,7 @@ RECHECK_S = 0.05
 MAX_ANSWERS = 100_000
 
 # os.environ's own dict: its public `get` takes 1 us for a variable that is not set.
-_environ: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+ENVIRON: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 
 
 class Memo:
@@ -25,7 +25,7 @@ class Memo:
         self._recheck_at = 0.0
 
     def answers(self) -> dict[Any, Any]:
-        home = _environ.get(b"AUTOTUNE_HOME")
+        home = ENVIRON.get(b"AUTOTUNE_HOME")
         if home != self._home or time.monotonic() > self._recheck_at:
             stamp = _stamp()
             if stamp != self._stamp or len(self._answers) > MAX_ANSWERS:

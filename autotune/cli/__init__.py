@@ -59,6 +59,7 @@ def _root(
 
 # In the order that --help lists them.
 app.command()(configs.init)
+app.command()(configs.merge)
 app.command()(search.search)
 app.command()(winners.best)
 app.command()(winners.emit)

@@ -1,10 +1,11 @@
-"""`autotune init` and `autotune schema`."""
+"""`autotune init`, `merge` and `schema`."""
 
 import json
 import shlex
+from collections import Counter
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,6 +21,25 @@ def init(
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(files("autotune.config").joinpath("starter.yaml").read_bytes())
     typer.echo(f"Wrote {path}. Next: autotune search {shlex.quote(str(path))}")
+
+
+def merge(
+    configs: Annotated[list[Path], typer.Argument(help="Such as the files of AUTOTUNE_RECORD.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: standard output.")
+    ] = None,
+) -> None:
+    """Make one config of the problems of several, adding up their counts."""
+    from autotune.config import load
+    from autotune.ops.listing import config_text, write_config
+
+    counts: Counter[Any] = Counter()
+    for path in dict.fromkeys(path.resolve() for path in configs):
+        counts.update({entry.problem: entry.weight for entry in load(path).problems})
+    if output is None:
+        return typer.echo(config_text(counts), nl=False)
+    write_config(output, counts)
+    typer.echo(f"Wrote {output}. Next: autotune search {shlex.quote(str(output))}")
 
 
 def schema() -> None:

@@ -92,7 +92,7 @@ class _Process:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, **env},
+                env={**os.environ, **env, "AUTOTUNE_RECORD": ""},  # its GEMMs are no model's
                 start_new_session=True,
             )
         self._output = b""

@@ -1,0 +1,143 @@
+"""Works out a call's problem from the types, shapes and strides of its tensors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import dropwhile, pairwise
+
+import torch
+from torch import Tensor
+
+from autotune.ops.formats import Fractals, nz_layout
+from autotune.ops.gemm import Gemm, Operands, Shape
+from autotune.runner.device.tensors import TORCH_DTYPES
+from autotune.space import Problem
+from autotune.space.problem import MAX_EXTENT
+
+
+def output_shape(x: Operands) -> Shape:
+    """As torch.matmul's. Sizes may be symbolic."""
+    a, b = x.a, x.b
+    if not a.dim() or not b.dim() or a.shape[-1] != b.shape[-min(b.dim(), 2)]:
+        raise ValueError(f"a {tuple(a.shape)} and b {tuple(b.shape)} cannot be multiplied")
+    if x.group_ends is not None and ((a.dim(), b.dim()) != (2, 3) or not b.shape[0]):
+        raise ValueError("with group_ends, a must be (M, K) and b must be (groups, K, N)")
+    return (*_batch_shape(x), *a.shape[-2:-1], *b.shape[1:][-1:])
+
+
+def output_dtype(x: Operands, out_dtype: torch.dtype | None) -> torch.dtype:
+    return TORCH_DTYPES[_typed(x, out_dtype).out_dtype]
+
+
+def _batch_shape(x: Operands) -> Shape:
+    if x.group_ends is not None:
+        return ()
+    try:
+        return tuple(torch.broadcast_shapes(x.a.shape[:-2], x.b.shape[:-2]))  # type: ignore[no-untyped-call]
+    except RuntimeError:
+        shapes = f"a {tuple(x.a.shape)} and b {tuple(x.b.shape)}"
+        raise ValueError(f"the batches of {shapes} do not broadcast") from None
+
+
+def _typed(x: Operands, out_dtype: torch.dtype | None) -> Problem:
+    """A problem of one element with the operands' types, which it checks."""
+    for name, tensor in x.given().items():
+        if tensor.device != x.a.device:
+            raise ValueError(f"a is on {x.a.device}, and {name} on {tensor.device}")
+    wanted = {"b": x.a.dtype, "token_scale": torch.float32, "group_ends": torch.int64}
+    for name, tensor in x.given().items():
+        if tensor.dtype != wanted.get(name, tensor.dtype):
+            raise ValueError(f"{name}: expected {wanted[name]}, got {tensor.dtype}")
+    return Problem(
+        m=1,
+        n=1,
+        k=1,
+        dtype=str(x.a.dtype),
+        out_dtype=str(out_dtype or ""),
+        bias=None if x.bias is None else str(x.bias.dtype),
+        scale=None if x.scale is None else "tensor",
+        scale_dtype="fp32" if x.scale is None else str(x.scale.dtype),
+        token_scale=x.token_scale is not None,
+    )
+
+
+def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool, stored: Fractals) -> Gemm:
+    """Reads no data. Neither the output nor K may be empty."""
+    # As in torch.matmul, a vector is a row on the left and a column on the right.
+    a, b = x.a if x.a.dim() > 1 else x.a[None], x.b if x.b.dim() > 1 else x.b[:, None]
+    groups = 0 if x.group_ends is None else len(b)
+    # With one B, the leading dimensions of A are only more rows.
+    batch = _batch_shape(x) if b.shape[:-2].numel() > 1 else ()
+    m, (k, n) = (a.shape[-2] if batch else a.numel() // a.shape[-1]), b.shape[-2:]
+    layout_a, lda = _placement(a, batch)
+    layout_b, ldb = _placement(b, (groups,) if groups else batch)
+    if stored.a is not None:
+        lda = None
+    if stored.b is not None:
+        ldb = None
+        if b.numel() == max(groups, math.prod(batch)) * k * n and (nz := nz_layout(b, stored.b)):
+            layout_b, ldb = nz, 0
+    _check_vectors(x, m, n, groups)
+    per_channel = x.scale is not None and x.scale.numel() > max(groups, 1)
+    problem = replace(
+        _typed(x, out_dtype),
+        m=m,
+        n=n,
+        k=k,
+        layout_a=layout_a,
+        layout_b=layout_b,
+        batch=math.prod(batch),
+        groups=groups,
+        scale="channel" if per_channel else None if x.scale is None else "tensor",
+        relu=relu,
+    )
+    scattered = {name for name, ld in (("a", lda), ("b", ldb)) if ld is None}
+    scattered |= {name for name, vector in x.vectors().items() if not vector.is_contiguous()}
+    if x.token_scale is not None and x.token_scale.numel() != m:
+        scattered.add("token_scale")
+    strided = replace(problem, lda=lda or None, ldb=ldb or None)
+    return Gemm(problem, strided, batch, scattered)
+
+
+def _placement(tensor: Tensor, batch: Shape) -> tuple[str, int | None]:
+    """The layout, and the leading dimension: 0 if it leaves no gap, None if there is none."""
+    if batch:
+        tensor = tensor.expand(*batch, -1, -1)
+    dims = list(zip(tensor.shape, tensor.stride(), strict=True))
+    outer, rows, cols = dims[: len(batch)], dims[len(batch) : -1], dims[-1:]
+    is_col = _stride(rows) == 1 and _stride(cols) != 1 and tensor.shape[-1] > 1
+    lines, along = (cols, rows) if is_col else (rows, cols)
+    length = math.prod(size for size, _ in along)
+    pitch = _stride(outer + lines, of_one=length)
+    layout = "col" if is_col else "row"
+    if _stride(along, of_one=1) != 1 or pitch is None or not length <= pitch <= MAX_EXTENT:
+        return layout, None
+    return layout, 0 if pitch == length else pitch
+
+
+def _stride(dims: Sequence[tuple[int, int]], of_one: int | None = None) -> int | None:
+    """The stride of several (size, stride) taken as one dimension, if they can be."""
+    moving = [(size, stride) for size, stride in dims if size > 1]
+    if any(outer != size * stride for (_, outer), (size, stride) in pairwise(moving)):
+        return None
+    return moving[-1][1] if moving else of_one
+
+
+def _check_vectors(x: Operands, m: int, n: int, groups: int) -> None:
+    each = (groups,) if groups else ()
+    # Rows that are folded into M may have a scale each, or share those of one matrix.
+    rows = [(m,), x.a.shape[-2:-1], *[x.a.shape[:-1]] * (m == x.a.shape[:-1].numel())]
+    shapes = {
+        "bias": [(*each, n)],
+        "scale": [(*each, n), (*each, 1), each],
+        "token_scale": [(*shape, *column) for column in ((), (1,)) for shape in rows],
+        "group_ends": [each],
+    }
+    for name, vector in x.vectors().items():
+        if _trimmed(vector.shape) not in map(_trimmed, shapes[name]):
+            got = tuple(vector.shape)
+            raise ValueError(f"{name}: expected the shape {shapes[name][0]}, got {got}")
+
+
+def _trimmed(shape: Sequence[int]) -> Shape:
+    return tuple(dropwhile(lambda size: size == 1, shape))

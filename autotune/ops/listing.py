@@ -1,0 +1,38 @@
+"""Counted problems as the text of a config. Standard library only."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from autotune.space import CHIPS, Problem
+
+MAX_LISTED = 5000  # well inside a config's limits on problems, values and bytes
+_MAX_BYTES = max(chip.hbm_gib for chip in CHIPS.values()) * 2**30
+
+
+def config_text(counts: Mapping[Problem | str, int]) -> str:
+    """Text for a key says why that many calls are no problem. The heaviest problem comes first."""
+    left_out = Counter({why: count for why, count in counts.items() if isinstance(why, str)})
+    problems = [problem for problem in counts if isinstance(problem, Problem)]
+    lines: list[str] = []
+    for problem in sorted(problems, key=lambda each: (-counts[each] * each.flops, str(each))):
+        if sum(tensor.nbytes for tensor in problem.tensors()) > _MAX_BYTES:
+            left_out["the operands fit on no card"] += counts[problem]
+        elif len(lines) == MAX_LISTED:
+            left_out[f"only the heaviest {MAX_LISTED} problems are listed"] += counts[problem]
+        else:
+            fields = problem.to_dict() | {"count": counts[problem]}
+            pairs = ", ".join(f"{name}: {value}".lower() for name, value in fields.items())
+            lines.append(f"  - {{{pairs}}}")
+    if not lines:
+        raise ValueError("; ".join(["no GEMM that can be tuned has run", *left_out]))
+    notes = [f"# Left out (count {count}): {why}" for why, count in left_out.items()]
+    return "\n".join(["problems:", *lines, *notes, ""])
+
+
+def write_config(path: Path, counts: Mapping[Problem | str, int]) -> None:
+    text = config_text(counts)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)

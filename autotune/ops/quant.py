@@ -1,0 +1,79 @@
+"""`torch_npu.npu_quant_matmul`'s signature and arithmetic, over `autotune.matmul`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from autotune.ops.custom_op import matmul
+from autotune.ops.w8a8 import is_packed_first, output_type, packed_scale
+
+
+def quant_matmul(
+    x1: Tensor,
+    x2: Tensor,
+    scale: Tensor,
+    *,
+    offset: Tensor | None = None,
+    pertoken_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    output_dtype: torch.dtype | int | None = None,
+    x1_dtype: torch.dtype | int | None = None,
+    x2_dtype: torch.dtype | int | None = None,
+    pertoken_scale_dtype: torch.dtype | int | None = None,
+    scale_dtype: torch.dtype | int | None = None,
+    group_sizes: Sequence[int] | None = None,
+    y_scale: Tensor | None = None,
+) -> Tensor:
+    """W8A8 goes through `matmul`. On a card, any other call goes to the library as it came."""
+    out = output_type(x1, x2, scale, offset, pertoken_scale, bias, output_dtype)
+    no_types = x1_dtype is None and x2_dtype is None and scale_dtype is None
+    is_ours = no_types and pertoken_scale_dtype is None and y_scale is None and not group_sizes
+    has_one_bias = bias is None or bias.dim() == 1
+    if out and is_ours and (has_one_bias or x1.device.type != "npu"):
+        if is_packed_first(scale, pertoken_scale, out):
+            scale = packed_scale(scale, offset)
+        used = None if out == torch.int32 else scale  # the sums come back unscaled
+        if has_one_bias:
+            return matmul(x1, x2, bias=bias, scale=used, token_scale=pertoken_scale, out_dtype=out)
+        return _one_by_one(x1, x2, bias, scale=used, token_scale=pertoken_scale, out_dtype=out)
+    keywords = {
+        "offset": offset,
+        "pertoken_scale": pertoken_scale,
+        "bias": bias,
+        "output_dtype": output_dtype,
+        "x1_dtype": x1_dtype,
+        "x2_dtype": x2_dtype,
+        "pertoken_scale_dtype": pertoken_scale_dtype,
+        "scale_dtype": scale_dtype,
+        "group_sizes": group_sizes,
+        "y_scale": y_scale,
+    }
+    # Older releases lack the later keywords.
+    return _library(x1, x2, scale, {name: x for name, x in keywords.items() if x is not None})
+
+
+def _one_by_one(x1: Tensor, x2: Tensor, biases: Any, **keywords: Any) -> Tensor:
+    """A batch in which each matrix has its own bias, where a kernel takes one for all."""
+    batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])  # type: ignore[no-untyped-call]
+    if len(batch) != 1 or biases.shape != (*batch, 1, x2.shape[-1]):
+        shape = tuple(biases.shape)
+        raise ValueError(f"bias: expected (n,), or (batch, 1, n) for a 3-D output, got {shape}")
+    triples = zip(x1.expand(*batch, -1, -1), x2.expand(*batch, -1, -1), biases, strict=True)
+    return torch.stack([matmul(a, b, bias=bias, **keywords) for a, b, bias in triples])
+
+
+def _library(x1: Tensor, x2: Tensor, scale: Tensor, keywords: dict[str, Any]) -> Tensor:
+    if x1.device.type != "npu":
+        given = ", ".join(
+            f"{name}={x.dtype}{list(x.shape)}" if isinstance(x, Tensor) else f"{name}={x}"
+            for name, x in ({"x1": x1, "x2": x2, "scale": scale} | keywords).items()
+        )
+        raise ValueError(
+            f"quant_matmul got {given}. Without a card it takes only the int8 calls that "
+            "npu_quant_matmul documents; autotune.matmul takes more combinations of types."
+        )
+    # By this name, because a program may have bound `torch_npu.npu_quant_matmul` to us.
+    result: Tensor = torch.ops.npu.npu_quant_matmul(x1, x2, scale, **keywords)
+    return result
