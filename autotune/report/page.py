@@ -74,7 +74,7 @@ class Search:
 
 
 def render_page(everything: list[Tuned]) -> str:
-    script = (_TEMPLATES / "table.js").read_text(encoding="utf-8")
+    script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
     return (
         _environment()
         .get_template("page.html")

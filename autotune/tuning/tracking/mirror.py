@@ -1,13 +1,12 @@
 """The process that copies the trial record to MLflow. It reads updates, and prints complaints."""
 
 import json
+import math
 import os
-import re
 import sys
 import threading
 import time
 from dataclasses import replace
-from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +14,13 @@ from filelock import FileLock
 
 from autotune.home import home_dir
 from autotune.tuning.record import read_record
-from autotune.tuning.tracking.tracker import ARTIFACTS, STORE, STORE_URI, users_uri
+from autotune.tuning.tracking.store import LOCK, artifact_root, connect, one_line
 
 if TYPE_CHECKING:
     from autotune.tuning.tracking.runs import Runs
 
 RETRY_S = 60
+LAST_TRY_S = 5  # when the search ends, a failure older than this is tried once more
 
 Update = dict[str, Any]
 Waiting = dict[tuple[str, str | None], Update]  # by experiment and study
@@ -33,17 +33,17 @@ def main() -> int:
     inbox: SimpleQueue[Update | None] = SimpleQueue()
     threading.Thread(target=_receive, args=(inbox,), daemon=True).start()
     waiting: Waiting = {}
-    runs, retry_at, ended = None, 0.0, False
+    runs, failed_at, ended = None, -math.inf, False
     while not ended:
         ended = _collect(inbox, waiting)
-        if not waiting or time.monotonic() < retry_at:
+        if not waiting or time.monotonic() - failed_at < (LAST_TRY_S if ended else RETRY_S):
             continue
         try:
             runs = runs or _connect()
             _copy(runs, waiting)
         except Exception as error:  # whatever the store, its driver or the network raises
-            print(_one_line(error), file=complaints)
-            runs, retry_at = None, time.monotonic() + RETRY_S
+            print(one_line(error), file=complaints)
+            runs, failed_at = None, time.monotonic()
     return 1 if waiting else 0
 
 
@@ -63,7 +63,7 @@ def _collect(inbox: "SimpleQueue[Update | None]", waiting: Waiting) -> bool:
 
 
 def _copy(runs: "Runs", waiting: Waiting) -> None:
-    with FileLock(home_dir() / "mlflow.lock"), read_record() as record:
+    with FileLock(home_dir() / LOCK), read_record() as record:
         for (name, id), update in list(waiting.items()):
             if id:
                 runs.copy(record, replace(record.study(id), name=name), update["running"])
@@ -73,27 +73,10 @@ def _copy(runs: "Runs", waiting: Waiting) -> None:
 
 
 def _connect() -> "Runs":
-    from mlflow import MlflowClient
-
+    """MLflow's slow import comes only now, so that a search that fails at once ends at once."""
     from autotune.tuning.tracking.runs import Runs
 
-    if uri := users_uri():
-        return Runs(MlflowClient(uri), None)
-    os.chdir(home_dir())
-    with FileLock("mlflow.lock"):
-        if not Path(STORE).exists():
-            # MLflow cannot open a store whose set-up was killed, so it appears whole or not at all.
-            for stale in Path().glob(".mlflow-draft-*"):
-                stale.unlink()
-            draft = Path(f".mlflow-draft-{os.getpid()}")
-            MlflowClient(f"sqlite:///{draft}")
-            draft.rename(STORE)
-    return Runs(MlflowClient(STORE_URI), home_dir() / ARTIFACTS)
-
-
-def _one_line(error: Exception) -> str:
-    text = " ".join(str(error).split()) or type(error).__name__
-    return re.sub(r"://[^/@ ]*@", "://", text)[:200]  # a URI may hold a password
+    return Runs(connect(), artifact_root())
 
 
 if __name__ == "__main__":

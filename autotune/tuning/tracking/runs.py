@@ -3,10 +3,10 @@
 Copying twice changes nothing, so a copy that was cut short is mended by making it again.
 """
 
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
@@ -15,8 +15,10 @@ from mlflow.entities import Metric, Param, RunTag
 from autotune.cache.winner import digest
 from autotune.tuning.record import Record, Study, Trial, Verdict
 from autotune.tuning.result import describe, speeds
+from autotune.tuning.tracking.view import EXPERIMENT_TAGS
 
-MAX_TAG_CHARS = 5000
+MAX_KEY_CHARS = 250
+MAX_VALUE_CHARS = 5000
 
 
 @dataclass
@@ -33,18 +35,17 @@ class _Parent:
 
 
 class Runs:
-    def __init__(self, client: MlflowClient, artifacts: Path | None) -> None:
+    def __init__(self, client: MlflowClient, artifact_root: str | None) -> None:
         self._client = client
-        self._artifacts = artifacts
+        self._artifact_root = artifact_root
         self._running: dict[Study, _Parent] = {}
 
     def copy(self, record: Record, study: Study, running: bool) -> None:
-        parent = self._running.pop(study, None) or self._open_parent(study)
-        verdict = record.verdict(study)
+        variants, verdict = record.trials(study), record.verdict(study)
+        started = min((each.started for each in variants), default=time.time())
+        parent = self._running.pop(study, None) or self._open_parent(study, started)
         # A trial that fails after all gets a new run, since MLflow cannot take back a time.
-        trials = {
-            f"{t.id} {t.outcome.status}": t for t in record.trials(study) if not t.is_baseline
-        }
+        trials = {f"{t.id} {t.outcome.status}": t for t in variants if not t.is_baseline}
         for key in parent.children.keys() - trials.keys():
             self._client.delete_run(parent.children.pop(key).run_id)
         for key, trial in trials.items():
@@ -74,7 +75,7 @@ class Runs:
         self._client.set_terminated(run.info.run_id)  # first, as no search would end it later
         self._client.log_artifact(run.info.run_id, page)
 
-    def _open_parent(self, study: Study) -> _Parent:
+    def _open_parent(self, study: Study, started: float) -> _Parent:
         experiment = self._experiment(study.name)
         if found := self._search(experiment, "autotune.study", study.id):
             run_id = found[0].info.run_id
@@ -82,9 +83,10 @@ class Runs:
         else:
             name = f"{study.problem} ({study.target.origin})"
             tags = {"autotune.study": study.id, "kind": "problem"}
-            run_id = self._client.create_run(experiment, tags=tags, run_name=name).info.run_id
+            run_id = self._client.create_run(experiment, int(started * 1e3), tags, name).info.run_id
         key = {"chip": study.target.chip, "l2": study.target.l2, "generator": study.generator}
         key |= {"toolchain": study.target.toolchain, "kernel": study.kernel or "generated"}
+        key |= {"constants": study.target.constants} if study.target.constants else {}
         self._log(run_id, study.problem.to_dict() | key, {}, {"origin": study.target.origin}, 0)
         children = {
             run.data.tags["autotune.trial"]: _Child(
@@ -107,6 +109,7 @@ class Runs:
             return
         name = ("best: " if won else "") + describe(trial.config, study.kernel)
         tags = {"status": outcome.status, "reason": outcome.reason, "origin": study.target.origin}
+        tags |= {"kind": "best trial" if won else "trial"}
         tags |= {"mlflow.runName": name, "autotune.stamp": stamp}
         metrics = speeds(study, outcome.time_us) | {"spread": outcome.spread}
         metrics |= {f"busy_us.{pipe}": us for pipe, us in outcome.busy_us.items()}
@@ -122,6 +125,7 @@ class Runs:
             metrics["speedup"] = verdict.baseline_us / verdict.time_us
         winner = describe(verdict.config, study.kernel) if verdict.config else "none"
         tags = {"winner": winner, "notes": " ".join(verdict.notes)}
+        tags["names"] = ", ".join(verdict.names)
         tags["mlflow.note.content"] = _summary(parent, study, verdict)
         self._log(parent.run_id, {}, metrics, tags, int(time.time() * 1e3))
         if verdict.config:
@@ -133,8 +137,7 @@ class Runs:
     def _experiment(self, name: str) -> str:
         found = self._client.get_experiment_by_name(name)
         if found is None:
-            location = self._artifacts.as_uri() if self._artifacts else None
-            return str(self._client.create_experiment(name, location))
+            return str(self._client.create_experiment(name, self._artifact_root, EXPERIMENT_TAGS))
         if found.lifecycle_stage == "deleted":  # its name cannot be used again
             self._client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)
@@ -159,9 +162,19 @@ class Runs:
         self._client.log_batch(
             run_id,
             [Metric(name, value, at_ms, 0) for name, value in metrics.items() if value is not None],
-            [Param(name, str(value)) for name, value in params.items()],
-            [RunTag(name, value[:MAX_TAG_CHARS]) for name, value in tags.items()],
+            [Param(_key(name), _value(value)) for name, value in params.items()],
+            [RunTag(name, _value(value)) for name, value in tags.items()],
         )
+
+
+def _key(name: str) -> str:
+    """MLflow refuses some of the names that a user's knob may have. They are spelt out in hex."""
+    return re.sub(r"[^\w -]", lambda match: f"_{ord(match[0]):x}_", name)[:MAX_KEY_CHARS]
+
+
+def _value(value: object) -> str:
+    """A reason may quote a path that is not UTF-8, which no store takes."""
+    return str(value).encode(errors="backslashreplace").decode()[:MAX_VALUE_CHARS]
 
 
 def _summary(parent: _Parent, study: Study, verdict: Verdict) -> str:

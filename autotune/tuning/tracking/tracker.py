@@ -1,7 +1,6 @@
-"""Starts MLflow's processes, and tells the mirror which studies have changed."""
+"""Starts the mirror, and tells it which studies have changed."""
 
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -10,27 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from autotune.home import home_dir
 from autotune.tuning.record import Study
+from autotune.tuning.tracking.store import mlflow_environment
 
-STORE = "mlflow.db"
-ARTIFACTS = "mlartifacts"
-# Relative, because MLflow and SQLAlchemy disagree on how to quote an odd path in a URI.
-STORE_URI = f"sqlite:///{STORE}"
-
-_DEFAULTS = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_ALLOW_FILE_STORE": "true",  # MLFLOW_TRACKING_URI may name a folder
-    "MLFLOW_MODEL_CATALOG_URI": "",  # or the UI fetches a list of language models
-    # MLflow's own retries would wait for minutes on a dead server.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
-}
 _SEARCH_REMEDY = "No result is lost: the next search that reaches it logs these runs."
-
-
-def users_uri() -> str | None:
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
 class Tracker:
@@ -93,8 +75,3 @@ def log_report(page: Path, studies: Sequence[Study]) -> bool:
         for name in dict.fromkeys(study.name for study in studies):
             tracker.add_report(page, name, [study.id for study in studies if study.name == name])
         return tracker.finish()
-
-
-def mlflow_environment() -> dict[str, str]:
-    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    return _DEFAULTS | dict(os.environ, PYTHONPATH=path, AUTOTUNE_HOME=str(home_dir()))

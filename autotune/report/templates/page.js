@@ -1,4 +1,16 @@
-// Sorts and filters the tables of winners. The page reads as well without it.
+// The page can be read without this script.
+
+// MLflow shows the page in a sandboxed frame, where links within it lead nowhere.
+if (location.protocol === "blob:") {
+  for (const link of document.links) {
+    link.addEventListener("click", (event) => {
+      event.preventDefault();
+      document.querySelector(link.getAttribute("href")).scrollIntoView();
+    });
+  }
+}
+
+// Sorts and filters the tables of winners.
 for (const search of document.querySelectorAll(".search")) {
   const body = search.querySelector("tbody");
   const rows = [...body.rows];
