@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from autotune.cli import cache, check, configs, report, search, ui, winners
+from autotune.cli import cache, check, configs, doctor, report, search, ui, winners
 from autotune.version import VERSION
 
 
@@ -67,6 +67,7 @@ app.command()(winners.export)
 app.command()(check.check)
 app.command()(report.report)
 app.command()(ui.ui)
+app.command()(doctor.doctor)
 app.command()(configs.schema)
 app.add_typer(cache.app, name="cache")
 

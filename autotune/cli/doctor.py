@@ -22,14 +22,17 @@ def doctor(
 ) -> None:
     """Say what is installed and what to fix; with a card, run a short conformance suite."""
     from autotune.doctor.visit import visit
+    from autotune.runner.device import card_present
 
-    say = partial(typer.echo, err=as_json)
-    report = visit(device, say)
+    say, has_card = partial(typer.echo, err=as_json), card_present()
+    output = output or (DEFAULT_REPORT if has_card else None)
+    if output:
+        output.open("a").close()  # a bad path is refused before the suite takes its minutes
+    report = visit(has_card, device, say)
     text = json.dumps(report, indent=1)
     if as_json:
         typer.echo(text)
-    if output or report["card"]:
-        output = output or DEFAULT_REPORT
+    if output:
         output.write_text(text, encoding="utf-8")
         say(f"Wrote {output}, to attach to a bug report.")
     if not report["ok"]:

@@ -8,15 +8,13 @@ from dataclasses import asdict
 from typing import Any
 
 from autotune.doctor.findings import Finding, examine
-from autotune.runner.device import card_present
 
 REPORT_VERSION = 1
 # Only these go into a file that is meant to be shared.
 _REPORTED_VARIABLES = re.compile(r"ASCEND_\w+|ACL_\w+|TASK_QUEUE_ENABLE|CXX")
 
 
-def visit(device: int, say: Callable[[str], None]) -> dict[str, Any]:
-    has_card = card_present()
+def visit(has_card: bool, device: int, say: Callable[[str], None]) -> dict[str, Any]:
     findings: list[Finding] = []
     rows: list[dict[str, Any]] = []
 
