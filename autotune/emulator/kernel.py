@@ -129,7 +129,7 @@ class Kernel:
         arguments = (_BufferArgument * len(buffers))()
         for i, (buffer, (address, _)) in enumerate(zip(buffers, memories, strict=True)):
             role = _ROLES.index(buffer.role)
-            arguments[i] = buffer.name.encode(), address, buffer.nbytes, role
+            arguments[i] = _BufferArgument(buffer.name.encode(), address, buffer.nbytes, role)
         call = _Call(self._address_of("gemm_launch"), m, arguments, len(buffers), chip.cores, mode)
         load_library().autotune_execute(ctypes.byref(call))
         if call.error:

@@ -65,8 +65,16 @@ def _as_int64(tensor: Tensor) -> Tensor:
 _ATEN: dict[str, Callable[..., Call]] = {
     # torch_npu has kernels for the first two. Elsewhere they may arrive as the ops below them.
     "linear": _linear,
-    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "_int_mm"), _product),
-    **dict.fromkeys(("addmm", "_addmm_activation", "baddbmm", "addbmm", "addmv"), _added),
+    "matmul": _product,
+    "mm": _product,
+    "bmm": _product,
+    "mv": _product,
+    "_int_mm": _product,
+    "addmm": _added,
+    "_addmm_activation": _added,
+    "baddbmm": _added,
+    "addbmm": _added,
+    "addmv": _added,
 }
 
 # By overload. One that this torch lacks is never called.

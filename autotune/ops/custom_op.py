@@ -78,7 +78,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     grad = grad if output is None else grad * (output > 0)
     right = b if b.dim() > 1 else b[:, None]
     left = a if a.dim() > 1 and right.dim() > 2 else a.reshape(a.shape[:-1].numel(), a.shape[-1])
-    batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])  # type: ignore[no-untyped-call]
+    batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     grad = grad.reshape(*batch, left.shape[-2], right.shape[-1])
     found: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
     if ctx.needs_input_grad[0]:
@@ -90,14 +90,14 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(found)
 
 
-_library = torch.library.Library("autotune", "DEF")  # type: ignore[no-untyped-call]
-_library.define(  # type: ignore[no-untyped-call]
+_library = torch.library.Library("autotune", "DEF")
+_library.define(
     "matmul(Tensor a, Tensor b, Tensor? bias=None, Tensor? scale=None, Tensor? token_scale=None, "
     "Tensor? group_ends=None, ScalarType? out_dtype=None, bool relu=False, str? use=None, "
     "str? chip=None) -> Tensor",
     tags=[torch.Tag.pt2_compliant_tag],
 )
-_library.impl("matmul", run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+_library.impl("matmul", run, "CompositeExplicitAutograd")
 _OP = torch.ops.autotune.matmul.default
 torch.library.register_fake(_OP, _fake, lib=_library)
 torch.library.register_autograd(_OP, _backward, setup_context=_save, lib=_library)

@@ -33,7 +33,7 @@ def _batch_shape(x: Operands) -> Shape:
     if x.group_ends is not None:
         return ()
     try:
-        return tuple(torch.broadcast_shapes(x.a.shape[:-2], x.b.shape[:-2]))  # type: ignore[no-untyped-call]
+        return tuple(torch.broadcast_shapes(x.a.shape[:-2], x.b.shape[:-2]))
     except RuntimeError:
         shapes = f"a {tuple(x.a.shape)} and b {tuple(x.b.shape)}"
         raise ValueError(f"the batches of {shapes} do not broadcast") from None

@@ -30,11 +30,11 @@ def swap_linear(model: Model, *, use: str | None = None, chip: str | None = None
     """Makes every `nn.Linear` of `model` call `matmul`, in place, and returns the model.
 
     Only the layers' class changes, so hooks, tied weights and the state dict stay as they are.
-    Subclasses have a forward of their own, and are left alone.
+    Subclasses, and sharded or quantised weights, multiply in their own way and are left alone.
     """
     options = {"use": use and parse_use(use), "chip": chip and find_chip(chip).name}
     for layer in model.modules():
-        if type(layer) in (nn.Linear, TunedLinear):
+        if type(layer) in (nn.Linear, TunedLinear) and type(layer.weight) is nn.Parameter:
             layer.__class__ = TunedLinear
             vars(layer).update(options)
     return model

@@ -56,7 +56,7 @@ def quant_matmul(
 
 def _one_by_one(x1: Tensor, x2: Tensor, biases: Any, **keywords: Any) -> Tensor:
     """A batch in which each matrix has its own bias, where a kernel takes one for all."""
-    batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])  # type: ignore[no-untyped-call]
+    batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
     if len(batch) != 1 or biases.shape != (*batch, 1, x2.shape[-1]):
         shape = tuple(biases.shape)
         raise ValueError(f"bias: expected (n,), or (batch, 1, n) for a 3-D output, got {shape}")

@@ -17,7 +17,7 @@ from autotune.ops.formats import fractals_of
 from autotune.ops.inference import describe, output_shape
 from autotune.space import Problem
 
-Listener = Callable[[Problem | str], None]  # text says why a GEMM is no Problem
+Listener = Callable[[Problem | str], object]  # text says why a GEMM is no Problem
 
 listeners: tuple[Listener, ...] = ()
 _libraries: list[torch.library.Library] = []
@@ -38,14 +38,14 @@ def remove(listener: Listener) -> None:
     with _lock:
         listeners = tuple(other for other in listeners if other != listener)
         while _libraries and not listeners:
-            _libraries.pop()._destroy()  # type: ignore[no-untyped-call]
+            _libraries.pop()._destroy()
 
 
 def _hook(qualified: str) -> torch.library.Library:
     namespace, _, name = qualified.partition("::")
-    library = torch.library.Library(namespace, "IMPL")  # type: ignore[no-untyped-call]
+    library = torch.library.Library(namespace, "IMPL")
     kernel = functools.partial(_pass_on, qualified)
-    library.impl(name, kernel, "BackendSelect", with_keyset=True)  # type: ignore[no-untyped-call]
+    library.impl(name, kernel, "BackendSelect", with_keyset=True)
     return library
 
 

@@ -46,8 +46,12 @@ class NpuTensor(torch.Tensor):
 
 def dispatch(op, *args, **kwargs):
     if op.namespace == "autotune":  # a custom op has a kernel of its own
-        keys = torch.DispatchKeySet(torch.DispatchKey.PrivateUse1)
-        return op.redispatch(keys.add(torch.DispatchKey.BackendSelect), *args, **kwargs)
+        keys, select = (
+            torch.DispatchKeySet(torch.DispatchKey.PrivateUse1),
+            torch.DispatchKey.BackendSelect,
+        )
+        keys = keys.add(select) if op.has_kernel_for_dispatch_key(select) else keys
+        return op.redispatch(keys, *args, **kwargs)
     if op.overloadpacket is aten._int_mm:
         raise NotImplementedError(f"{op} is not supported on the NPU")
     on_cpu = [x for x in tree_leaves(args) if type(x) is torch.Tensor and x.dim()]

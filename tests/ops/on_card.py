@@ -1,0 +1,214 @@
+"""Tests that import the stand-in torch_npu. test_card.py runs them in a process of their own."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import torch_npu
+from torch_npu._card import card as the_card
+
+import autotune
+from autotune import Problem
+from autotune.cache import files
+from autotune.config import load
+from autotune.ops import card
+from autotune.runner.device.launch import Launcher
+from tests.ops.support import int8, integers, product, tiles, tuned
+
+LINEAR = Problem(m=64, n=24, k=40, layout_b="col")
+W8A8 = Problem(m=16, n=24, k=40, dtype="int8", out_dtype="bf16", layout_b="nz", scale="channel")
+W8A8 = replace(W8A8, token_scale=True)
+WEIGHT = integers(24, 40)
+
+
+def npu(tensor):
+    return tensor.to("npu")
+
+
+def nz(tensor):
+    torch_npu.npu.config.allow_internal_format = True
+    packed = torch_npu.npu_format_cast(npu(tensor), 29)
+    torch_npu.npu.config.allow_internal_format = False
+    return packed
+
+
+@pytest.fixture(autouse=True)
+def launched(monkeypatch):
+    """The M of each launch but those that prove a kernel."""
+    seen, call = [], Launcher.__call__
+
+    def spy(self, m, *operands):
+        seen.extend([m] * (operands[0].dtype != torch.uint8))
+        return call(self, m, *operands)
+
+    monkeypatch.setattr(Launcher, "__call__", spy)
+    monkeypatch.setattr(card, "loaded", {})
+    yield seen
+    assert not the_card.internal_formats and not the_card.fault
+
+
+def compilations():
+    log = Path(os.environ["ASCEND_HOME_PATH"], "compiled.log")
+    return len(log.read_text().splitlines()) if log.exists() else 0
+
+
+def linear(*rows, **keywords):
+    x = integers(*rows, 40)
+    result = autotune.matmul(npu(x), npu(WEIGHT).t(), **keywords)
+    assert torch.equal(result.cpu(), product(x, WEIGHT.t()).half())
+
+
+def test_a_winner_is_compiled_once_and_serves_the_m_that_it_covers(launched):
+    tuned(LINEAR, tiles(16))
+    before, environment = compilations(), dict(os.environ)
+    for rows in [(64,), (33,), (2, 20), (32,), (65,), (2, 4), (0,)]:
+        linear(*rows)
+    assert launched == [64, 33, 40]
+    assert compilations() == before + 1
+    assert os.environ == environment
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"library_us": 9.0},
+        {"origin": "estimated", "toolchain": "emulator", "library_us": None},
+        {"toolchain": "8.3.RC1"},
+        {"generator": 0},
+        None,
+    ],
+)
+def test_the_library_runs_unless_the_kernel_was_measured_faster_or_is_asked_for(launched, fields):
+    if fields:
+        tuned(LINEAR, **fields)
+    linear(64)
+    assert autotune.prepare() == launched == []
+    linear(64, use="kernel")
+    assert launched == [64]
+
+
+def test_the_kernel_runs_where_the_library_has_no_call(launched):
+    linear(5, out_dtype=torch.float32)
+    assert launched == [5]
+
+
+def test_a_launch_waits_for_the_ops_that_fill_its_input():
+    tuned(LINEAR)
+    x, weight = npu(integers(64, 40)), npu(WEIGHT).t()
+    before = autotune.matmul(x, weight).cpu()
+    assert torch.equal(autotune.matmul(x.neg_(), weight).cpu(), -before)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "message"), [("miscompile", "1 of .* are wrong"), ("refuse", "bisheng exited")]
+)
+def test_a_kernel_that_fails_here_leaves_the_work_to_the_library(launched, trouble, message):
+    tuned(LINEAR, edit=lambda text: f"{text}// standin: {trouble}\n")
+    with pytest.warns(UserWarning, match=f"using the library.*{message}"):
+        linear(64)
+    with pytest.raises(RuntimeError, match=message):
+        linear(64, use="kernel")
+    assert not launched
+
+
+def test_source_from_elsewhere_never_reaches_the_card(launched):
+    with files.locked():
+        tuned(LINEAR, edit=lambda text: f"{text}// standin: fault\n", keep=files.write)
+    linear(64)
+    assert launched == [64]
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Problem(m=70, n=24, k=40, dtype="fp32", layout_a="col", lda=80, batch=2, bias="fp32"),
+        Problem(
+            m=150, n=24, k=40, dtype="bf16", layout_b="nz_col", groups=2, bias="bf16", relu=True
+        ),
+        replace(W8A8, out_dtype="int8", scale_dtype="uint64", token_scale=False, bias="int32"),
+    ],
+    ids=str,
+)
+def test_the_proof_passes_right_kernels_and_fails_wrong_ones(problem, monkeypatch):
+    tuned(problem)
+    assert autotune.prepare(use="kernel") == [problem]
+    [launcher] = card.loaded.values()
+    with pytest.raises(Exception, match="are wrong"):
+        card.prove(problem, lambda m, *x: launcher(m - 1, *x), torch.device("npu", 0))
+
+
+def test_a_captured_graph_replays_the_kernel_with_its_workspace(launched, tmp_path):
+    tuned(LINEAR, tiles(split_k=2))
+    (tmp_path / "job.yaml").write_text("problems: {m: [40, 999], n: 24, k: 40, layout_b: col}")
+    assert autotune.prepare(tmp_path / "job.yaml") == [replace(LINEAR, m=40)]
+    x, weight, graph = npu(integers(50, 40)), npu(WEIGHT).t(), torch.npu.NPUGraph()
+    before = compilations()
+    with torch.npu.graph(graph):  # the stand-in raises if anything synchronises
+        result = autotune.matmul(x, weight)
+    for values in (-integers(50, 40), integers(50, 40).flip(0)):
+        x.copy_(values)
+        graph.replay()
+        assert torch.equal(result.cpu(), product(values, WEIGHT.t()).half())
+    assert (launched, compilations()) == ([50], before)
+
+
+def test_a_capture_without_prepare_takes_the_library_that_once(launched):
+    tuned(LINEAR, tiles(48))
+    x, weight, before = npu(integers(64, 40)), npu(WEIGHT).t(), compilations()
+    with torch.npu.graph(torch.npu.NPUGraph()):
+        with pytest.warns(UserWarning, match=r"autotune.prepare\(\)"):
+            autotune.matmul(x, weight)
+        with pytest.raises(RuntimeError, match=r"autotune.prepare\(\)"):
+            autotune.matmul(x, weight, use="kernel")
+    assert (launched, compilations()) == ([], before)
+    linear(64)
+    assert launched == [64]
+
+
+def test_nz_weights_are_read_as_nz_and_parts_of_them_are_copied(launched):
+    x, tall = integers(64, 40), integers(72, 24)
+    views = {
+        "nz": [lambda cast: cast(tall[:40].clone())],
+        "nz_col": [lambda cast: cast(WEIGHT).t()],
+        "row": [lambda cast: cast(tall)[:40], lambda cast: cast(WEIGHT).view(40, 24)],
+    }
+    for layout, made in views.items():
+        tuned(replace(LINEAR, layout_b=layout))
+        for view in made:
+            result = autotune.matmul(npu(x), view(nz))
+            assert torch.equal(result.cpu(), product(x, view(torch.clone)).half())
+            assert launched.pop() == 64
+    result = autotune.matmul(nz(x), npu(tall[:40]))
+    assert torch.equal(result.cpu(), product(x, tall[:40]).half())
+    assert launched == [64]
+
+
+def test_an_unknown_format_or_another_chip_is_refused(monkeypatch):
+    with pytest.raises(ValueError, match="npu:0 is an Ascend910B3"):
+        linear(64, chip="910B4")
+    monkeypatch.setattr(torch_npu, "get_npu_format", lambda tensor: 4)
+    with pytest.raises(ValueError, match="NPU format 4"):
+        linear(64)
+
+
+def test_a_server_may_bind_the_vendors_name_to_ours(launched, monkeypatch, tmp_path):
+    vendors = torch_npu.npu_quant_matmul
+    monkeypatch.setattr(torch_npu, "npu_quant_matmul", autotune.quant_matmul)
+    tuned(W8A8)
+    tuned(replace(W8A8, out_dtype="fp16", scale_dtype="uint64", token_scale=False, bias="int32"))
+    weight, scale, biases = nz(int8(40, 24)), npu(torch.linspace(1e-3, 3e-3, 24)), int8(2, 1, 24)
+    with autotune.record(tmp_path / "shapes.yaml"):
+        for m in (5, 40):
+            for keywords in [
+                {"pertoken_scale": npu(torch.linspace(0.5, 2, m)), "output_dtype": torch.bfloat16},
+                {"bias": npu(biases[0, 0].int()), "output_dtype": torch.float16},
+                {"bias": npu(biases.int()), "output_dtype": torch.float16},
+                {"offset": scale * 1000},
+            ]:
+                arguments = npu(int8(2, m, 40)), weight, scale
+                ours = torch_npu.npu_quant_matmul(*arguments, **keywords)
+                torch.testing.assert_close(ours.cpu(), vendors(*arguments, **keywords).cpu())
+    assert launched == [10, 10]
+    assert W8A8 in [entry.problem for entry in load(tmp_path / "shapes.yaml").problems]
