@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
 from threadpoolctl import ThreadpoolController
 
-from autotune.search.hints import Hints, training_set
+from autotune.search.hints import Hints, Prior, training_set
 from autotune.search.history import Past
-from autotune.search.lattice import Config, Floats, Point
+from autotune.search.knob import Floats
+from autotune.search.lattice import Point
 from autotune.search.process import Process
 from autotune.search.samplers import UntriedSampler
 from autotune.search.untried import Untried
@@ -32,12 +34,13 @@ class GuidedSampler(UntriedSampler):
         self,
         untried: Untried,
         rng: np.random.Generator,
-        prior: Callable[[Config], float] | None,
+        context: Any,
+        prior: Prior | None,
         pasts: list[Past],
         starts: list[Point],
     ) -> None:
         super().__init__(untried, rng)
-        self._hints: Hints = _one_thread(Hints)(untried, prior, pasts)
+        self._hints: Hints = _one_thread(Hints)(self.lattice, context, prior, pasts)
         self._kept = starts + self._hints.winners
 
     def propose(self, study: Study, trial: FrozenTrial) -> Point | None:
@@ -50,6 +53,8 @@ class GuidedSampler(UntriedSampler):
                 times[point] = other.value
         if not self._hints.weights.size and len(times) < _RANDOM_FIRST:
             return None
+        if pending and not times:  # any time will do; without one, all would ask for near-copies
+            times[pending.pop(0)] = 1.0
         best: Point | None = _one_thread(self._choose)(times, pending)
         return best
 

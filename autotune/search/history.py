@@ -2,37 +2,41 @@
 
 import dataclasses
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from autotune.search.lattice import is_number
+from autotune.search.knob import is_number
 
 History = Iterable[tuple[Any, Mapping[str, Any], float | None]]
 
-_MOST_CONTEXTS = 6
+CONTEXTS = 6  # that a search learns from
 _LABEL_GAP = 0.2  # small, since one shape's estimates differ from its measurements in many labels
 
 
 class Past(NamedTuple):
     """The trials of one context, which share a time scale."""
 
+    context: Any
     distance: float
     trials: list[tuple[Mapping[str, Any], float]]
 
 
 def nearest_pasts(history: History, context: Any) -> list[Past]:
-    groups = defaultdict(list)
+    pasts: dict[Hashable, Past] = {}
     for other, config, time in history:
-        groups[frozenset(_fields(other).items())].append((config, as_time(time)))
-    here = _fields(context)
-    pasts = [Past(_distance(here, dict(there)), trials) for there, trials in groups.items()]
-    return sorted(pasts, key=lambda past: past.distance)[:_MOST_CONTEXTS]
+        if (key := frozenset(_fields(other).items())) not in pasts:
+            pasts[key] = Past(other, distance(context, other), [])
+        pasts[key].trials.append((config, as_time(time)))
+    return sorted(pasts.values(), key=lambda past: past.distance)[:CONTEXTS]
 
 
-def as_time(time: float | None) -> float:
+def as_time(result: Any) -> float:
     """A failure is infinitely slow, since Optuna's samplers learn nothing from a failed trial."""
-    return float(time) if time is not None and time > 0 else math.inf
+    try:
+        time = float(result)
+    except (TypeError, ValueError):
+        return math.inf
+    return time if time > 0 else math.inf
 
 
 def _fields(context: Any, path: str = "") -> dict[str, float | str]:
@@ -47,8 +51,9 @@ def _fields(context: Any, path: str = "") -> dict[str, float | str]:
     return {name: value for part in parts for name, value in part.items()}
 
 
-def _distance(here: dict[str, float | str], there: dict[str, float | str]) -> float:
+def distance(one: Any, other: Any) -> float:
     """Sizes differ by the log of their ratio, and anything else by a fixed gap."""
+    here, there = _fields(one), _fields(other)
     gaps = []
     for name in here.keys() | there.keys():
         a, b = here.get(name), there.get(name)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autotune.search.lattice import Floats
+from autotune.search.knob import Floats
 
 _NOISE = 0.01  # expected, as a share of the variance left once the hints are subtracted
 _LEAST_SPREAD = 0.01  # of that remainder

@@ -9,6 +9,7 @@ import numpy as np
 import optuna
 
 from autotune.search.guided import GuidedSampler
+from autotune.search.hints import Prior
 from autotune.search.history import History, as_time, nearest_pasts
 from autotune.search.lattice import Config, Lattice, Point
 from autotune.search.samplers import GridSampler, RandomSampler, TpeSampler, UntriedSampler
@@ -29,8 +30,8 @@ class Search:
     """Proposes legal configs of `space`, each at most once, and learns from their times.
 
     The first three `starts` are tried first. Configs with equal `key` count as one. The guided
-    sampler also weighs the other starts; `prior`, a predicted time; and `history`, which is
-    (context, config, time) from other searches, trusted more the nearer it is to `context`.
+    sampler also weighs the other starts; `prior(context, config)`, a predicted time; and `history`,
+    which is (context, config, time) from other searches, trusted more the nearer to `context`.
     """
 
     def __init__(
@@ -41,22 +42,22 @@ class Search:
         context: Any = None,
         history: History = (),
         sampler: str = "guided",
-        prior: Callable[[Config], float] | None = None,
+        prior: Prior | None = None,
         starts: Iterable[Mapping[str, Any]] = (),
         key: Callable[[Config], Hashable] | None = None,
     ) -> None:
         if sampler not in SAMPLERS:
             raise ValueError(f"Unknown sampler {sampler!r}; choose from {', '.join(SAMPLERS)}.")
-        rng = np.random.default_rng(seed % 2**64)
+        rng = np.random.default_rng(int(seed) % 2**64)
         self._lattice = Lattice(space)
         self._untried = Untried(self._lattice, legal, key, rng)
         points = [point for point in map(self._lattice.point, starts) if point]
         self._starts = iter(points[:_FIRST_STARTS])
-        self._sampler = (
-            _PLAIN[sampler](self._untried, rng)
-            if sampler in _PLAIN
-            else GuidedSampler(self._untried, rng, prior, nearest_pasts(history, context), points)
-        )
+        if sampler in _PLAIN:
+            self._sampler = _PLAIN[sampler](self._untried, rng)
+        else:
+            pasts = nearest_pasts(history, context)
+            self._sampler = GuidedSampler(self._untried, rng, context, prior, pasts, points)
         self._pending: dict[Point, optuna.Trial] = {}
         self.study = _quiet_study(self._sampler)
 
@@ -110,20 +111,24 @@ def minimize(
         raise ValueError(f"trials must be at least 1, not {trials}.")
     search = Search(space, legal, seed, context, history)
     results: list[tuple[float, Config]] = []
-    error = None
+    result: Any = None
     while len(results) < trials and (config := search.ask()) is not None:
         try:
-            time = measure(dict(config))
-        except Exception as raised:
-            _log.warning("Measuring %s failed: %r", config, raised)
-            time, error = None, raised
+            result = measure(dict(config))
+        except Exception as error:
+            _log.warning("Measuring %s failed: %r", config, error)
+            result = error
+        time = as_time(result)
         search.tell(config, time)
-        results.append((as_time(time), config))
+        results.append((time, config))
     if not results:
         raise ValueError("No legal config was found in the space.")
-    time, config = min(results, key=lambda result: result[0])
+    time, config = min(results, key=lambda pair: pair[0])
     if time == math.inf:
-        raise ValueError(f"All {len(results)} configs measured failed.") from error
+        raise ValueError(
+            f"All {len(results)} configs failed: a time is a positive number, and the last "
+            f"measurement gave {result!r}."
+        ) from (result if isinstance(result, Exception) else None)
     return config
 
 

@@ -11,6 +11,8 @@ from autotune.search.lattice import Config, Lattice, Point
 # A space up to this size is swept whole before it is called exhausted. A larger one is exhausted
 # once no neighbour of a tried point is open, and this many random draws in a row find nothing.
 SWEEP = 2**19
+_PATIENCE = 1000  # random draws, before a space counts as sparse
+_WALK_STEPS = 20  # per knob
 
 
 class Untried:
@@ -23,7 +25,8 @@ class Untried:
     ) -> None:
         self.lattice = lattice
         self._tried: dict[Hashable, Point] = {}
-        self._found: list[Point] = []
+        self._found: Point | None = None
+        self._rng = rng
         self._draws = _draws(lattice, rng)
 
         @lru_cache(maxsize=2**16)
@@ -43,21 +46,32 @@ class Untried:
         return self._identity(point) is not None
 
     def remove(self, point: Point) -> None:
-        self._tried[self._identity(point)] = point
+        if (identity := self._identity(point)) is not None:
+            self._tried[identity] = point
 
-    def sample(self, draws: int) -> list[Point]:
-        """The open points among the next `draws` random ones."""
-        return [point for point in self._next(draws) if point in self]
+    def sample(self, count: int) -> list[Point]:
+        """Up to `count` open points at random. A huge space may be too sparse to yield any."""
+        draws = self._next(count if self.lattice.size > SWEEP else 10 * count)
+        return list(itertools.islice(filter(self.__contains__, draws), count))
 
     def any(self) -> Point | None:
         """An open point at random; None if there is none."""
-        while self._found and self._found[-1] not in self:
-            self._found.pop()
-        if not self._found:
+        if self._found is None or self._found not in self:
             near = (n for point in self._tried.values() for n in self.lattice.neighbours(point))
-            search = itertools.chain(self._next(SWEEP), near)
-            self._found += itertools.islice(filter(self.__contains__, search), 1)
-        return self._found[-1] if self._found else None
+            search = itertools.chain(self._next(_PATIENCE), self._walk(), self._next(SWEEP), near)
+            self._found = next(filter(self.__contains__, search), None)
+        return self._found
+
+    def _walk(self) -> Iterator[Point]:
+        """The end of a random walk over legal points, which finds them where draws seldom do."""
+        shape = self.lattice.shape
+        if not (self._tried and shape):
+            return
+        point = list(self._tried.values())[self._rng.integers(len(self._tried))]
+        for axis in self._rng.integers(len(shape), size=_WALK_STEPS * len(shape)).tolist():
+            step = (*point[:axis], int(self._rng.integers(shape[axis])), *point[axis + 1 :])
+            point = step if self.is_legal(step) else point
+        yield point
 
     def _next(self, draws: int) -> Iterator[Point]:
         return itertools.islice(self._draws, min(draws, self.lattice.size))

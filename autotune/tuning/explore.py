@@ -85,7 +85,7 @@ class Exploration:
                 return
             attempt, ended = window.popleft()
             ended.result()
-            search.tell(attempt.config, self._times[attempt.digest])
+            self._tell(search, attempt.config, self._times[attempt.digest])
             self._left -= not attempt.is_repeat
             repeats = repeats + 1 if attempt.is_repeat else 0
             if attempt.follow_up:
@@ -99,13 +99,16 @@ class Exploration:
             seed=self._options.seed,
             sampler=self._options.sampler,
             context=context_of(study),
-            history=list(history_for(task.record, study)),
+            history=(
+                (context, task.variants.for_sampler(config), time_us)
+                for context, config, time_us in history_for(task.record, study)
+            ),
             **task.variants.guidance(),
         )
         tried = [(trial.config, trial.digest) for trial in self._earlier]
         for config, digest in tried + task.record.repeats(study):
             if digest in self._times:
-                search.tell(config, self._times[digest])
+                self._tell(search, config, self._times[digest])
         # Winners from before an upgrade, or from the emulator, are the best guesses there are.
         self._first += [
             w.config for w in winners_for(study.problem, study.target.chip, study.kernel)
@@ -114,7 +117,10 @@ class Exploration:
 
     def _tell_baseline(self, search: Search) -> None:
         if trial := self._task.baseline():
-            search.tell(trial.config, trial.outcome.time_us)
+            self._tell(search, trial.config, trial.outcome.time_us)
+
+    def _tell(self, search: Search, config: Knobs, time_us: float | None) -> None:
+        search.tell(self._task.variants.for_sampler(config), time_us)
 
     def _next(self, search: Search) -> _Attempt | None:
         while self._first:

@@ -1,18 +1,16 @@
 """What is settled before a problem's first trial: its budget, and the history it learns from."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from autotune.config import Config, SearchOptions
+from autotune.search.history import CONTEXTS, distance
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
 from autotune.space.roofline import roofline_us
 from autotune.tuning.record import Knobs, Record, Study
 
 MAX_BUDGET_FACTOR = 4
-NEAREST_STUDIES = 8
 
 
 def budgets(config: Config) -> dict[Problem, SearchOptions]:
@@ -36,25 +34,17 @@ def _scaled(options: SearchOptions, factor: float) -> SearchOptions:
     )
 
 
-def context_of(study: Study) -> dict[str, Any]:
+def context_of(study: Study) -> Study:
     """Differs between any two studies, so that the sampler never mixes their time scales."""
-    return study.problem.to_dict() | asdict(study.target) | {"generator": study.generator}
+    return replace(study, id="", name="")
 
 
-def history_for(record: Record, study: Study) -> Iterator[tuple[Any, Knobs, float | None]]:
+def history_for(record: Record, study: Study) -> Iterator[tuple[Study, Knobs, float | None]]:
     """The trials of the most similar other studies: nearby shapes, and this one's estimates."""
-    own = context_of(study)
     others = [s for s in record.studies() if s.kernel == study.kernel and s.id != study.id]
-    others.sort(key=lambda other: _distance(own, context_of(other)))
+    others.sort(key=lambda other: distance(context_of(study), context_of(other)))
     tried = ((other, trials) for other in others if (trials := record.trials(other)))
-    for other, trials in islice(tried, NEAREST_STUDIES):
+    for other, trials in islice(tried, CONTEXTS):
         context = context_of(other)
         for trial in trials:
             yield context, trial.config, trial.outcome.time_us
-
-
-def _distance(one: dict[str, Any], other: dict[str, Any]) -> float:
-    """Doublings of M, N and K, and a half for each other field that differs."""
-    sizes = ("m", "n", "k")
-    differing = sum(one.get(name) != other.get(name) for name in (one | other).keys() - set(sizes))
-    return sum(abs(math.log2(one[name] / other[name])) for name in sizes) + differing / 2

@@ -15,7 +15,7 @@ from autotune.space import Problem, Schedule, find_chip, rule_names
 from autotune.space.knobs import Space
 from autotune.space.legality import Illegal, check
 from autotune.space.ranking import analytic_us, shortlist
-from autotune.tuning.record import Knobs
+from autotune.tuning.record import Knobs, Study
 from autotune.version import GENERATOR
 
 SHORTLIST = 32
@@ -42,6 +42,9 @@ class Variants(Protocol):
 
     def build(self, config: Knobs) -> Built: ...
 
+    def for_sampler(self, config: Knobs) -> Knobs:
+        """The same variant, in the values that `knobs` uses for it."""
+
     def guidance(self) -> dict[str, Any]:
         """What is known before any trial, as keywords of `Search`."""
 
@@ -63,6 +66,10 @@ def mask_knobs(config: Knobs) -> list[str]:
         for name, value in config.items()
         if "mask" in name.lower() and type(value) is int and value >= 0
     ]
+
+
+def _analytic_us(study: Study, config: Knobs) -> float:
+    return analytic_us(study.problem, Schedule(**config), study.target.chip)
 
 
 class GeneratedVariants:
@@ -95,11 +102,15 @@ class GeneratedVariants:
                 text = f"#error {json.dumps(str(error))}\n"
         return Built(text, digest(text), text)
 
+    def for_sampler(self, config: Knobs) -> Knobs:
+        is_listed = config["cores"] or 0 in self.knobs["cores"]
+        return config if is_listed else config | {"cores": self._chip.cores}
+
     def guidance(self) -> dict[str, Any]:
         return {
             "legal": self.space.legal,
             "key": self.space.key,
-            "prior": lambda config: analytic_us(self._problem, Schedule(**config), self._chip),
+            "prior": _analytic_us,
             "starts": [schedule.to_dict() for schedule in shortlist(self.space, SHORTLIST)],
         }
 
@@ -140,6 +151,9 @@ class UserVariants:
 
     def build(self, config: Knobs) -> Built:
         return Built(UserKernel(self._file, self._function, config), digest(config), self._source)
+
+    def for_sampler(self, config: Knobs) -> Knobs:
+        return config
 
     def guidance(self) -> dict[str, Any]:
         return {}

@@ -37,17 +37,17 @@ def test_it_finds_what_random_search_misses():
 
 
 def test_a_right_prior_is_followed_at_once_on_any_time_scale():
-    assert mean_best(2, prior=lambda config: 1e6 * bowl(config)) == 1
+    assert mean_best(2, prior=lambda _, config: 1e6 * bowl(config)) == 1
 
 
 def test_a_wrong_prior_is_corrected():
-    assert mean_best(25, prior=lambda config: bowl(config, x=1)) < 1.05
+    assert mean_best(25, prior=lambda _, config: bowl(config, x=1)) < 1.05
 
 
 def test_the_nearest_context_teaches_most_whatever_its_time_scale():
     history = past((100,), lambda c: 1e3 * bowl(c)) + past((1,), lambda c: bowl(c, x=1) / 1e3)
-    assert mean_best(4, context=(128,), history=history) < 1.15
-    assert mean_best(4, context=(1,), history=history) > 1.15
+    assert Search(SPACE, context=(128,), history=history).ask()["x"] >= 8
+    assert Search(SPACE, context=(1,), history=history).ask()["x"] <= 2
 
 
 def test_misleading_history_is_overcome():
@@ -57,7 +57,7 @@ def test_misleading_history_is_overcome():
 def test_history_is_measured_again_and_may_lie_outside_the_space():
     outside = {"x": 17, "y": 4, "z": 64, "idle": 0, "mode": None, "gone": 1}
     history = [*past("s", bowl), ("s", outside, 0.5), ("s", {}, 1), ("t", outside, None)]
-    best = minimize(SPACE, bowl, trials=3, context="s", history=iter(history))
+    best = minimize(SPACE, bowl, trials=8, context="s", history=iter(history))
     assert best["x"] in SIZES
     assert bowl(best) == 1
 

@@ -50,7 +50,7 @@ def test_configs_with_one_key_are_one_trial(sampler):
 
 
 @every_sampler
-@pytest.mark.parametrize("prior", [None, cost])
+@pytest.mark.parametrize("prior", [None, lambda _, config: cost(config)])
 def test_pending_configs_are_not_repeated(sampler, prior):
     search = Search(SPACE, sampler=sampler, prior=prior)
     told = drain(search, cost, most=7)
@@ -115,7 +115,7 @@ def test_a_failure_never_wins(failure):
 
 
 def test_when_all_fail_the_last_error_is_the_cause():
-    with pytest.raises(ValueError, match="All 12 configs") as raised:
+    with pytest.raises(ValueError, match="All 12 configs failed") as raised:
         minimize(SPACE, lambda config: config["misspelt"])
     assert isinstance(raised.value.__cause__, KeyError)
 

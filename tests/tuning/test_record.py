@@ -72,8 +72,8 @@ def test_history_is_the_nearest_shapes_and_this_shapes_estimates(record):
 
     history = list(history_for(record, study_of(record, 16, CARD)))
 
-    assert [config["knob"] for _, config, _ in history] == [16, 8, 32, 4, 64, 2, 128, 1]
-    assert history[0][0]["toolchain"] == "emulator"
+    assert [config["knob"] for _, config, _ in history] == [16, 8, 32, 4, 64, 2]
+    assert history[0][0].target.toolchain == "emulator"
 
 
 def trials_for(*entries):
