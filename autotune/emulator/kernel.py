@@ -149,15 +149,17 @@ def compile_kernel(
     load_library()
     flags = [*_KERNEL_FLAGS, *(f"-I{folder}" for folder in (INCLUDE_DIR, *include_dirs))]
     flags += [f"-D{macro}={value}" for macro, value in (defines or {}).items()]
-    if include_dirs:  # CATLASS includes it only under the vendor's compiler
-        flags += ["-include", str(INCLUDE_DIR / "kernel_operator.h")]
-    text = f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{_LAUNCH.sub(_as_call, source)}\n"
+    text = f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{source}\n"
+    if include_dirs:  # a launch may be in a header, and CATLASS's expect ours to be there already
+        header = INCLUDE_DIR / "kernel_operator.h"
+        text = run_compiler([*flags, "-include", header, "-E", "-x", "c++", "-"], text)
+    language = "c++-cpp-output" if include_dirs else "c++"
     with tempfile.TemporaryDirectory(prefix="autotune-") as scratch:
         # With all other symbols local, kernels that use the same names cannot see each other's.
         exports, binary = Path(scratch, "exports"), Path(scratch, "kernel.so")
         exports.write_text("{ global: gemm_launch; gemm_workspace_bytes; local: *; };")
         flags += ["-Xlinker", f"--version-script={exports}"]
-        run_compiler([*flags, "-x", "c++", "-", "-o", binary], text)
+        run_compiler([*flags, "-x", language, "-", "-o", binary], _LAUNCH.sub(_as_call, text))
         try:
             kernel = Kernel(ctypes.CDLL(str(binary)))
         except OSError as error:

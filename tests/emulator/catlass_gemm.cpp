@@ -16,10 +16,12 @@ void Sync() {
 }
 
 template <class In, class Out, class LayoutA, class LayoutB>
-__global__ __aicore__ void Multiply(GM_ADDR a, GM_ADDR b, GM_ADDR c, uint32_t m, uint32_t n, uint32_t k_total) {
+__global__ __aicore__ void Multiply(GM_ADDR a, GM_ADDR b, GM_ADDR c, uint32_t m, uint32_t n,
+                                    uint32_t k_total) {
     using AType = Gemm::GemmType<In, LayoutA>;
     using BType = Gemm::GemmType<In, LayoutB>;
-    using Copy = Gemm::Tile::TileCopy<Arch::AtlasA2, AType, BType, Gemm::GemmType<Out, layout::RowMajor>>;
+    using Copy =
+        Gemm::Tile::TileCopy<Arch::AtlasA2, AType, BType, Gemm::GemmType<Out, layout::RowMajor>>;
     using Sum = typename Copy::ElementAccumulator;
     using LoadA = typename Copy::CopyL1ToL0A;
     using LoadB = typename Copy::CopyL1ToL0B;
@@ -45,24 +47,31 @@ __global__ __aicore__ void Multiply(GM_ADDR a, GM_ADDR b, GM_ADDR c, uint32_t m,
     for (uint32_t column = 0; column < n; column += kTileN) {
         const uint32_t columns = min(kTileN, n - column);
         const uint32_t mmad_m = RoundUp<Gemm::helper::L1AlignHelper<In, LayoutA>::M_ALIGNED>(rows);
-        const uint32_t mmad_n = RoundUp<Gemm::helper::L1AlignHelper<In, LayoutB>::N_ALIGNED>(columns);
+        const uint32_t mmad_n =
+            RoundUp<Gemm::helper::L1AlignHelper<In, LayoutB>::N_ALIGNED>(columns);
         for (uint32_t k = 0; k < k_total; k += kL1K) {
             const uint32_t depth = min(kL1K, k_total - k);
-            typename Copy::CopyGmToL1A()(l1_a, gm_a[a_in_gm.GetOffset(MatrixCoord{row, k})], a_in_l1, a_in_gm.GetTileLayout(MakeCoord(rows, depth)));
-            typename Copy::CopyGmToL1B()(l1_b, gm_b[b_in_gm.GetOffset(MatrixCoord{k, column})], b_in_l1, b_in_gm.GetTileLayout(MakeCoord(depth, columns)));
+            typename Copy::CopyGmToL1A()(l1_a, gm_a[a_in_gm.GetOffset(MatrixCoord{row, k})],
+                                         a_in_l1, a_in_gm.GetTileLayout(MakeCoord(rows, depth)));
+            typename Copy::CopyGmToL1B()(l1_b, gm_b[b_in_gm.GetOffset(MatrixCoord{k, column})],
+                                         b_in_l1, b_in_gm.GetTileLayout(MakeCoord(depth, columns)));
             Sync<HardEvent::MTE2_MTE1>();
             for (uint32_t j = 0; j < depth; j += kL0K) {
                 const uint32_t step = min(kL0K, depth - j);
-                LoadA()(l0_a, l1_a[a_in_l1.GetOffset(MatrixCoord{0u, j})], LoadA::LayoutDst::template MakeLayout<In>(mmad_m, step), a_in_l1);
-                LoadB()(l0_b, l1_b[b_in_l1.GetOffset(MatrixCoord{j, 0u})], LoadB::LayoutDst::template MakeLayout<In>(step, mmad_n), b_in_l1);
+                LoadA()(l0_a, l1_a[a_in_l1.GetOffset(MatrixCoord{0u, j})],
+                        LoadA::LayoutDst::template MakeLayout<In>(mmad_m, step), a_in_l1);
+                LoadB()(l0_b, l1_b[b_in_l1.GetOffset(MatrixCoord{j, 0u})],
+                        LoadB::LayoutDst::template MakeLayout<In>(step, mmad_n), b_in_l1);
                 Sync<HardEvent::MTE1_M>();
-                Gemm::Tile::TileMmad<Arch::AtlasA2, AType, BType, void>()(l0_c, l0_a, l0_b, mmad_m, mmad_n, step, k == 0 && j == 0);
+                Gemm::Tile::TileMmad<Arch::AtlasA2, AType, BType, void>()(
+                    l0_c, l0_a, l0_b, mmad_m, mmad_n, step, k == 0 && j == 0);
                 Sync<HardEvent::M_MTE1>();
             }
             Sync<HardEvent::MTE1_MTE2>();
         }
         Sync<HardEvent::M_FIX>();
-        typename Copy::CopyL0CToGm()(gm_c[c_in_gm.GetOffset(MatrixCoord{row, column})], l0_c, c_in_gm.GetTileLayout(MakeCoord(rows, columns)),
+        typename Copy::CopyL0CToGm()(gm_c[c_in_gm.GetOffset(MatrixCoord{row, column})], l0_c,
+                                     c_in_gm.GetTileLayout(MakeCoord(rows, columns)),
                                      layout::zN::MakeLayoutInL0C(MakeCoord(mmad_m, mmad_n)));
         Sync<HardEvent::FIX_M>();
     }
@@ -74,13 +83,17 @@ struct Sizes {
 
 template <class LayoutA>
 void Launch(void* stream, uint32_t m, uint8_t* a, uint8_t* b, uint8_t* c, const Sizes& sizes) {
-    const auto kernels = {Multiply<IN, OUT, LayoutA, layout::RowMajor>, Multiply<IN, OUT, LayoutA, layout::ColumnMajor>,
-                          Multiply<IN, OUT, LayoutA, layout::zN>, Multiply<IN, OUT, LayoutA, layout::nZ>};
+    const auto kernels = {Multiply<IN, OUT, LayoutA, layout::RowMajor>,
+                          Multiply<IN, OUT, LayoutA, layout::ColumnMajor>,
+                          Multiply<IN, OUT, LayoutA, layout::zN>,
+                          Multiply<IN, OUT, LayoutA, layout::nZ>};
     const auto kernel = kernels.begin()[sizes.layout_b];
     kernel<<<CeilDiv(m, kTileM), nullptr, stream>>>(a, b, c, m, sizes.n, sizes.k);
 }
 
-extern "C" int gemm_launch(void* stream, int64_t m, uint8_t* a, uint8_t* b, uint8_t* c, const Sizes* sizes) {
-    (sizes->layout_a ? Launch<layout::ColumnMajor> : Launch<layout::RowMajor>)(stream, m, a, b, c, *sizes);
+extern "C" int gemm_launch(void* stream, int64_t m, uint8_t* a, uint8_t* b, uint8_t* c,
+                           const Sizes* sizes) {
+    (sizes->layout_a ? Launch<layout::ColumnMajor> : Launch<layout::RowMajor>)(stream, m, a, b, c,
+                                                                               *sizes);
     return 0;
 }

@@ -23,7 +23,8 @@ extern "C" __global__ __aicore__ void gemm(GM_ADDR a, GM_ADDR b, GM_ADDR c, int6
     for (int k = 0; k < K; k += kStep) {
         const int depth = min(kStep, K - k), fractals = (depth + 15) / 16;
         LoadData(l0_a[k * kTile], l1_a[k * kTile], {0, fractals, 1, 0, 0, false, 0});
-        LoadData(l0_b[k * kPaddedN], l1_b[k * kPaddedN], {0, fractals * kPaddedN / 16, 1, 0, 0, false, 0});
+        LoadData(l0_b[k * kPaddedN], l1_b[k * kPaddedN],
+                 {0, fractals * kPaddedN / 16, 1, 0, 0, false, 0});
         SetFlag<HardEvent::MTE1_M>(0);
         WaitFlag<HardEvent::MTE1_M>(0);
         Mmad(l0_c, l0_a[k * kTile], l0_b[k * kPaddedN], {kTile, kPaddedN, depth, 0, false, k == 0});

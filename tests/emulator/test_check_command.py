@@ -22,10 +22,9 @@ def check(tmp_path):
 
 def test_right_kernel_gets_an_estimate(check, tmp_path):
     (tmp_path / "lib").mkdir()
-    (tmp_path / "lib/gemm.h").write_text(SOURCE[: SOURCE.index('extern "C" int gemm_launch')])
+    (tmp_path / "lib/gemm.h").write_text(SOURCE)  # with its <<<...>>>
     (tmp_path / "beside.h").write_text("#include <gemm.h>")
-    launcher = SOURCE[SOURCE.index('extern "C" int gemm_launch') :]
-    result = check(f'#include "beside.h"\n{launcher}', "-I", tmp_path / "lib", "--certify")
+    result = check('#include "beside.h"', "-I", tmp_path / "lib", "--certify")
     assert result.exit_code == 0, result.output
     assert "Estimated time on Ascend910B3" in result.output
 

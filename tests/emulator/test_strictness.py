@@ -91,7 +91,8 @@ FLAGS = {
         "L0C bytes [1024, 2048) are left undrained",
     ),
     "unit flag on one side": (
-        f"Operands(); {MMAD % '16, 16, 16, true, 3'} {STORE % '16, 16, NoQuant, 3'} {SMALL}",
+        f"Operands(); {MMAD % '16, 16, 16, true, 3'} {STORE % '16, 16, NoQuant, 3'}"
+        f"PipeBarrier<PIPE_M>(); {SMALL}",
         "a flag FIX_M is missing",
     ),
     "atomics left on": ("SetAtomicAdd<float>()", "atomic mode is left on"),
@@ -150,6 +151,21 @@ ARGUMENTS = {
     "no quant mode": ("Fixpipe(C(), L0C<float>(), Rows(16, 16))", "NoQuant is not a legal mode"),
     "no scales": ("Fixpipe(C(), L0C<int32_t>(), Rows(16, 16, VDEQF16))", "needs a tensor of"),
     "ragged NZ": ("Fixpipe<float, float, CFG_NZ>(C<float>(), L0C<float>(), Rows(1, 8))", "of 16"),
+    "misaligned NZ": (
+        f"{READY} Fixpipe<float, float, CFG_NZ>(C<float>(4), L0C<float>(), Rows(16, 16))",
+        "byte 16 of c is not a multiple of 32",
+    ),
+    "ragged window": (
+        "LoadData3DParamsV2<half> p; p.l1H = 1, p.l1W = 16, p.channelSize = 16;"
+        "p.mExtension = 16, p.kExtension = 9; LoadData(L0A(), L1(), p)",
+        "must be whole fractals",
+    ),
+    "broadcast onto one block": ("VECTOR; Brcb(UB(), UB(512), 1, {0, 8})", "dstBlkStride is 0"),
+    "past its allocation": (
+        "LocalMemAllocator<Hardware::L1> l1; l1.Alloc<half, 16>();"
+        "DataCopy(l1.Alloc<TPosition::B1, half>(32), A(), 48)",
+        "writes bytes [32, 128) of L1, out of bounds: the buffer ends at 96",
+    ),
     "atomic type": (f"{READY} SetAtomicAdd<half>(); {STORE % '16, 16'}", "atomic mode for half"),
     "bf16 arithmetic": ("VECTOR; Add(UB<bf16>(), UB<bf16>(), UB<bf16>(), 16)", "not a legal type"),
     "cast without rounding": (
@@ -230,7 +246,8 @@ SOUND = {
         if (GetBlockIdx() == 0) {STORE % "16, 16"}""",
     "counter up to 15": COUNTING % (15, 15),
     "TPipe destroyed first": "TPipe pipe; pipe.Destroy(); SYNC(M_MTE1)",
-    "nothing to do": "DataCopy(L1(), A(1 << 30), {0, 1, 0, 0}); Mmad(L0C<float>(), L0A(), L0B(), {})",
+    "nothing to do": "DataCopy(L1(), A(1 << 30), {0, 1, 0, 0});"
+    "Mmad(L0C<float>(), L0A(), L0B(), {})",
 }
 snippets = Snippets({name: body for name, (body, _) in FAULTS.items()} | SOUND)
 

@@ -95,6 +95,7 @@ void open_pipe(void* pipe, const Site& at) {
     Core& core = this_core();
     core.tpipe = pipe;
     core.allocated = {};
+    core.atomic = Atomic::kNone;
     for (int id = 0; id < kFlagsOfTPipe && !core.is_vector(); ++id)
         set_flag(HardEvent::M_MTE1, id, at);
 }

@@ -146,6 +146,10 @@ void fixpipe(const Global& dst, const Local& src, const Local* scales, AscendC::
     const Operand to =
         store.write(dst, tile.is_nz ? Region{0, p.mSize * 16 * size, strips, p.dstStride * kBlock}
                                     : Region{0, p.nSize * size, p.mSize, p.dstStride * size});
+    if (tile.is_nz && to.region.begin % kBlock) {
+        store.refuse(format("NZ output is misaligned: byte %ld of %s is not a multiple of %ld",
+                            to.region.begin, to.buffer->name, kBlock));
+    }
 
     const Mark* table_marks = store.checks && !table.is_sound() ? table.marks() : nullptr;
     const auto mark_of_scale = [&](int64_t column) {

@@ -72,11 +72,10 @@ int64_t check_window(const Instruction& load, const Load3dParams& p, int64_t siz
         load.refuse(format("the window ends at row %ld and column %ld of a %ld x %ld matrix",
                            row_end, column_end, rows, p.channelSize));
     }
-    const bool ragged_columns = p.kExtension % c0 && column_end <= p.channelSize - c0;
-    const bool ragged_rows =
-        size < 4 && p.mExtension % kFractalRows && round_up(row_end, kFractalRows) < rows;
-    if (p.kStartPt % c0 || ragged_columns || ragged_rows)
-        load.refuse("the window is misaligned: inside the matrix it must be whole fractals");
+    // The documents excuse a window at the matrix's edge; the vendor's argument checks do not.
+    const bool ragged_rows = p.mStartPt % kFractalRows || p.mExtension % kFractalRows;
+    if (p.kStartPt % c0 || p.kExtension % c0 || (ragged_rows && size < 4))
+        load.refuse("the window is misaligned: it must be whole fractals");
     return rows;
 }
 

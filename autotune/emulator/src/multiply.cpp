@@ -37,7 +37,9 @@ struct IntegerSums {
 #endif
 
     static Words add_product(Words sum, Words a, Words b) {
-#if defined(__AVX512BW__)
+#if defined(__AVX512BW__) && defined(__AVX512VNNI__)
+        return (Words)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+#elif defined(__AVX512BW__)
         return sum + (Words)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 #elif defined(__AVX2__)
         return sum + (Words)_mm256_madd_epi16((__m256i)a, (__m256i)b);

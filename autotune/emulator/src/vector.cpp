@@ -215,12 +215,11 @@ void broadcast(const Local& dst, const Local& src, int64_t repeats,
     brcb.check_type(dst.type, {Type::kI16, Type::kU16, Type::kF16, Type::kBf16, Type::kI32,
                                Type::kU32, Type::kF32});
     brcb.check_field("repeatTime", repeats, 0, UINT8_MAX);
-    brcb.check_field("dstBlkStride", p.dstBlkStride, 0, UINT8_MAX);
+    brcb.check_field("dstBlkStride", p.dstBlkStride, 1, UINT8_MAX);
     brcb.check_field("dstRepStride", p.dstRepStride, 0, 4095);
     if (repeats == 0) return;
 
-    const int64_t size = size_of(dst.type),
-                  block_stride = std::max<int64_t>(p.dstBlkStride, 1) * kBlock;
+    const int64_t size = size_of(dst.type), block_stride = p.dstBlkStride * kBlock;
     const Operand from = brcb.read(src, {0, repeats * 8 * size});
     for (int64_t lane = 0; lane < 8; ++lane) {
         const Operand to =

@@ -126,6 +126,7 @@ struct Load3dParams {
 
 template <class T>
 struct LoadData3DParamsV2 : Load3dParams {
+    LoadData3DParamsV2() {}  // no aggregate, or a braced list for a 2D load would match it too
     T padValue{};
 };
 
@@ -154,6 +155,21 @@ struct FixpipeParamsV220 {
     FixpipeParamsV220() {}
     FixpipeParamsV220(Field n, Field m, Field src_stride, Field dst_stride, bool relu)
         : nSize(n), mSize(m), srcStride(src_stride), dstStride(dst_stride), reluEn(relu) {}
+    FixpipeParamsV220(Field n, Field m, Field src_stride, Field dst_stride, bool relu,
+                      QuantMode_t mode, uint64_t scale, Field matrices, Field src_matrix,
+                      Field dst_matrix, Field unit_flag, bool splits_channels = false)
+        : nSize(n),
+          mSize(m),
+          srcStride(src_stride),
+          dstStride(dst_stride),
+          ndNum(matrices),
+          srcNdStride(src_matrix),
+          dstNdStride(dst_matrix),
+          unitFlag(unit_flag),
+          quantPre(mode),
+          deqScalar(scale),
+          reluEn(relu),
+          isChannelSplit(splits_channels) {}
     Field nSize = 0, mSize = 0, srcStride = 0, dstStride = 0;
     Field ndNum = 1, srcNdStride = 0, dstNdStride = 0, unitFlag = 0;
     QuantMode_t quantPre = NoQuant;

@@ -46,9 +46,10 @@ struct LocalTensor : emu::Local {
     using PrimType = T;
 
     LocalTensor() : Local{emu::Memory::kNone, emu::kTypeOf<T>, 0, 0} {}
+    LocalTensor(emu::Memory memory, int64_t address, int64_t count)
+        : Local{memory, emu::kTypeOf<T>, address, address + count * int64_t{sizeof(T)}} {}
     LocalTensor(TPosition position, uint32_t address, uint32_t count)
-        : Local{MemoryAt(position), emu::kTypeOf<T>, address,
-                address + count * int64_t{sizeof(T)}} {}
+        : LocalTensor(MemoryAt(position), address, count) {}
     LocalTensor(const Local& from, int64_t skip_bytes)
         : Local{from.memory, emu::kTypeOf<T>, from.offset + skip_bytes, from.end} {}
 
@@ -62,6 +63,36 @@ struct LocalTensor : emu::Local {
     void SetAddr(const Address&, emu::Site at = emu::Site()) {
         emu::unimplemented("LocalTensor::SetAddr", at);
     }
+};
+
+enum class Hardware : uint8_t { L1, L0A, L0B, L0C, BIAS, FIXBUF, UB };  // in emu::Memory's order
+
+template <Hardware kHardware = Hardware::UB>
+class LocalMemAllocator {
+  public:
+    template <class T>
+    LocalTensor<T> Alloc(uint32_t count) {
+        const LocalTensor<T> tensor(kMemory, used_, count);
+        used_ = tensor.end;
+        return tensor;
+    }
+    template <TPosition kPosition, class T>
+    LocalTensor<T> Alloc(uint32_t count) {
+        static_assert(MemoryAt(kPosition) == kMemory, "the position is not in this memory");
+        return Alloc<T>(count);
+    }
+    template <class T, uint32_t kCount>
+    LocalTensor<T> Alloc() {
+        return Alloc<T>(kCount);
+    }
+    template <TPosition kPosition, class T, uint32_t kCount>
+    LocalTensor<T> Alloc() {
+        return Alloc<kPosition, T>(kCount);
+    }
+
+  private:
+    static constexpr emu::Memory kMemory = static_cast<emu::Memory>(kHardware);
+    int64_t used_ = 0;
 };
 
 enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
