@@ -116,6 +116,7 @@ class Row:
             Rule.stagger_k: self.number("shuffle_k"),
             Rule.unit_flag: self.number("unit_flag"),
             Rule.keep_resident: self.says("resident"),
+            Rule.merge_loads: False,  # the published kernels load one row of fractals a call
         }
         return ALL_RULES - sum(rule for rule, is_on in stated.items() if not is_on)
 

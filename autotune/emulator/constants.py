@@ -17,25 +17,27 @@ MODEL_VERSION = 1
 class Constants:
     """docs/estimates.md gives each one's source; experiments/fit_timing.py repeats the fit."""
 
-    launch_us: float = 2.0  # any launch
-    block_us: float = 0.1  # more for each block that starts
+    launch_us: float = 1.9  # any launch
+    cold_us: float = 2.4  # more if L2 does not hold the kernel's code either
+    block_us: float = 0.14  # more for each block that starts
     mixed_us: float = 7.0  # more if both cube and vector cores start
     cross_core_us: float = 0.5  # from CrossCoreSetFlag to its wait
     issue_cycles: float = 4.0  # scalar work for one instruction
     pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result
     hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves
-    miss_latency_cycles: float = 300.0  # more if HBM does
-    read_bytes_per_cycle: float = 150.0  # one core, from L2
+    miss_latency_cycles: float = 160.0  # more if HBM does
+    read_bytes_per_cycle: float = 170.0  # one core, from L2
     write_bytes_per_cycle: float = 118.0  # one core, to L2
-    burst_cycles: float = 2.6  # each row, or each piece of an unaligned row
-    miss_burst_cycles: float = 1.0  # more for each of those that misses L2
-    miss_line_cycles: float = 2.5  # more for each 512 bytes that miss L2
+    burst_cycles: float = 4.1  # each row, or each piece of an unaligned row
+    miss_row_cycles: float = 2.1  # more for each row that misses L2
+    miss_line_cycles: float = 3.0  # more for each 512 bytes that miss L2
+    aliased_row_cycles: float = 1.5  # more for each row whose stride collides in L2
     same_line_cycles: float = 0.1  # per 512 bytes, for each other core at the same address
-    l2_bytes_per_cycle: float = 113.0  # L2's whole rate, divided by the chip's cores
+    l2_bytes_per_cycle: float = 108.0  # L2's whole rate, divided by the chip's cores
     l2_share: float = 0.85  # of L2's size that holds data under perfect LRU
     hbm_share: float = 1.0  # of the chip's HBM rate
-    hbm_row_bytes: float = 32.0  # HBM time lost at each jump to another row
-    cube_share: float = 0.98  # of the cube's peak rate
+    hbm_row_bytes: float = 16.0  # HBM time lost at each jump to another row
+    cube_share: float = 0.985  # of the cube's peak rate
 
     @property
     def id(self) -> str:

@@ -1,5 +1,6 @@
 """Fits the timing model's constants to measured times."""
 
+import functools
 import os
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,9 +19,9 @@ Vector = NDArray[np.float64]
 
 # The fit works on logarithms, so these are ratios.
 _NOISE = 0.05  # of a measured time; an error far beyond it counts as an outlier
-_DOUBT = 0.7  # about a starting value: it takes evidence to move one by a factor of two
-_PROBE = 0.08  # wide enough to step over the ripples of cores falling in and out of step
-_STEPS = 10
+_DOUBT = 0.5  # about a starting value: it takes evidence to move one far
+_PROBE = 0.15  # wide enough to step over the ripples of cores falling in and out of step
+_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,12 @@ def fit(samples: Sequence[Sample], start: Constants, free: Collection[str]) -> C
         factors = zip(free, np.exp(shifts), strict=True)
         return replace(start, **{name: _rounded(getattr(start, name) * by) for name, by in factors})
 
+    @functools.cache
+    def misfit(constants: Constants) -> Vector:
+        return np.asarray(weights * np.log(ratios(samples, constants)) / _NOISE)
+
     def residuals(shifts: Vector) -> Vector:
-        misfit = weights * np.log(ratios(samples, moved(shifts))) / _NOISE
-        return np.concatenate([misfit, shifts / _DOUBT])
+        return np.concatenate([misfit(moved(shifts)), shifts / _DOUBT])
 
     def slopes(shifts: Vector) -> Vector:
         here = residuals(shifts)

@@ -31,8 +31,8 @@ class Chip:
 
     @property
     def hbm_bytes_per_us(self) -> float:
-        """1.41 TB/s is measured on a 64 GiB part; the vendor rates the 32 GiB parts at half."""
-        return 1.41e6 * self.hbm_gib / 64
+        """1.49 TB/s is measured on a 64 GiB part; the vendor rates the 32 GiB parts at half."""
+        return 1.49e6 * self.hbm_gib / 64
 
     def macs_per_us(self, dtype: str) -> float:
         return MACS_PER_CYCLE[dtype] * self.mhz * self.cores

@@ -1,4 +1,5 @@
 // The shared L2: which 128-byte sectors it holds, least recently used first out.
+// What is written reaches HBM only when it has to make room.
 #pragma once
 
 #include <algorithm>
@@ -19,18 +20,20 @@ class L2Cache {
     struct Lookup {
         uint64_t sectors = 0;
         uint64_t missed = 0;
-        uint64_t last_fetch = 0;  // the latest transfer that brought in any of the hits
+        uint64_t written_back = 0;  // changed sectors that had to make room
+        uint64_t last_fetch = 0;    // the latest transfer that brought in any of the hits
     };
 
     explicit L2Cache(double bytes) : capacity_(static_cast<uint64_t>(bytes) / kSectorBytes) {}
 
     // Brings in what `transfer` misses. `serial` names it, and grows from call to call.
-    Lookup access(const Transfer& transfer, uint64_t serial) {
+    Lookup access(const Transfer& transfer, bool writes, uint64_t serial) {
         Matrix& matrix = matrix_of(transfer);
         const uint64_t offset = transfer.address & ((uint64_t{1} << kBufferShift) - 1);
         const uint64_t column = offset % matrix.pitch;
         lookup_ = {};
         serial_ = serial;
+        writes_ = writes;
         if (transfer.stride == matrix.pitch && column + transfer.row_bytes <= matrix.pitch) {
             touch_rectangle(matrix, offset / matrix.pitch, transfer.rows, column,
                             transfer.row_bytes);
@@ -52,6 +55,7 @@ class L2Cache {
 
     struct Patch {
         uint64_t sectors = 0;
+        uint64_t changed = 0;
         uint64_t fetch = 0;
         uint32_t older = kHead;
         uint32_t newer = kHead;
@@ -125,6 +129,7 @@ class L2Cache {
         if (missed) patch.fetch = serial_;
         if (patch.sectors) unlink(patch);
         patch.sectors |= sectors;
+        if (writes_) patch.changed |= sectors;
         patch.older = patches_[kHead].older;
         patch.newer = kHead;
         patches_[patch.older].newer = index;
@@ -138,7 +143,8 @@ class L2Cache {
         Patch& patch = patches_[index];
         unlink(patch);
         held_ -= count(patch.sectors);
-        patch.sectors = 0;
+        lookup_.written_back += count(patch.changed);
+        patch.sectors = patch.changed = 0;
     }
 
     void unlink(const Patch& patch) {
@@ -149,6 +155,7 @@ class L2Cache {
     uint64_t capacity_;
     uint64_t held_ = 0;
     uint64_t serial_ = 0;
+    bool writes_ = false;
     Lookup lookup_;
     std::vector<Matrix> matrices_;
     std::vector<Patch> patches_{Patch{}};

@@ -10,6 +10,7 @@ namespace timing {
 // constants.py gives each one's meaning and source, in this order.
 struct Constants {
     double launch_us;
+    double cold_us;
     double block_us;
     double mixed_us;
     double cross_core_us;
@@ -20,8 +21,9 @@ struct Constants {
     double read_bytes_per_cycle;
     double write_bytes_per_cycle;
     double burst_cycles;
-    double miss_burst_cycles;
+    double miss_row_cycles;
     double miss_line_cycles;
+    double aliased_row_cycles;
     double same_line_cycles;
     double l2_bytes_per_cycle;
     double l2_share;

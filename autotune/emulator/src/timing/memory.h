@@ -64,7 +64,10 @@ class Memory {
 
   private:
     static constexpr double kNever = std::numeric_limits<double>::infinity();
-    static constexpr uint64_t kShortestBurst = 64;
+    static constexpr double kStartCycles = 16;
+    static constexpr double kL0cBytesPerCycle = 256;
+    static constexpr uint64_t kBlockBytes = 32;
+    static constexpr uint64_t kAliasBytes = 16 << 10;
 
     struct Flow {
         double work;     // cycles left if nothing else ran
@@ -76,15 +79,47 @@ class Memory {
         Arrival arrival;
     };
 
-    // A converting copy moves each row in equal bursts, as large as the rows' alignment allows.
+    static double size_of(const Transfer& transfer) {
+        return static_cast<double>(transfer.rows) * transfer.row_bytes;
+    }
+
+    static uint64_t count_runs(const Transfer& transfer) {
+        return transfer.stride == transfer.row_bytes && !transfer.converts ? 1 : transfer.rows;
+    }
+
+    // A converting copy cuts each row into bursts as large as the rows' alignment allows, and
+    // what is left over into halves of that.
     static double count_bursts(const Transfer& transfer) {
-        const bool joined = transfer.rows == 1 || transfer.stride == transfer.row_bytes;
-        if (!transfer.converts) return joined ? 1 : transfer.rows;
+        if (!transfer.converts) return count_runs(transfer);
         const uint64_t starts = transfer.address | (transfer.rows > 1 ? transfer.stride : 0);
         const uint64_t alignment = (starts | kLineBytes) & -(starts | kLineBytes);
-        const uint64_t burst = std::max(alignment, kShortestBurst);
+        const uint64_t burst =
+            alignment < kBlockBytes ? kSectorBytes / 2 : std::max(alignment, kSectorBytes);
         const uint64_t reach = transfer.row_bytes + burst - alignment;
-        return static_cast<double>(transfer.rows) * ((reach + burst - 1) / burst);
+        const uint64_t rest = reach % burst;
+        const uint64_t pieces = __builtin_popcountll(rest / kSectorBytes) + !!(rest % kSectorBytes);
+        return static_cast<double>(transfer.rows) * (reach / burst + pieces);
+    }
+
+    // CATLASS repacks an operand with such a stride, because its rows collide in L2.
+    static bool is_aliased(const Transfer& transfer) {
+        return transfer.converts && transfer.stride > kAliasBytes &&
+               transfer.stride % kAliasBytes == 0;
+    }
+
+    // What it takes if no rate is shared. Its bytes and its bursts are two limits that mostly
+    // overlap. `missed` is the share that comes from HBM.
+    double cycles_alone(const Transfer& transfer, bool reads, double bytes, double missed) const {
+        const Constants& c = constants_;
+        const double rate = reads ? c.read_bytes_per_cycle : c.write_bytes_per_cycle;
+        const double moving = std::max(bytes / rate, transfer.core_bytes / kL0cBytesPerCycle);
+        const double fetching = missed * (size_of(transfer) / kLineBytes * c.miss_line_cycles +
+                                          count_runs(transfer) * c.miss_row_cycles);
+        const double streaming = moving + fetching;
+        const double bursting = count_bursts(transfer) * c.burst_cycles;
+        const double colliding = is_aliased(transfer) * (1 + missed) * c.aliased_row_cycles;
+        return kStartCycles + std::sqrt(streaming * streaming + bursting * bursting) +
+               transfer.rows * colliding;
     }
 
     // Queueing sets in before a resource is full; the result is never below the load.
@@ -97,12 +132,12 @@ class Memory {
         const Constants& c = constants_;
         const Transfer& transfer = *request.transfer;
         const bool reads = request.pipe == Pipe::kMte2;
-        const L2Cache::Lookup found = cache_.access(transfer, ++serial_);
-        const double missed = found.missed / std::max<double>(found.sectors, 1);
-        const double size = static_cast<double>(transfer.rows) * transfer.row_bytes;
+        const L2Cache::Lookup found = cache_.access(transfer, !reads, ++serial_);
+        // A plain write needs nothing from HBM; an atomic one reads and then writes.
+        const double fetched = reads || transfer.atomic ? found.missed : 0;
+        const double missed = fetched / std::max<double>(found.sectors, 1);
+        const double size = size_of(transfer);
         const double bytes = transfer.atomic ? 2 * size : size;
-        const double bursts = count_bursts(transfer);
-        const double lines = size / kLineBytes;
 
         double rivals = 0;
         uint64_t leader = 0;
@@ -110,19 +145,11 @@ class Memory {
             rivals += flow.address == transfer.address;
             if (reads && flow.serial == found.last_fetch) leader = flow.serial;
         }
-        double work = bytes / (reads ? c.read_bytes_per_cycle : c.write_bytes_per_cycle);
-        work = std::max(work, transfer.core_bytes / kL0cBytesPerCycle);
-        work += bursts * c.burst_cycles + rivals * lines * c.same_line_cycles;
-        double latency = c.hit_latency_cycles;
-        // A plain write does not wait for HBM, but it will be written back.
-        if (reads || transfer.atomic) {
-            work += missed * (bursts * c.miss_burst_cycles + lines * c.miss_line_cycles);
-            latency += (leader ? 1 : missed) * c.miss_latency_cycles;
-        }
-        const double fetched = found.missed * kSectorBytes;
-        const double runs = transfer.stride == transfer.row_bytes ? 1 : transfer.rows;
-        const double hbm_cost = fetched + missed * runs * c.hbm_row_bytes;
-        work = std::max(work, 1.0);
+        const double work = cycles_alone(transfer, reads, bytes, missed) +
+                            rivals * size / kLineBytes * c.same_line_cycles;
+        const double latency = c.hit_latency_cycles + (leader ? 1 : missed) * c.miss_latency_cycles;
+        const double hbm_bytes = (fetched + found.written_back) * kSectorBytes;
+        const double hbm_cost = hbm_bytes + missed * count_runs(transfer) * c.hbm_row_bytes;
         flows_.push_back({work,
                           bytes / work / l2_rate_,
                           hbm_cost / work / hbm_rate_,
@@ -131,7 +158,7 @@ class Memory {
                           transfer.address,
                           {request.core, request.pipe, 0, latency}});
         gm_bytes_ += size;
-        hbm_bytes_ += fetched;
+        hbm_bytes_ += hbm_bytes;
     }
 
     // Also shares the two rates among the flows now running.
@@ -175,8 +202,6 @@ class Memory {
         ended.arrival.end = now_;
         return ended.arrival;
     }
-
-    static constexpr double kL0cBytesPerCycle = 256;
 
     const Constants constants_;
     L2Cache cache_;

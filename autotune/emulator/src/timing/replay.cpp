@@ -133,9 +133,10 @@ class LaunchReplay {
     std::map<std::tuple<int, bool, int, int, int>, Meeting> meetings_;
 };
 
-bool replay(const Trace& trace, const Machine& machine, Memory& memory, Totals& totals,
+bool replay(const Trace& trace, const Machine& machine, bool cold, Memory& memory, Totals& totals,
             Timeline& timeline) {
     totals = {};
+    totals.time_us = totals.launch_us = cold ? machine.constants.cold_us : 0;
     timeline.count = 0;
     memory.restart();
     for (const Launch& launch : trace.launches) {
@@ -156,8 +157,8 @@ bool replay(const Trace& trace, const Machine& machine, Memory& memory, Totals& 
 extern "C" bool autotune_replay(const timing::Trace* trace, const timing::Machine* machine,
                                 bool cold, timing::Totals* totals, timing::Timeline* timeline) {
     timing::Memory memory(*machine);
-    return (cold || timing::replay(*trace, *machine, memory, *totals, *timeline)) &&
-           timing::replay(*trace, *machine, memory, *totals, *timeline);
+    return (cold || timing::replay(*trace, *machine, true, memory, *totals, *timeline)) &&
+           timing::replay(*trace, *machine, cold, memory, *totals, *timeline);
 }
 
 extern "C" void autotune_free_trace(timing::Trace* trace) { delete trace; }
