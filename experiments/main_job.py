@@ -29,10 +29,9 @@ def main() -> None:
             with Watch(home) as watch:
                 results = json.loads(search.communicate()[0])["results"]
             print(
-                f"{label}: {time.monotonic() - started:.1f} s, {watch.cpu_s:.1f} s of CPU, "
+                f"{label}: {time.monotonic() - started:.1f} s, "
                 f"{sum(result['new_trials'] for result in results)} new trials, "
-                f"largest process {watch.peak_bytes / 2**20:.0f} MiB, "
-                f"exit status {search.returncode}"
+                f"exit status {search.returncode}\n  {watch.cpu_times()}\n  {watch.peaks()}"
             )
     for result in results:
         shape = "{m}x{n}x{k}".format(**result["problem"])

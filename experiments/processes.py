@@ -2,8 +2,18 @@
 
 import os
 import threading
+from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+
+# What a process's command line holds, and what it is then called.
+ROLES = {
+    "runner.worker": "workers",
+    "codegen/server": "generators",
+    "tuning.tracking": "MLflow",
+    "autotune\0search": "coordinator",
+}
 
 
 def environment_for(home: str | Path, fresh_build: bool = False) -> dict[str, str]:
@@ -24,14 +34,21 @@ def processes_of(home: str | Path) -> list[Path]:
     return found
 
 
+@dataclass(frozen=True)
+class Usage:
+    role: str
+    peak_mib: float
+    cpu_s: float
+    children_cpu_s: float  # of those that have ended
+
+
 class Watch:
-    """Samples twice a second. A compiler's time is counted once its parent has reaped it."""
+    """Samples twice a second."""
 
     def __init__(self, home: str | Path) -> None:
         self._home, self._ended = home, threading.Event()
         self._thread = threading.Thread(target=self._sample)
-        self._ticks: dict[str, int] = {}
-        self.peaks: dict[str, int] = {}  # bytes, by process id
+        self._usages: dict[Path, Usage] = {}
 
     def __enter__(self) -> "Watch":
         self._thread.start()
@@ -41,26 +58,32 @@ class Watch:
         self._ended.set()
         self._thread.join()
 
-    @property
-    def peak_bytes(self) -> int:
-        return max(self.peaks.values())
+    def peaks(self) -> str:
+        """The largest process of each role."""
+        largest = dict(sorted((usage.role, usage.peak_mib) for usage in self._usages.values()))
+        return ", ".join(f"{role} {mib:.0f} MiB" for role, mib in largest.items())
 
-    @property
-    def cpu_s(self) -> float:
-        return sum(self._ticks.values()) / os.sysconf("SC_CLK_TCK")
+    def cpu_times(self) -> str:
+        seconds: Counter[str] = Counter()
+        for usage in self._usages.values():
+            if usage.role == "workers":
+                seconds["compilers"] += usage.children_cpu_s
+            if usage.role != "compilers":  # most of them end between two samples
+                seconds[usage.role] += usage.cpu_s
+        parts = ", ".join(f"{role} {spent:.1f}" for role, spent in seconds.most_common())
+        return f"{seconds.total():.1f} s of CPU ({parts})"
 
     def _sample(self) -> None:
         while not self._ended.wait(0.5):
             for folder in processes_of(self._home):
                 with suppress(OSError, IndexError):  # it has just ended
-                    self._read(folder)
+                    self._usages[folder] = _usage(folder)
 
-    def _read(self, folder: Path) -> None:
-        kib = (folder / "status").read_text().split("VmHWM:")[1].split()[0]
-        self.peaks[folder.name] = int(kib) * 1024
-        name, stat = (folder / "stat").read_text().rsplit(")", 1)
-        fields = stat.split()
-        if "python" in name:
-            # The coordinator's children are watched themselves.
-            is_coordinator = int(fields[1]) == os.getpid()
-            self._ticks[folder.name] = sum(map(int, fields[11 : 13 if is_coordinator else 15]))
+
+def _usage(folder: Path) -> Usage:
+    command = (folder / "cmdline").read_text()
+    role = next((role for mark, role in ROLES.items() if mark in command), "compilers")
+    kib = (folder / "status").read_text().split("VmHWM:")[1].split()[0]
+    ticks = (folder / "stat").read_text().rpartition(")")[2].split()[11:15]
+    user, system, *children = (int(each) / os.sysconf("SC_CLK_TCK") for each in ticks)
+    return Usage(role, int(kib) / 1024, user + system, sum(children))

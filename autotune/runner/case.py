@@ -10,7 +10,7 @@ from autotune.runner.backend import Kernel
 from autotune.runner.comparison import describe_differences
 from autotune.runner.inputs import Draw, draw_operands
 from autotune.runner.job import Failure
-from autotune.runner.memory import case_bytes
+from autotune.runner.memory import CACHED_BYTES, case_bytes
 from autotune.runner.operand import GUARD_BYTES, Operand
 from autotune.runner.reference import answer
 from autotune.runner.worker import deadline
@@ -18,7 +18,6 @@ from autotune.space import ITEM_BYTES, Problem, Tensor
 from autotune.space.tensor import ceil_div
 
 _CACHED_CASES = 8
-_CACHED_BYTES = 768 * 2**20
 _SLOWEST_REFERENCE_FLOPS = 1e8  # a second
 
 
@@ -112,7 +111,7 @@ def borrowed_case(problem: Problem, draw: Draw) -> Iterator[Case]:
 
 
 def _new_case(problem: Problem, draw: Draw) -> Case:
-    room = _CACHED_BYTES - case_bytes(problem)
+    room = CACHED_BYTES - case_bytes(problem)
     while _cache and (
         len(_cache) >= _CACHED_CASES or sum(case_bytes(held) for held, _ in _cache) > room
     ):

@@ -1,16 +1,16 @@
 """Reads a list of cards such as `0-3,6`."""
 
-from autotune.space.spelling import whole_number
+import re
 
-_HIGHEST = 255
+_RANGE = re.compile(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?")
 
 
 def parse_devices(text: str) -> list[int]:
     """Each card once, in ascending order."""
     devices: set[int] = set()
     for part in text.split(","):
-        ends = [whole_number("devices", end.strip(), 0, _HIGHEST) for end in part.split("-", 1)]
-        if ends[0] > ends[-1]:
-            raise ValueError(f"devices: {part.strip()} runs backwards; write it like 0-3,6")
-        devices.update(range(ends[0], ends[-1] + 1))
+        ends = _RANGE.fullmatch(part)
+        if not ends or not (cards := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
+            raise ValueError(f"devices: expected card numbers such as 0-3,6, got {text!r}")
+        devices.update(cards)
     return sorted(devices)

@@ -89,6 +89,8 @@ class EmulatorBackend:
                 compiled = emulator.compile_kernel(variant)
         except emulator.CompileError as error:
             raise Failure("compile_error", str(error)) from None
+        except emulator.ToolchainError as error:
+            raise WorkerError(str(error)) from None
         with compiled:
             yield EmulatedKernel(compiled, self._chip)
 

@@ -67,6 +67,9 @@ class Outcome:
         return self.status == "ok"
 
 
+NO_LIBRARY = Outcome("compile_error", "the library has no kernel for this problem")
+
+
 class Failure(Exception):
     """The variant is to blame. After a "crash" or a "timeout" the worker is replaced."""
 

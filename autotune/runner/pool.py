@@ -37,14 +37,16 @@ class Pool:
         ray: str | None = None,
         workers: int | None = None,
         timeout_s: float | None = None,
+        room: int | None = None,
     ) -> "Pool":
         """Starts the workers. `backend` is auto, emulator, npu, or torch for the user's kernels.
 
-        `workers` limits those that emulate or compile; by default each CPU core has one.
+        `workers` limits those that emulate or compile; by default each CPU core has one, up to
+        the `room` that this machine's memory has for them.
         """
         chip = find_chip(chip).name if chip else None
         with ExitStack() as stack:
-            site = stack.enter_context(closing(_site(devices, ray, workers)))
+            site = stack.enter_context(closing(_site(devices, ray, workers, room)))
             if backend == "auto":
                 backend = "npu" if site.has_cards() else "emulator"
             if backend == "emulator":
@@ -111,7 +113,8 @@ class Pool:
 
     def _compare(self, problem: Problem, variants: Sequence[Variant | None]) -> list[Outcome]:
         try:
-            built = [self._build(problem, each, trial_checks(problem)) for each in variants]
+            checks = trial_checks(problem)
+            built = [None if v is None else self._build(problem, v, checks) for v in variants]
             return self._runners.call(partial(tasks.compare, problem, built), problem)
         except Failure as failure:
             if len(variants) == 1:
@@ -125,18 +128,18 @@ class Pool:
                 outcomes[index] = outcome
         return outcomes
 
-    def _build(
-        self, problem: Problem, variant: Variant | None, checks: Sequence[Check]
-    ) -> tasks.Built:
+    def _build(self, problem: Problem, variant: Variant, checks: Sequence[Check]) -> tasks.Built:
         if not (self._builders and isinstance(variant, str)):
             return variant, None
         job = partial(tasks.build, problem, variant, checks, self.target)
         return variant, self._builders.call(job, None)
 
 
-def _site(devices: Sequence[int] | None, ray: str | None, workers: int | None) -> Site:
+def _site(
+    devices: Sequence[int] | None, ray: str | None, workers: int | None, room: int | None
+) -> Site:
     if not ray:
-        return ThisMachine(devices, workers)
+        return ThisMachine(devices, workers, room)
     if devices:
         raise ValueError("Give either devices or a Ray cluster: Ray deals out its own cards.")
     try:

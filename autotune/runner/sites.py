@@ -35,15 +35,18 @@ def new_worker(settings: Settings, index: int = 0) -> Worker:
 
 
 class ThisMachine:
-    def __init__(self, devices: Sequence[int] | None, workers: int | None) -> None:
-        self._devices, self._workers = devices, workers
+    def __init__(
+        self, devices: Sequence[int] | None, workers: int | None, room: int | None
+    ) -> None:
+        self._devices, self._workers, self._room = devices, workers, room
 
     def has_cards(self) -> bool:
         return device.card_present()
 
     def emulators(self, settings: Settings) -> Mapping[str, Member]:
         """Each device that was asked for is emulated by one worker."""
-        return _on_cpus(settings, self._workers or len(self._devices or ()) or _cpu_count())
+        asked, cores = self._workers or len(self._devices or ()), _cpu_count()
+        return _on_cpus(settings, asked or min(cores, self._room or cores))
 
     def cards(self, settings: Settings) -> Mapping[str, Member]:
         return {f"device {index}": new_worker(settings, index) for index in self._devices or [0]}

@@ -1,21 +1,20 @@
 """What a worker does. `start` runs first in each process, and chooses its backend."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from autotune.runner import device
 from autotune.runner.backend import Backend, Kernel
 from autotune.runner.case import borrowed_case
 from autotune.runner.inputs import Draw
-from autotune.runner.job import Failure, Outcome, Settings, Target, Variant, WorkerError
+from autotune.runner.job import NO_LIBRARY, Failure, Outcome, Settings, Target, Variant, WorkerError
 from autotune.runner.validation import Check, trial_checks
 from autotune.runner.worker import deadline
 from autotune.space import Problem
 
-# A variant, or None for the vendor's library, and what `build` made of it.
-Built = tuple[Variant | None, bytes | None]
+Built = tuple[Variant, bytes | None]  # a variant, and what `build` made of it
 
 _KNOWN_GOOD = Problem(m=512, n=512, k=512, dtype="fp16")
 
@@ -55,44 +54,36 @@ def build(problem: Problem, source: str, checks: Sequence[Check], target: Target
 
 
 def validate(problem: Problem, built: Built, checks: Sequence[Check]) -> Outcome:
-    with _loaded(problem, built) as kernel:
+    with _backend.load(problem, *built) as kernel:
         _pass(kernel, checks)
         return Outcome(binary_hash=kernel.binary_hash)
 
 
 def trial(problem: Problem, built: Built, give_up_above_us: float | None) -> Outcome:
-    with _loaded(problem, built) as kernel:
+    with _backend.load(problem, *built) as kernel:
         _pass(kernel, trial_checks(problem))
         return _time(problem, [kernel], give_up_above_us)[0]
 
 
-def compare(problem: Problem, finalists: Sequence[Built]) -> list[Outcome]:
-    """Raises the first Failure of any finalist, before or after the timing."""
+def compare(problem: Problem, finalists: Sequence[Built | None]) -> list[Outcome]:
+    """None is the vendor's library. Raises the first Failure, before or after the timing."""
     with ExitStack() as stack:
-        kernels = [stack.enter_context(_loaded(problem, built)) for built in finalists]
-        ours = [
-            kernel
-            for kernel, (variant, _) in zip(kernels, finalists, strict=True)
-            if variant is not None
-        ]
-        for kernel in ours:
+        ours = {
+            place: stack.enter_context(_backend.load(problem, *built))
+            for place, built in enumerate(finalists)
+            if built
+        }
+        places = range(len(finalists))
+        kernels = {
+            at: found for at in places if (found := ours.get(at) or _backend.library(problem))
+        }
+        for kernel in ours.values():
             _pass(kernel, trial_checks(problem))
-        outcomes = _time(problem, kernels, None)
-        for kernel in ours:
+        times = _time(problem, [*kernels.values()], None) if kernels else []
+        for kernel in ours.values():
             _pass(kernel, [replace(each, label="after timing: ") for each in trial_checks(problem)])
-        return outcomes
-
-
-@contextmanager
-def _loaded(problem: Problem, built: Built) -> Iterator[Kernel]:
-    variant, binary = built
-    if variant is not None:
-        with _backend.load(problem, variant, binary) as kernel:
-            yield kernel
-    elif library := _backend.library(problem):
-        yield library
-    else:
-        raise Failure("compile_error", "the library has no kernel for this problem")
+    outcomes = dict(zip(kernels, times, strict=True))
+    return [outcomes.get(place, NO_LIBRARY) for place in places]
 
 
 def _pass(kernel: Kernel, checks: Sequence[Check]) -> None:

@@ -9,13 +9,12 @@ from autotune.runner.backend import Kernel
 from autotune.runner.case import borrowed_case
 from autotune.runner.inputs import Draw
 from autotune.runner.job import Failure
-from autotune.runner.memory import case_bytes
+from autotune.runner.memory import CACHED_BYTES, case_bytes
 from autotune.space import Problem
 from autotune.space.tensor import ceil_div
 
 _FEW_CELLS = 16
 _WAVES = 3
-_WAVES_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,8 @@ class Check:
             raise Failure(failure.outcome.status, f"{self.label}{failure}") from None
 
 
-def validate_kernel(problem: Problem, kernel: Kernel, patience_s: float = 60) -> None:
-    """Raises a Failure unless every element is right at the real shape."""
-    for check in trial_checks(problem):
-        check.run(kernel, patience_s)
-
-
 def trial_checks(problem: Problem) -> list[Check]:
+    """Every element at the real shape."""
     # With only a few cells, the terms that a kernel misses could add up to zero in all of them.
     seeds = range(4 if problem.batch * problem.m * problem.n < _FEW_CELLS else 1)
     # ReLU, max and min hide half of the sums, and the mirrored draw shows that half.
@@ -54,9 +48,8 @@ def trial_checks(problem: Problem) -> list[Check]:
 
 def winner_checks(problem: Problem, knobs: Mapping[str, Any], cores: int) -> list[Check]:
     """Other M, other groups and harder values, for a kernel that has passed `trial_checks`."""
-    block_m, block_n = _knob(knobs, "block_m", 128), _knob(knobs, "block_n", 256)
-    tile = block_m * _knob(knobs, "step_m", 1), block_n * _knob(knobs, "step_n", 1)
-    others = {1, block_m - 1, block_m + 1, _ragged_waves(problem, tile, cores)}
+    block_m = _knob(knobs, "block_m", 128)
+    others = {1, block_m - 1, block_m + 1, ragged_waves(problem, knobs, cores)}
     checks = [
         Check(replace(problem, m=m), Draw(seed=1, uneven_groups=True), f"at M = {m}: ")
         for m in sorted({min(m, problem.max_m) for m in others} - {0})
@@ -73,13 +66,14 @@ def winner_checks(problem: Problem, knobs: Mapping[str, Any], cores: int) -> lis
     return checks
 
 
-def _ragged_waves(problem: Problem, tile: tuple[int, int], cores: int) -> int:
+def ragged_waves(problem: Problem, knobs: Mapping[str, Any], cores: int) -> int:
     """An M that gives each core several tiles and ends inside a fractal, if memory allows."""
-    across = ceil_div(problem.n, tile[1])
+    height = _knob(knobs, "block_m", 128) * _knob(knobs, "step_m", 1)
+    across = ceil_div(problem.n, _knob(knobs, "block_n", 256) * _knob(knobs, "step_n", 1))
     down = max(ceil_div(_WAVES * cores, across * problem.batch), 2)
-    allowed = max(_WAVES_BYTES, case_bytes(problem))
+    allowed = max(CACHED_BYTES, case_bytes(problem))
     while True:
-        m = min(down * tile[0] + 7, problem.max_m)
+        m = min(down * height + 7, problem.max_m)
         if down == 1 or case_bytes(replace(problem, m=m)) <= allowed:
             return m
         down //= 2

@@ -185,6 +185,8 @@ def serve(descriptor: int) -> None:
     """The worker's main loop."""
     global _parent
     _end_with_parent()
+    # A job scheduler sends this to every process. Dying of it would be held against a variant.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     os.set_inheritable(descriptor, False)
     _parent = Connection(descriptor)
     while True:
@@ -196,7 +198,7 @@ def serve(descriptor: int) -> None:
         except (WorkerError, OSError, MemoryError) as error:
             reply = "raised", WorkerError(str(error) or "a worker ran out of memory")
         except Exception:
-            reply = "raised", RuntimeError(f"a worker failed:\n{traceback.format_exc()}")
+            reply = "raised", Failure("crash", f"the worker failed: {traceback.format_exc(-2)}")
         _parent.send(reply)
 
 

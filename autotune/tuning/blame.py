@@ -65,7 +65,7 @@ class Blame:
                 break
             verdict = f"No rule is to blame: it is wrong with {knob}=0 too. "
         reason = verdict + probe(smallest).reason.rstrip(".") + "."
-        command = save_failure(task.study, variants.build(smallest), smallest, reason)
+        command = save_failure(task.study, variants.build(smallest), smallest, reason, certifying)
         outcome = replace(trial.outcome, reason=f"{reason} Reproduce with: {command}")
         return task.record.amend(trial, outcome), cured
 

@@ -12,12 +12,13 @@ from filelock import FileLock, Timeout
 
 from autotune.config import Config, Entry, SearchOptions, load, select
 from autotune.home import home_dir
+from autotune.runner.memory import room_for_workers
 from autotune.runner.pool import Pool
 from autotune.tuning.blame import Blame
+from autotune.tuning.budget import budgets
 from autotune.tuning.conclusion import conclude
 from autotune.tuning.display import Display
 from autotune.tuning.explore import Exploration
-from autotune.tuning.plan import budgets
 from autotune.tuning.record import Record, Trial, record_path
 from autotune.tuning.result import Result
 from autotune.tuning.task import Task
@@ -47,11 +48,12 @@ def tune(
     config = config if isinstance(config, Config) else load(config)
     entries = select(config, list(only)).problems
     backend = "torch" if config.kernel else config.backend
+    room = None if ray else room_for_workers(entry.problem for entry in entries)
     with (
         Display(len(entries)) as display,
         _writer(display) as record,
         Tracker() as tracker,
-        Pool.open(backend, config.chip, config.l2, devices, ray, workers) as pool,
+        Pool.open(backend, config.chip, config.l2, devices, ray, workers, room=room) as pool,
     ):
         if config.backend == "npu" and pool.target.device != "npu":
             raise ValueError(
@@ -91,7 +93,7 @@ class Coordinator:
     def run(self, entries: Sequence[Entry]) -> list[Result]:
         for study in self.record.studies(unlogged=True):
             self.tracker.update(study)
-        self.display.say(f"Tuning on {self.pool.target}; times are {self.pool.target.origin}.")
+        self.display.ready(self.pool.target)
         interrupted = self._run_problems(entries)
         if self.tracker.finish():
             self.record.set_all_logged()
@@ -112,9 +114,10 @@ class Coordinator:
             try:
                 for entry in entries:
                     turn.acquire()
-                    if not self._stop.done():
-                        job = (entry, options[entry.problem], width, turn)
-                        self._started.append(threads.submit(self._tune, *job))
+                    if self._stop.done():
+                        break
+                    job = (entry, options[entry.problem], width, turn)
+                    self._started.append(threads.submit(self._tune, *job))
                 self._wait_for_all()
             except KeyboardInterrupt:
                 self._halt()

@@ -10,11 +10,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from autotune.runner.job import Target
 from autotune.space import Schedule
 from autotune.tuning.record import Study, Trial
 from autotune.tuning.result import Result, describe
 
 MAX_NAMED_PROBLEMS = 3
+_FIRST_USE = "(first use compiles the emulator)"
 
 
 def open_console(stderr: bool = False) -> Console:
@@ -51,6 +53,7 @@ class Display:
             transient=True,
             refresh_per_second=4,
         )
+        self._starting = self._bars.add_task("Starting the workers", total=None, state=_FIRST_USE)
         self._problems, self._ended = problems, 0
         self._rows: dict[str, _Row] = {}
         self._lock = Lock()
@@ -65,6 +68,13 @@ class Display:
 
     def say(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
+
+    def ready(self, target: Target) -> None:
+        self._bars.remove_task(self._starting)
+        where = (
+            f"for {target.chip} on the emulator" if target.backend == "emulator" else f"on {target}"
+        )
+        self.say(f"Tuning {where}; times are {target.origin}.")
 
     def begin(self, study: Study, budget: int | None, known: Sequence[Trial]) -> None:
         done = sum(not trial.is_baseline for trial in known)
@@ -131,7 +141,7 @@ def _table(results: Sequence[Result]) -> Table:
         "of roofline": [_figure("{:.0%}", _ratio(r.roofline_us, r.time_us)) for r in results],
     }
     figures = {title: cells for title, cells in figures.items() if any(cells)}
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for title in ("problem", "winner"):
         table.add_column(title, overflow="fold")
     for title in figures:

@@ -13,7 +13,7 @@ from autotune.cache import winners_for
 from autotune.config import SearchOptions
 from autotune.search import Search
 from autotune.tuning.blame import Blame
-from autotune.tuning.plan import context_of, history_for
+from autotune.tuning.history import context_of, history_for
 from autotune.tuning.record import Knobs, Trial
 from autotune.tuning.task import Task
 from autotune.tuning.variants import Built

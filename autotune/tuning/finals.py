@@ -4,7 +4,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 
-from autotune.runner.job import Outcome
+from autotune.runner.job import NO_LIBRARY, Outcome
 from autotune.tuning.blame import Blame
 from autotune.tuning.record import Trial, Verdict
 from autotune.tuning.result import describe, roofline_for
@@ -29,17 +29,22 @@ def decide(task: Task, blame: Blame) -> Verdict:
                 _strike(task, blame, entrants[id], outcomes[id], certifying=False)
             continue
         winner = min(finalists, key=lambda trial: outcomes[trial.id].time_us or 0)
-        built = task.variants.build(winner.config)
-        proof = task.pool.certify(task.study.problem, built.variant, winner.config).result()
+        built, problem = task.variants.build(winner.config), task.study.problem
+        final = outcomes[winner.id]
+        if built.digest != winner.digest:  # the generator was edited, and kept its version
+            final = task.pool.trial(problem, built.variant).result()
+        proof = (
+            task.pool.certify(problem, built.variant, winner.config).result() if final.ok else final
+        )
         if not proof.ok:
-            _strike(task, blame, winner, proof, certifying=True)
+            _strike(task, blame, winner, proof, certifying=final.ok)
             continue
         return Verdict(
             winner=winner.id,
             config=winner.config,
             source=built.source,
-            time_us=outcomes[winner.id].time_us,
-            spread=outcomes[winner.id].spread,
+            time_us=final.time_us,
+            spread=final.spread,
             baseline_us=outcomes[baseline.id].time_us if baseline else None,
             library_us=library_us,
             roofline_us=roofline_for(task.study),
@@ -54,14 +59,16 @@ def decide(task: Task, blame: Blame) -> Verdict:
 
 def _finalists(task: Task) -> list[Trial]:
     """Fastest first. Estimates have no noise, so there the fastest is the only one."""
-    # Ties go by the text, since ids follow the order in which workers happened to finish.
+    kernel = task.study.kernel
+    # Estimates tie where the model does not see a knob, so the plainest schedule goes first. Then
+    # the text decides, since ids follow the order in which workers happened to finish.
     ranked = sorted(
-        (trial.outcome.time_us, trial.digest, trial)
+        (trial.outcome.time_us, describe(trial.config, kernel).count("="), trial.digest, trial)
         for trial in task.trials_in_space()
         if trial.outcome.time_us
     )
     count = FINALISTS if task.study.target.origin == "measured" else 1
-    return [trial for us, _, trial in ranked[:count] if us <= ranked[0][0] * FINALIST_MARGIN]
+    return [trial for us, *_, trial in ranked[:count] if us <= ranked[0][0] * FINALIST_MARGIN]
 
 
 def _passing_baseline(task: Task) -> Trial | None:
@@ -75,6 +82,8 @@ def _retime(task: Task, trials: dict[int, Trial]) -> tuple[dict[int, Outcome], f
         return {id: trial.outcome for id, trial in trials.items()}, None
     variants = [task.variants.build(trial.config).variant for trial in trials.values()]
     *outcomes, library = task.pool.compare(task.study.problem, [*variants, None]).result()
+    if not library.ok and library != NO_LIBRARY:
+        task.notes.append(f"The vendor's library could not be timed: {library.reason}")
     return dict(zip(trials, outcomes, strict=True)), library.time_us
 
 

@@ -18,6 +18,8 @@ def notes_on(task: Task, verdict: Verdict) -> list[str]:
     trials = task.trials_in_space()
     nothing_fits = not trials and not task.stop.done()
     notes = ["No schedule in the space fits."] if nothing_fits else []
+    if task.stop.done():
+        notes.append("The search was stopped; run it again to go on.")
     notes += task.variants.ruled_out(nothing_fits)
     notes += _failures([trial for trial in trials if not trial.is_baseline])
     if (baseline := task.baseline()) and not baseline.outcome.ok:

@@ -8,7 +8,7 @@ from autotune.config import Config, Entry, SearchOptions, select
 from autotune.runner.memory import device_bytes, worker_bytes
 from autotune.space import DEFAULT_CHIP
 from autotune.space.knobs import Space
-from autotune.tuning.plan import budgets
+from autotune.tuning.budget import budgets
 
 MAX_LISTED_VALUES = 8
 

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import autotune
-from autotune.runner.devices import parse_devices
 
 
 @pytest.mark.parametrize(("dtype", "width"), [(np.int8, 32), (ml_dtypes.bfloat16, 16), ("f4", 8)])
@@ -31,15 +30,8 @@ def test_pack_scale_sets_the_vendors_bits():
         (lambda: autotune.pack_scale(np.nan), "NaN"),
         (lambda: autotune.pack_scale(1, "int8", offset=256), "-256..255"),
         (lambda: autotune.pack_scale(1, "fp16", offset=1), "only an int8 output"),
-        (lambda: parse_devices("7-0"), "backwards"),
-        (lambda: parse_devices("0,,1"), "whole number"),
-        (lambda: parse_devices("0-99999999999"), "outside"),
     ],
 )
 def test_bad_input_is_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call()
-
-
-def test_devices_are_ranges_and_numbers():
-    assert parse_devices("6, 0-3,2") == [0, 1, 2, 3, 6]

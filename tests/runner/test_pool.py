@@ -1,10 +1,11 @@
 import os
+import shutil
 from concurrent.futures import CancelledError
 
 import pytest
 
 import autotune
-from autotune.runner.job import WorkerError
+from autotune.runner.job import NO_LIBRARY, WorkerError
 from autotune.runner.pool import Pool
 from tests.runner.sources import PROBLEM, SCHEDULE, launching
 
@@ -22,7 +23,7 @@ def test_a_right_kernel_gets_the_estimate_of_its_chip(pool):
     estimate = autotune.estimate(PROBLEM, SCHEDULE, "910b4")
     assert (outcome.time_us, outcome.busy_us) == (estimate.time_us, estimate.busy_us)
     assert (pool.target.chip, pool.target.origin) == ("Ascend910B4", "estimated")
-    assert pool.compare(PROBLEM, [None]).result()[0].time_us is None
+    assert pool.compare(PROBLEM, [None]).result() == [NO_LIBRARY]
 
 
 @pytest.mark.parametrize(
@@ -76,3 +77,15 @@ def test_a_missing_compiler_is_an_error_that_says_what_to_install(monkeypatch):
     monkeypatch.setenv("CXX", os.devnull)
     with pytest.raises(WorkerError, match="Install g"):
         Pool.open("emulator", workers=1)
+
+
+def test_a_compiler_that_is_killed_is_not_held_against_a_variant(tmp_path, monkeypatch):
+    (tmp_path / "c++").symlink_to(shutil.which("c++"))
+    monkeypatch.delenv("CXX", raising=False)
+    monkeypatch.setenv("PATH", os.pathsep.join([str(tmp_path), os.environ["PATH"]]))
+    with Pool.open("emulator", workers=1) as pool:
+        (tmp_path / "c++").unlink()
+        (tmp_path / "c++").write_text("#!/bin/sh\nkill -9 $$\n")
+        (tmp_path / "c++").chmod(0o755)
+        with pytest.raises(WorkerError, match="could not finish"):
+            pool.trial(PROBLEM, launching()).result()

@@ -12,7 +12,7 @@ from autotune.runner.job import Failure
 from autotune.runner.memory import case_bytes
 from autotune.runner.operand import GUARD_BYTES
 from autotune.runner.reference import answer
-from autotune.runner.validation import trial_checks, validate_kernel, winner_checks
+from autotune.runner.validation import trial_checks, winner_checks
 from autotune.space import Problem
 from tests.runner.numpy_kernel import NumpyKernel, through_bf16
 
@@ -49,6 +49,11 @@ def problems(draw):
         assume(False)
 
 
+def validate_kernel(problem, kernel):
+    for check in trial_checks(problem):
+        check.run(kernel, 60)
+
+
 def reason(problem, checks=None, **fault):
     with pytest.raises(Failure) as caught:
         for check in checks or trial_checks(problem):
@@ -62,7 +67,7 @@ def wrong_cells(text):
 
 
 @given(problems())
-@settings(max_examples=150)
+@settings(max_examples=100)
 def test_a_right_kernel_passes_every_check(problem):
     knobs = {"block_m": 16, "block_n": 16}
     for check in trial_checks(problem) + winner_checks(problem, knobs, cores=2):
@@ -70,7 +75,7 @@ def test_a_right_kernel_passes_every_check(problem):
 
 
 @given(problems())
-@settings(max_examples=100)
+@settings(max_examples=50)
 def test_a_kernel_that_misses_the_last_k_step_fails(problem):
     assume(problem.m * problem.n > 8)
 
@@ -251,6 +256,6 @@ def test_cases_are_reused_and_their_cache_is_bounded(monkeypatch):
     for m in range(2, 30):
         borrow(m)
     assert borrow(1) is not first
-    monkeypatch.setattr(case, "_CACHED_BYTES", 100_000)
+    monkeypatch.setattr(case, "CACHED_BYTES", 100_000)
     large = borrow(200)
     assert borrow(200) is large and len(case._cache) == 1

@@ -68,6 +68,7 @@ def worker():
         (partial(os._exit, 0), "crash", "exit status 0", True),
         (partial(hang_holding_the_interpreter, 0.2), "timeout", "0.2 s of sleeping", True),
         (partial(fail, "crash"), "crash", "planted", True),
+        (partial(divmod, 1, 0), "crash", "ZeroDivisionError", True),
         (partial(fail, "wrong"), "wrong", "planted", False),
     ],
 )
@@ -85,6 +86,12 @@ def test_no_job_is_blamed_for_a_worker_that_died_idle(worker):
     os.kill(pid, signal.SIGKILL)
     assert ends(pid)
     assert worker.call(os.getpid) != pid
+
+
+def test_a_schedulers_warning_is_not_held_against_the_job(worker):
+    pid = worker.call(os.getpid)
+    worker.call(partial(os.kill, pid, signal.SIGTERM))
+    assert worker.call(os.getpid) == pid
 
 
 def test_a_full_disk_is_not_the_variants_fault(worker):

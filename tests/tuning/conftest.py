@@ -1,4 +1,8 @@
+import os
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -44,6 +48,19 @@ def recorded_trials(index=0):
         studies = record.studies()
         trials = record.trials(studies[index]) if studies else []
     return [trial for trial in trials if not trial.is_baseline]
+
+
+def reproduce(reason):
+    """Runs the command at the end of a failure's reason."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return subprocess.run(
+        reason.partition("Reproduce with: ")[2],
+        shell=True,
+        env=os.environ | {"PATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
 
 
 @pytest.fixture

@@ -1,8 +1,5 @@
-import os
 import queue
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +9,7 @@ from hypothesis import strategies as st
 from autotune import codegen
 from autotune.space import Rule
 from autotune.tuning.blame import smallest_mask
-from tests.tuning.conftest import config_of, recorded_trials
+from tests.tuning.conftest import config_of, recorded_trials, reproduce
 
 
 @given(st.lists(st.integers(0, 511), min_size=1, max_size=3), st.integers(0, 511), st.data())
@@ -48,13 +45,6 @@ def test_a_broken_rule_is_named_and_its_failure_can_be_reproduced(search, broken
     assert "the largest difference is" in wrong.reason
     assert not result.schedule.rule_mask & Rule.stagger_k
 
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    again = subprocess.run(
-        wrong.reason.partition("Reproduce with: ")[2],
-        shell=True,
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
-    )
+    again = reproduce(wrong.reason)
     assert again.returncode == 1
-    assert "of 3840 elements differ" in again.stdout + again.stderr
+    assert "of 3840 elements differ" in again.stdout

@@ -8,7 +8,7 @@ import autotune.codegen
 from autotune import Problem, Schedule
 from autotune.cache import Winner, store, winners_for
 from autotune.runner.job import WorkerError
-from tests.tuning.conftest import ONE_SCHEDULE, PROBLEM, config_of, recorded_trials
+from tests.tuning.conftest import ONE_SCHEDULE, PROBLEM, config_of, recorded_trials, reproduce
 
 CHIP = "Ascend910B3"
 
@@ -58,6 +58,39 @@ def test_a_winner_that_is_wrong_at_another_m_gives_way_to_the_next(search, sabot
     [struck] = [trial.outcome for trial in recorded_trials() if not trial.outcome.ok]
     assert "at M = 1" in struck.reason
     assert struck.time_us is None
+    again = reproduce(struck.reason)
+    assert again.returncode == 1 and "at M = 1" in again.stdout
+
+
+def test_a_winner_whose_text_has_changed_since_its_trial_is_validated_again(search, sabotage):
+    [first] = search(config_of(block_n=[32, 96]))
+    [other] = {32, 96} - {first.schedule.block_n}
+    sabotage({other: "if (m == 40) return 0;"})
+    [second] = search(config_of(block_n=other))
+
+    assert second.schedule is None
+    assert "never written" in second.notes[-1] and "at M" not in second.notes[-1]
+
+
+W8A8 = {"dtype": "int8", "layout_b": "nz", "scale": "channel"}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        W8A8 | {"out_dtype": "bf16", "token_scale": True, "bias": "fp32", "groups": 3},
+        W8A8 | {"out_dtype": "int8", "scale_dtype": "uint64", "bias": "int32"},
+        {"dtype": "fp16", "bias": "fp16", "relu": True, "batch": 2, "lda": 80, "layout_c": "nz"},
+        {"dtype": "fp32", "accumulate": "max", "triangle": "upper", "layout_c": "col"},
+    ],
+)
+def test_each_kind_of_problem_tunes_to_a_cached_winner(search, fields):
+    fields = {"m": 33, "n": 48, "k": 72} | fields
+    [result] = search(config_of({"trials": 1}, [fields], cores=[2, 4]))
+
+    best = autotune.best_config(Problem(**fields))
+    assert (best.schedule, best.time_us) == (result.schedule, result.time_us)
+    assert best.origin == "estimated" and result.baseline_us > 0
 
 
 def schedule(**knobs):

@@ -1,12 +1,14 @@
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from autotune import Problem
+from autotune import Problem, Schedule
 from autotune.config import Config, Entry, SearchOptions
 from autotune.runner.job import Outcome, Target
-from autotune.tuning.plan import budgets, history_for
+from autotune.tuning.budget import budgets
+from autotune.tuning.history import history_for
 from autotune.tuning.record import Record, Trial, read_record, record_path
 
 EMULATOR = Target("emulator", "Ascend910B3", "emulator")
@@ -32,6 +34,28 @@ def test_reading_an_unused_home_creates_nothing(home):
     with read_record() as record:
         assert record.studies() == []
     assert not home.exists()
+
+
+def test_a_record_of_format_1_opens_and_takes_more_trials(home):
+    home.mkdir()
+    with closing(sqlite3.connect(record_path())) as db:
+        db.executescript((Path(__file__).parent / "fixtures" / "trials-1.sql").read_text())
+    problem = Problem(m=40, n=96, k=256, dtype="int8", layout_b="nz")
+
+    with closing(Record(record_path())) as record:
+        estimated, measured = record.studies()
+        assert record.open_study("stored", problem, CARD, "mine.py:gemm", "1a2b3c4d") == measured
+        assert (estimated.problem, estimated.target.constants) == (problem, "3fa1c07e")
+        baseline, passed, wrong = record.trials(estimated)
+        assert baseline.is_baseline and Schedule(**passed.config).block_n == 96
+        assert (passed.outcome.time_us, passed.outcome.busy_us["M"]) == (6.1, 0.2)
+        assert (wrong.outcome.status, wrong.outcome.time_us) == ("wrong", None)
+        assert record.repeats(estimated) == [(passed.config | {"rule_mask": 255}, passed.digest)]
+        verdict = record.verdict(estimated)
+        assert (verdict.finalists, verdict.names) == ((passed.id,), ("qkv",))
+        assert record.verdict(measured) is None and record.studies(unlogged=True) == [measured]
+        added = record.add(measured, trial(1))
+        assert [each.id for each in record.trials(measured)] == [4, added.id]
 
 
 def test_targets_never_share_trials(record):
