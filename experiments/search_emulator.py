@@ -1,24 +1,37 @@
 """Judges the analytic first pick and the samplers on the emulator's estimates, for ten shapes.
 
-The reference for a shape is a search of 500 variants with seeds of its own: 300 guided by the
-analytic time, and 200 without it, so that it does not share that model's blind spots.
+The judged searches are the command's own loop, with as many trials under way as on two cores.
 """
 
 import argparse
-import shelve
+import os
 import tempfile
+from collections import defaultdict
+from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from search_curves import Curves, plot, print_table
+from search_estimates import CARD, CHIP, LAPTOP, Estimates, EstimatingPool
 
-from autotune.api import estimate, validate
-from autotune.emulator.constants import active_constants
+from autotune import generate, validate
+from autotune.config import SearchOptions
+from autotune.home import home_dir
+from autotune.runner.job import Target
+from autotune.runner.pool import Pool
 from autotune.search import Search
-from autotune.space import DEFAULT_CHIP, Problem, Schedule
+from autotune.search.lattice import Lattice
+from autotune.space import Problem, Schedule
+from autotune.space.ranking import analytic_pick
+from autotune.tuning.blame import Blame
+from autotune.tuning.coordinator import SPARE_TRIALS
+from autotune.tuning.explore import Exploration
+from autotune.tuning.history import context_of
+from autotune.tuning.record import Knobs, Record, Trial
+from autotune.tuning.task import Task
 from autotune.tuning.variants import GeneratedVariants
-from autotune.version import GENERATOR
 
 PROBLEMS = [
     Problem(m=2, n=1024, k=4096, dtype="int8", layout_b="col"),
@@ -32,77 +45,133 @@ PROBLEMS = [
     Problem(m=1000, n=1000, k=1000, dtype="fp16"),
     Problem(m=384, n=768, k=3072, dtype="fp32"),
 ]
+WIDTH = 2 + SPARE_TRIALS
 REFERENCE_SEED = 1000
-
-Trials = list[tuple[float, Schedule]]
 
 
 class Shape:
-    def __init__(self, problem: Problem, cache: shelve.Shelf[float]) -> None:
-        self._problem, self._cache = problem, cache
-        self._variants = GeneratedVariants(problem, DEFAULT_CHIP, {})
-        self._guidance = self._variants.guidance()
-        self._version = f"{problem} {GENERATOR} {active_constants().id}"
+    """Searches of one problem, and every variant that any of them came across."""
 
-    def search(self, trials: int, **options: Any) -> Trials:
-        search = Search(self._variants.knobs, **self._guidance | options)
-        done: Trials = []
-        while len(done) < trials and (config := search.ask()):
-            schedule = Schedule(**config)
-            key = f"{self._version} {self._variants.space.key(config)}"
-            if key not in self._cache:
-                self._cache[key] = estimate(self._problem, schedule).time_us
-            done.append((self._cache[key], schedule))
-            search.tell(config, done[-1][0])
-        return done
+    def __init__(self, problem: Problem, estimates: Estimates) -> None:
+        self.problem, self._estimates = problem, estimates
+        self._variants = GeneratedVariants(problem, CHIP.name, {})
+        self._seen: dict[str, Knobs] = {}
 
-    def reference(self, variants: int) -> Trials:
-        blind = variants * 2 // 5
-        return self.search(variants - blind, seed=REFERENCE_SEED) + self.search(
-            blind, seed=REFERENCE_SEED + 1, prior=None
+    def time_us(self, config: Knobs, target: Target = LAPTOP) -> float:
+        text = generate(self.problem, Schedule(**config))
+        self._seen.setdefault(text, self._variants.for_sampler(config))
+        return self._estimates(self.problem, text, target)
+
+    def ranked(self, target: Target = LAPTOP) -> list[tuple[float, Knobs]]:
+        seen = self._seen.items()
+        timed = [(self._estimates(self.problem, text, target), config) for text, config in seen]
+        return sorted(timed, key=lambda pair: pair[0])
+
+    def search(self, record: Record, target: Target, options: SearchOptions) -> list[float]:
+        """The best time after each trial. The baseline, which costs none, counts from the start."""
+        pool = cast(Pool, EstimatingPool(self._estimates, target))
+        study = record.open_study("", self.problem, target, None, "")
+        task = Task(study, self._variants, pool, record, Future())
+        trials: list[Trial] = []
+        Exploration(task, Blame(task), options, trials.append).run(WIDTH)
+        trials.sort(key=lambda trial: (not trial.is_baseline, trial.started))
+        return list(np.minimum.accumulate([self.time_us(t.config, target) for t in trials]))[1:]
+
+    def search_widely(self, variants: int) -> None:
+        """The reference: that many distinct texts, found in four ways that err differently."""
+        guidance = self._variants.guidance()
+        for config in guidance["starts"][: variants // 10]:
+            self.time_us(config)
+        self._search_until(variants * 4 // 10, guidance)
+        self._search_until(variants * 6 // 10, guidance | {"prior": None, "starts": ()})
+        self._climb_until(variants, guidance)
+
+    def _search_until(self, variants: int, guidance: dict[str, Any]) -> None:
+        search = Search(
+            self._variants.knobs, seed=REFERENCE_SEED, context=self._context(), **guidance
         )
+        for time_us, config in self.ranked():
+            search.tell(config, time_us)
+        while len(self._seen) < variants and (asked := search.ask()):
+            search.tell(asked, self.time_us(asked))
+
+    def _climb_until(self, variants: int, guidance: dict[str, Any]) -> None:
+        """Changes one knob of the best so far; with none left, of the next best."""
+        lattice, space, context = (
+            Lattice(self._variants.knobs),
+            self._variants.space,
+            self._context(),
+        )
+        tried = {space.key(config) for config in self._seen.values()}
+        while len(self._seen) < variants:
+            for _, leader in self.ranked():
+                near = map(lattice.config, lattice.neighbours(lattice.nearest(leader) or ()))
+                if untried := [c for c in near if space.legal(c) and space.key(c) not in tried]:
+                    break
+            config = min(untried, key=lambda config: guidance["prior"](context, config))
+            tried.add(space.key(config))
+            self.time_us(config)
+
+    def _context(self) -> Any:
+        return context_of(Record(":memory:").open_study("", self.problem, LAPTOP, None, ""))
 
 
-def judge(problem: Problem, cache: shelve.Shelf[float], args: argparse.Namespace) -> Curves:
+def searches(shape: Shape, twin: Shape, options: SearchOptions) -> dict[str, list[float]]:
+    own, twins = Record(":memory:"), Record(":memory:")
+    twin.search(twins, LAPTOP, options)
+    return {
+        "guided": shape.search(own, LAPTOP, options),
+        "guided, after twice the M": shape.search(twins, LAPTOP, options),
+        "tpe": shape.search(Record(":memory:"), LAPTOP, replace(options, sampler="tpe")),
+        "random": shape.search(Record(":memory:"), LAPTOP, replace(options, sampler="random")),
+        "simulated card": shape.search(Record(":memory:"), CARD, options),
+        "simulated card, after estimates": shape.search(own, CARD, options),
+    }
+
+
+def judge(problem: Problem, estimates: Estimates, args: argparse.Namespace) -> Curves:
     """A judged search that beats the reference replaces it, so no figure exceeds 1."""
-    shape = Shape(problem, cache)
-    runs = {
-        sampler: [shape.search(args.trials, sampler=sampler, seed=s) for s in range(args.seeds)]
-        for sampler in args.samplers
-    }
-    judged = [trial for each in runs.values() for run in each for trial in run]
-    best_us, best = min(shape.reference(args.reference) + judged, key=lambda trial: trial[0])
-    if not (outcome := validate(problem, best)).ok:
+    shape, twin = Shape(problem, estimates), Shape(replace(problem, m=2 * problem.m), estimates)
+    shape.search_widely(args.reference)
+    reference_us = shape.ranked()[0][0]
+    runs = [searches(shape, twin, SearchOptions(args.trials, seed=seed)) for seed in args.seeds]
+    first = analytic_pick(problem, CHIP)
+    first_us = shape.time_us(first.to_dict())
+    (best_us, best), (card_us, _) = shape.ranked()[0], shape.ranked(CARD)[0]
+    if not (outcome := validate(problem, Schedule(**best))).ok:
         raise SystemExit(f"{problem}: the winner {best} is wrong: {outcome.reason}")
-    curves = {
-        sampler: [list(best_us / np.minimum.accumulate([t for t, _ in run])) for run in each]
-        for sampler, each in runs.items()
-    }
-    first_us, first = judged[0]
-    found = ", ".join(f"{name} {np.mean(each, axis=0)[-1]:.3f}" for name, each in curves.items())
-    print(f"{problem}: first pick {best_us / first_us:.3f}, {found}")
-    print(f"  first {first_us:8.2f} us  {first}\n  best  {best_us:8.2f} us  {best}", flush=True)
+    curves = {"analytic first pick": [[best_us / first_us] * args.trials]}
+    for name in runs[0]:
+        least_us = card_us if "card" in name else best_us
+        curves[name] = [[least_us / time_us for time_us in run[name]] for run in runs]
+    print(f"{problem}: reference {best_us / reference_us:.3f}")
+    print(f"  first {first_us:8.2f} us  {first}\n  best  {best_us:8.2f} us  {Schedule(**best)}")
+    print(
+        " ", "; ".join(f"{n} {np.mean(c, axis=0)[-1]:.3f}" for n, c in curves.items()), flush=True
+    )
     return curves
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samplers", nargs="+", default=["guided", "tpe", "random"])
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--trials", type=int, default=24)
     parser.add_argument("--reference", type=int, default=500, help="variants")
-    parser.add_argument("--cache", help="a file that keeps estimates while the code is unchanged")
+    parser.add_argument("--shapes", type=int, nargs="+", default=range(len(PROBLEMS)))
+    parser.add_argument("--cache", type=Path, help="a file that keeps estimates between runs")
     parser.add_argument("--plot", type=Path, help="write the curves to this image")
     args = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        shelve.open(args.cache or f"{folder}/estimates") as cache,
-    ):
-        shapes = [judge(problem, cache, args) for problem in PROBLEMS]
-    curves = {name: [run for each in shapes for run in each[name]] for name in args.samplers}
-    print_table(curves, [1, args.trials // 2, args.trials])
+    curves: Curves = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.setdefault("AUTOTUNE_BUILD_DIR", str(home_dir() / "build"))
+        os.environ["AUTOTUNE_HOME"] = folder  # the user's own winners would be tried first
+        estimates = Estimates(args.cache or Path(folder, "estimates"))
+        for index in args.shapes:
+            for name, runs in judge(PROBLEMS[index], estimates, args).items():
+                curves[name] += runs
+    print_table(curves, [1, args.trials // 6, args.trials // 2, args.trials])
     if args.plot:
-        plot(curves, args.plot)
+        plot({name: runs for name, runs in curves.items() if "card" not in name}, args.plot)
 
 
 if __name__ == "__main__":
