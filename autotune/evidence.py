@@ -1,6 +1,7 @@
 """Where the timing model has no published measurement behind it. Standard library only."""
 
 from autotune.space.chip import Chip
+from autotune.space.plan import Plan
 from autotune.space.problem import Problem
 from autotune.space.schedule import Schedule
 
@@ -14,7 +15,7 @@ def notes(problem: Problem, schedule: Schedule, chip: Chip) -> tuple[str, ...]:
         "int8 with NZ weights": int8 and problem.tensors()[1].is_packed,
         "fp32": problem.dtype == "fp32",
         "a column-major A": problem.layout_a == "col",
-        "atomic writes": problem.accumulate is not None,
+        "atomic writes": problem.accumulate is not None or Plan(problem, schedule, chip).adds,
         "grouped GEMMs": problem.groups > 0,
         "stream-K": schedule.stream_k > 0,
     }

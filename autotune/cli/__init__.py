@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from autotune.cli import cache, check, configs, doctor, report, search, ui, winners
+from autotune.cli import cache, check, configs, doctor, estimates, report, search, ui, winners
 from autotune.version import VERSION
 
 
@@ -64,6 +64,8 @@ app.command()(search.search)
 app.command()(winners.best)
 app.command()(winners.emit)
 app.command()(winners.export)
+app.command()(estimates.explain)
+app.command()(estimates.calibrate)
 app.command()(check.check)
 app.command()(report.report)
 app.command()(ui.ui)

@@ -103,7 +103,7 @@ def _mention(reason: str | None, strict: bool) -> None:
         raise typer.Exit(1)
 
 
-def _best_mentioned(problem: Problem, chip: str, strict: bool) -> Best:
+def best_mentioned(problem: Problem, chip: str, strict: bool) -> Best:
     found = best_config(problem, chip)
     _mention(found.reason, strict)
     if found.reason:
@@ -121,7 +121,7 @@ def emit(
 ) -> None:
     """Print the Ascend C of a winner, or of the schedule given."""
     if schedule is None:
-        found = _best_mentioned(problem, chip, strict)
+        found = best_mentioned(problem, chip, strict)
         if found.winner:
             return typer.echo(safe_source(found.winner), nl=False)
         schedule = found.schedule
@@ -151,6 +151,6 @@ def export(
         made = exports.export_keywords(answer["schedule"], to)
     else:
         chip = chip or DEFAULT_CHIP
-        schedule = schedule or _best_mentioned(problem, chip, strict).schedule
+        schedule = schedule or best_mentioned(problem, chip, strict).schedule
         made = exports.export(problem, to, schedule, chip)
     typer.echo(json.dumps(vars(made), indent=1) if as_json else made)
