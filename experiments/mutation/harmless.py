@@ -1,0 +1,97 @@
+"""Shows a mutant harmless without the validator's inputs, reference, sizes or race detector.
+
+At each of several M, the mutant must leave the very bytes that the original leaves on fresh random
+inputs, and a second race detector must find that no other order of its instructions could differ.
+"""
+
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from autotune import Problem, Schedule, emulator
+from autotune.runner.case import new_workspace
+from autotune.runner.emulated import EmulatedKernel
+from autotune.runner.job import Failure
+from autotune.runner.operand import Operand
+from autotune.runner.packing import pack_scale
+from autotune.runner.worker import deadline
+from autotune.space.tensor import ceil_div
+from experiments.mutation.ordering import Disorder, check_order
+from experiments.random_variants import CHIP, Variant
+
+_RECORDER = Path(__file__).with_name("recorder.cpp").read_text()
+_LIMIT_S = 600
+
+
+def compare_with_original(variant: Variant, mutant: str) -> bool:
+    """Whether the instructions differ at all. Raises a Failure unless the mutant is harmless."""
+    rng, differs = np.random.default_rng(len(mutant)), False
+    with deadline(_LIMIT_S, "comparing"), ExitStack() as stack:
+        log = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
+
+        def load(text: str) -> EmulatedKernel:
+            compiled = emulator.compile_kernel(text, defines={"LOG": f'"{log}"'})
+            return EmulatedKernel(stack.enter_context(compiled), CHIP)
+
+        kernels = [load(text) for text in (variant.source, mutant)]
+        recorders = [load(text + _RECORDER) for text in (variant.source, mutant)]
+        for m in _sizes(variant.problem, variant.schedule, rng):
+            problem = replace(variant.problem, m=m)
+            operands = _operands(problem, rng) + new_workspace(
+                problem, kernels[0].workspace_bytes(m)
+            )
+            try:
+                if len({_output(kernel, problem, operands) for kernel in kernels}) > 1:
+                    raise Failure("wrong", "its output differs")
+                logs = []
+                for recorder in recorders:
+                    recorder.run(m, operands)
+                    logs.append(log.read_text())
+                if logs[0] != logs[1]:
+                    differs = True
+                    check_order(logs[1])
+            except (Disorder, Failure) as error:
+                raise Failure("wrong", f"at M = {m}: {error}") from None
+    return differs
+
+
+def _sizes(problem: Problem, schedule: Schedule, rng: np.random.Generator) -> list[int]:
+    """The problem's own M, part of a tile, a few tiles, whole tiles, and several for each core."""
+    height, width = schedule.block_m * schedule.step_m, schedule.block_n * schedule.step_n
+    across = ceil_div(problem.n, width) * problem.batch * schedule.split_k
+    waves = height * ceil_div(4 * (schedule.cores or CHIP.cores), across)
+    part, few, ragged = map(int, rng.integers(1, [height, 4 * height, height]))
+    sizes = problem.m, part, few, 2 * height, waves + ragged
+    return list(dict.fromkeys(min(m, problem.max_m) for m in sizes))
+
+
+def _operands(problem: Problem, rng: np.random.Generator) -> list[Operand]:
+    """Small integers, so that another order of the same sums gives the same bits."""
+    operands = [Operand(tensor) for tensor in problem.tensors()]
+    for operand in operands:
+        tensor = operand.tensor
+        shape = tensor.rows, tensor.cols
+        for index in range(tensor.count):
+            values = rng.integers(-8, 9, shape, np.int8)
+            if tensor.name == "group_ends":
+                values = np.sort(rng.integers(0, problem.m, shape, endpoint=True))
+            elif "scale" in tensor.name:
+                values = rng.uniform(0.5, 2, shape) / problem.k ** (0.5 * (tensor.name == "scale"))
+            if tensor.dtype == "uint64":
+                values = pack_scale(values, problem.out_dtype)
+            operand.write(values.astype(operand.dtype), index)
+    return operands
+
+
+def _output(kernel: EmulatedKernel, problem: Problem, operands: list[Operand]) -> bytes:
+    """Every cell that the problem defines. The operands are left as they were."""
+    c, before = operands[2], [operand.memory.copy() for operand in operands[2:]]
+    kernel.run(problem.m, operands)
+    defined = {"upper": np.triu, "lower": np.tril, None: np.asarray}[problem.triangle]
+    cells = b"".join(defined(c.read(index)).tobytes() for index in range(problem.batch))
+    for operand, memory in zip(operands[2:], before, strict=True):
+        operand.memory[:] = memory
+    return cells

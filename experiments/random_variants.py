@@ -1,0 +1,113 @@
+"""Random legal variants of every kind of problem, which must all pass a winner's checks.
+
+    python -m experiments.random_variants [--count 2000] [--first 0]
+
+Variant i depends on i alone, so a run can be cut into pieces, and a failure repeated.
+"""
+
+import argparse
+import random
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import autotune
+from autotune import Problem, Schedule
+from autotune.runner import tasks
+from autotune.runner.job import Failure, Settings
+from autotune.runner.sites import new_worker
+from autotune.runner.validation import Check, trial_checks, winner_checks
+from autotune.runner.worker import Worker
+from autotune.space import DEFAULT_CHIP, find_chip
+from experiments.random_problems import random_problem
+
+CHIP = find_chip(DEFAULT_CHIP)
+_BY_VALUE = ("layout_a", "layout_b", "layout_c", "bias", "scale", "accumulate", "triangle")
+
+
+@dataclass(frozen=True)
+class Variant:
+    problem: Problem
+    schedule: Schedule
+    source: str
+
+    @staticmethod
+    def draw(index: int) -> "Variant":
+        problem = random_problem(random.Random(index))
+        (schedule,) = autotune.sample_schedules(problem, 1, seed=index)
+        return Variant(problem, schedule, autotune.generate(problem, schedule))
+
+    def winner_checks(self) -> list[Check]:
+        return winner_checks(self.problem, self.schedule.to_dict(), CHIP.cores)
+
+    def features(self) -> list[str]:
+        problem, schedule = self.problem, self.schedule
+        present = {
+            f"scale_dtype={problem.scale_dtype}": problem.scale,
+            "token_scale": problem.token_scale,
+            "relu": problem.relu,
+            "leading dimension": problem.lda or problem.ldb or problem.ldc,
+            "batch": problem.batch > 1,
+            "groups": problem.groups,
+            "split_k": schedule.split_k > 1,
+            "stream_k": schedule.stream_k,
+            "repack": schedule.repack,
+            "l1_ka": schedule.l1_ka,
+            "step_m or step_n": schedule.step_m * schedule.step_n > 1,
+            "deal": schedule.deal,
+        }
+        present |= {
+            f"{name}={getattr(problem, name)}": getattr(problem, name) for name in _BY_VALUE
+        }
+        types = f"{problem.dtype}->{problem.out_dtype}"
+        return [types, *(name for name, value in present.items() if value)]
+
+    def __str__(self) -> str:
+        return f"{self.problem} with {self.schedule}"
+
+
+def emulator_worker() -> Worker:
+    return new_worker(Settings("emulator", CHIP.name))
+
+
+def rejection(worker: Worker, source: str, checks: Sequence[Check]) -> Failure | None:
+    """What the tuner's own validation says against `source`."""
+    try:
+        worker.call(partial(tasks.validate, checks[0].problem, (source, None), checks))
+    except Failure as failure:
+        return failure
+    return None
+
+
+def failures(worker: Worker, indices: Iterable[int], features: Counter[str]) -> list[str]:
+    found = []
+    for index in indices:
+        variant = Variant.draw(index)
+        features.update(variant.features())
+        checks = trial_checks(variant.problem) + variant.winner_checks()
+        if failure := rejection(worker, variant.source, checks):
+            found.append(f"variant {index}, {variant}: {failure}")
+    return found
+
+
+def describe_features(features: Counter[str]) -> str:
+    return ", ".join(f"{name}: {count}" for name, count in sorted(features.items()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--first", type=int, default=0)
+    options = parser.parse_args()
+    features: Counter[str] = Counter()
+    with closing(emulator_worker()) as worker:
+        found = failures(worker, range(options.first, options.first + options.count), features)
+    print(describe_features(features), *found, sep="\n")
+    print(f"{options.count - len(found)} of {options.count} variants pass")
+    raise SystemExit(bool(found))
+
+
+if __name__ == "__main__":
+    main()
