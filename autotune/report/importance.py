@@ -55,7 +55,8 @@ def rank_knobs(
     if len(logs) < FEWEST_TRIALS or logs.std() < _LEAST_SPREAD:
         return []
     # One hopeless trial would otherwise be nearly all of the variance.
-    logs = logs.clip(max=max(np.quantile(logs, 0.9), logs.min() + math.log(3)))
+    low, high = np.quantile(logs, [0.25, 0.75])
+    logs = logs.clip(max=high + max(2 * (high - low), math.log(2)))
     questions = _questions(configs, bits)
     taken = list(_stepwise(questions, logs))
     clear = _count_clear([share for _, share in taken], len(logs), len(questions))

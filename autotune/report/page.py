@@ -47,7 +47,7 @@ class Section:
     @property
     def failures(self) -> dict[tuple[str, str], list[Trial]]:
         """By status and reason."""
-        found = defaultdict(list)
+        found: dict[tuple[str, str], list[Trial]] = defaultdict(list)
         for each in self.tuned.failed:
             found[each.outcome.status, each.outcome.reason].append(each)
         return found

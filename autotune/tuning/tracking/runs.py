@@ -61,13 +61,17 @@ class Runs:
     def add_report(self, record: Record, name: str, ids: list[str], page: str) -> None:
         """The page gets a run of its own, since a copy for each problem could take gigabytes.
 
-        Problems that have no run get one. The others are left alone: a search may be writing them.
+        A problem's run is made if it is missing, and mended if an earlier report was cut short.
+        The others are left alone, since a search may be writing them.
         """
         experiment = self._experiment(name)
-        problems = self._search(experiment, "kind", "problem")
-        logged = {run.data.tags.get("autotune.study") for run in problems}
+        searched = {study.id for study in record.studies(unlogged=True)}
+        statuses = {
+            run.data.tags.get("autotune.study"): run.info.status
+            for run in self._search(experiment, "kind", "problem")
+        }
         for id in ids:
-            if id not in logged:
+            if id not in statuses or (statuses[id] == "RUNNING" and id not in searched):
                 self.copy(record, record.study(id), running=False)
         [run, *_] = self._search(experiment, "kind", "report") or [
             self._client.create_run(experiment, tags={"kind": "report"}, run_name="report")

@@ -1,0 +1,94 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from urllib.request import ProxyHandler, Request, build_opener
+
+from autotune.tuning.tracking.store import STORE, mlflow_environment
+from tests.cli.running import run
+from tests.report.studies import OWN, add_study
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def start_ui(port):
+    return subprocess.Popen(
+        [sys.executable, "-m", "autotune", "ui", f"--port={port}"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def test_the_ui_serves_the_best_trial_and_the_report_on_loopback(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOTUNE_HOME", str(tmp_path / "my hömé 100%?"))
+    monkeypatch.chdir(tmp_path)
+    add_study([({"tile": 1}, 9.0), ({"tile": 2}, 8.0)], **OWN)
+    assert "Logged it to MLflow" in run("report").output
+    port, said = free_port(), ""
+
+    def ask(path, **body):
+        data = json.dumps(body).encode() if body else None
+        url, headers = f"http://127.0.0.1:{port}/{path}", {"Content-Type": "application/json"}
+        with build_opener(ProxyHandler({})).open(Request(url, data, headers)) as answer:
+            return answer.read()
+
+    with start_ui(port) as ui:
+        try:
+            while "Uvicorn running" not in said:
+                said += next(ui.stdout)
+            api = "ajax-api/2.0/mlflow"
+            tags = json.loads(ask(f"{api}/experiments/get?experiment_id=1"))["experiment"]["tags"]
+            [view] = [json.loads(t["value"]) for t in tags if t["key"].endswith("State.problems")]
+            found = ask(f"{api}/runs/search", experiment_ids=["1"], filter=view["searchFilter"])
+            ids = {
+                run["info"]["run_name"]: run["info"]["run_id"] for run in json.loads(found)["runs"]
+            }
+            page = ask(f"get-artifact?path=report.html&run_uuid={ids['report']}")
+        finally:
+            os.killpg(ui.pid, signal.SIGINT)
+            ui.communicate()
+
+    assert f"Uvicorn running on http://127.0.0.1:{port}" in said
+    assert f"test: http://127.0.0.1:{port}/#/experiments/1/runs?" in said
+    assert "viewStateShareKey=problems" in said
+    assert "application startup" not in said.lower()
+    assert ids.keys() == {"report", "64x256x512 int8->int32 row/row (measured)", "best: tile=2"}
+    assert page == (tmp_path / "report.html").read_bytes()
+
+
+def test_telemetry_is_off_unless_the_user_turns_it_on(monkeypatch):
+    monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY", raising=False)
+    assert mlflow_environment()["MLFLOW_DISABLE_TELEMETRY"] == "true"
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
+    assert mlflow_environment()["MLFLOW_DISABLE_TELEMETRY"] == "false"
+
+
+def test_a_damaged_store_is_one_line(home):
+    home.mkdir()
+    (home / STORE).write_text("not a database " * 100)
+    with start_ui(free_port()) as ui:
+        said = ui.communicate()[0]
+
+    assert ui.returncode == 2
+    assert "error: cannot open MLflow's store" in said
+    assert "Traceback" not in said
+
+
+def test_a_port_in_use_is_one_line(client):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        said = run("ui", f"--port={taken.getsockname()[1]}", status=2).output
+
+    assert "choose another with --port" in said
+
+
+def test_runs_on_a_server_need_no_ui(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
+
+    assert "open that address" in run("ui").output
