@@ -8,6 +8,7 @@ from torch import Tensor
 
 from autotune.ops import w8a8
 from autotune.ops.gemm import Operands
+from autotune.runner.device.library import is_packed_first
 
 
 class Call(NamedTuple):
@@ -44,7 +45,7 @@ def _npu_quantised(x1: Tensor, x2: Tensor, scale: Tensor, **keywords: Any) -> Ca
     out = w8a8.output_type(x1, x2, scale, offset, tokens, bias, output_dtype)
     if out is None or keywords:
         raise ValueError("npu_quant_matmul: only W8A8 is supported")
-    if w8a8.is_packed_first(scale, tokens, out):
+    if is_packed_first(scale, tokens, out):
         scale = _as_int64(scale if offset is None or len(offset) == 1 else offset)
     return Call(Operands(x1, x2, bias, None if out == torch.int32 else scale, tokens), out)
 

@@ -10,7 +10,7 @@ from autotune.ops.dispatch import run
 from autotune.ops.gemm import Operands
 from autotune.ops.inference import output_dtype, output_shape
 
-_PLAIN = (Tensor, torch.nn.Parameter, type(None))
+_PLAIN = {Tensor, torch.nn.Parameter}
 
 
 def matmul(

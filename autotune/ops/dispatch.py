@@ -3,18 +3,17 @@
 import math
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from autotune.cache.memo import ENVIRON, memo
 from autotune.ops.choice import is_tuned, parse_use
-from autotune.ops.formats import Fractals, fractals_of
+from autotune.ops.formats import packing_of
 from autotune.ops.gemm import Gemm, Operands, Shape
 from autotune.ops.inference import describe, output_dtype, output_shape
 from autotune.ops.kernels import Launch, NotPrepared, chip_of, kernel_for
-from autotune.runner.device.library import library_call
+from autotune.runner.device.library import plain_library_call
 from autotune.runner.device.tensors import TORCH_DTYPES
 from autotune.space import Problem
 
@@ -36,36 +35,31 @@ def run(
     """Every call passes here, so it does no more than find its plan."""
     tensors = a, b, bias, scale, token_scale, group_ends
     looks = [x is None or (x.shape, x.stride(), x.dtype, x.device) for x in tensors]
-    stored = fractals_of(a, b)
-    key = (run, out_dtype, relu, use or ENVIRON.get(b"AUTOTUNE_USE"), chip, stored, *looks)
+    asked = use or ENVIRON.get(b"AUTOTUNE_USE")
+    key = (run, out_dtype, relu, asked, chip, packing_of(a), packing_of(b), *looks)
     plans = memo.answers()
     plan: Plan | None = plans.get(key)
     if plan is None:
         x, use = Operands(*tensors), parse_use(use)
         try:
-            plan = plans[key] = _plan(x, out_dtype, relu, use, chip, stored)
+            plan = plans[key] = _plan(x, out_dtype, relu, use, chip)
         except NotPrepared as error:  # for this capture only, so the plan is not kept
             if not error.has_library:
                 raise
             warnings.warn(f"{error}. The graph calls the library instead.", stacklevel=1)
-            plan = _plan(x, out_dtype, relu, "library", chip, stored)
+            plan = _plan(x, out_dtype, relu, "library", chip)
     return plan(*tensors)
 
 
 def _plan(
-    x: Operands,
-    out_dtype: torch.dtype | None,
-    relu: bool,
-    use: str,
-    chip: str | None,
-    stored: Fractals,
+    x: Operands, out_dtype: torch.dtype | None, relu: bool, use: str, chip: str | None
 ) -> Plan:
     shape, dtype, device = output_shape(x), output_dtype(x, out_dtype), x.a.device
     if not math.prod(shape) or x.a.is_meta:
         return lambda *_: torch.empty(shape, dtype=dtype, device=device)
     if not x.a.shape[-1]:  # a sum of no terms still gets its bias
         return lambda a, b, *vectors: run(*_one_zero_term(a, b), *vectors, dtype, relu, use, chip)  # type: ignore[call-arg]
-    gemm, chip = describe(x, dtype, relu, stored), chip_of(device, chip)
+    gemm, chip = describe(x, dtype, relu), chip_of(device, chip)
     problem = gemm.strided if is_tuned(gemm.strided, chip) else gemm.problem
     launch = kernel_for(problem, device, use, chip)
     if launch is None:
@@ -84,7 +78,7 @@ def _kernel_plan(launch: Launch, problem: Problem, shape: Shape, device: torch.d
     m, dtype = problem.m, TORCH_DTYPES[problem.out_dtype]
 
     def plan(a: Tensor, b: Tensor, *vectors: Tensor | None) -> Tensor:
-        c = torch.empty(shape, dtype=dtype, device=device)
+        c = torch.empty(size=shape, dtype=dtype, device=device)  # by keyword it parses faster
         if not launch(m, a, b, c, *[x for x in vectors if x is not None]):
             raise RuntimeError(f"the kernel for {problem} could not be launched")
         return c
@@ -93,10 +87,8 @@ def _kernel_plan(launch: Launch, problem: Problem, shape: Shape, device: torch.d
 
 
 def _library_plan(gemm: Gemm, shape: Shape) -> Plan:
-    problem = replace(gemm.problem, layout_b="row")  # the library sees an NZ weight by itself
-
     def plan(*tensors: Tensor | None) -> Tensor:
-        c = library_call(problem, gemm.folded(tensors))()
+        c = plain_library_call(gemm.problem, gemm.folded(tensors))()
         return c if c.shape == shape else c.view(shape)
 
     return plan

@@ -8,7 +8,7 @@ from itertools import dropwhile, pairwise
 import torch
 from torch import Tensor
 
-from autotune.ops.formats import Fractals, nz_layout
+from autotune.ops.formats import nz_layout, packing_of
 from autotune.ops.gemm import Gemm, Operands, Shape
 from autotune.runner.device.tensors import TORCH_DTYPES
 from autotune.space import Problem
@@ -61,7 +61,7 @@ def _typed(x: Operands, out_dtype: torch.dtype | None) -> Problem:
     )
 
 
-def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool, stored: Fractals) -> Gemm:
+def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool) -> Gemm:
     """Reads no data. Neither the output nor K may be empty."""
     # As in torch.matmul, a vector is a row on the left and a column on the right.
     a, b = x.a if x.a.dim() > 1 else x.a[None], x.b if x.b.dim() > 1 else x.b[:, None]
@@ -71,11 +71,11 @@ def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool, stored: Fra
     m, (k, n) = (a.shape[-2] if batch else a.numel() // a.shape[-1]), b.shape[-2:]
     layout_a, lda = _placement(a, batch)
     layout_b, ldb = _placement(b, (groups,) if groups else batch)
-    if stored.a is not None:
+    if packing_of(x.a) is not None:
         lda = None
-    if stored.b is not None:
+    if (packed := packing_of(x.b)) is not None:
         ldb = None
-        if b.numel() == max(groups, math.prod(batch)) * k * n and (nz := nz_layout(b, stored.b)):
+        if b.numel() == max(groups, math.prod(batch)) * k * n and (nz := nz_layout(b, packed)):
             layout_b, ldb = nz, 0
     _check_vectors(x, m, n, groups)
     per_channel = x.scale is not None and x.scale.numel() > max(groups, 1)

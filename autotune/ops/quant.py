@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from autotune.ops.custom_op import matmul
-from autotune.ops.w8a8 import is_packed_first, output_type, packed_scale
+from autotune.ops.w8a8 import output_type, packed_scale
+from autotune.runner.device.library import is_packed_first
 
 
 def quant_matmul(

@@ -36,12 +36,6 @@ def output_type(
     return out if is_listed else None
 
 
-def is_packed_first(scale: Tensor, pertoken_scale: Tensor | None, out: torch.dtype) -> bool:
-    """Whether the library hands this scale to Fixpipe, which keeps 10 bits of its mantissa."""
-    is_fixpipe = pertoken_scale is None and out in (torch.float16, torch.int8)
-    return is_fixpipe and scale.dtype == torch.float32
-
-
 def packed_scale(scale: Tensor, offset: Tensor | None) -> Tensor:
     if scale.device.type == "npu":
         packed: Tensor = torch.ops.npu.npu_trans_quant_param(scale, offset)

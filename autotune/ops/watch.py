@@ -13,7 +13,6 @@ import torch
 from torch._subclasses import FakeTensor
 
 from autotune.ops.calls import GEMM_OPS
-from autotune.ops.formats import fractals_of
 from autotune.ops.inference import describe, output_shape
 from autotune.space import Problem
 
@@ -71,6 +70,6 @@ def _problem(qualified: str, args: Any, kwargs: Any) -> Problem | str | None:
             return "an operand is not a dense tensor"
         if isinstance(x.a, FakeTensor) or 0 in (*output_shape(x), x.a.shape[-1]):
             return None
-        return describe(x, out_dtype, relu, fractals_of(x.a, x.b)).problem
+        return describe(x, out_dtype, relu).problem
     except ValueError as error:
         return str(error)

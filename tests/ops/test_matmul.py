@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 import autotune
 from autotune import Problem
 from autotune.cache import files
-from autotune.ops.formats import Fractals
 from autotune.ops.gemm import Operands
 from autotune.ops.inference import describe, output_shape
 from tests.ops.support import generate, int8, integers, product, tiles, tuned
@@ -92,7 +91,7 @@ def as_the_kernel_reads(tensor, spec):
 @given(operand_pairs())
 def test_any_strides_are_honoured_or_copied(pair):
     x, right = Operands(*pair), product(*pair)
-    gemm = describe(x, None, False, Fractals())
+    gemm = describe(x, None, False)
     assert output_shape(x) == right.shape
     for problem in (gemm.problem, gemm.strided):
         given = gemm.with_copies(x, gemm.to_copy(problem))[:2]

@@ -16,7 +16,7 @@ import autotune
 from autotune import Problem
 from autotune.config import load
 from autotune.ops.listing import MAX_LISTED, write_config
-from autotune.tuning.plan import budgets
+from autotune.tuning.budget import budgets
 from tests.cli.running import run
 from tests.ops.support import int8, integers
 
