@@ -33,7 +33,7 @@ START = {
     "miss_line_cycles": 3.0,
     "aliased_row_cycles": 1.0,
     "same_line_cycles": 0.1,
-    "l2_bytes_per_cycle": 113.0,
+    "l2_bytes_per_cycle": 2700.0,
     "hbm_row_bytes": 16.0,
 }
 

@@ -18,25 +18,25 @@ class Constants:
     """docs/estimates.md gives each one's source; experiments/fit_timing.py repeats the fit."""
 
     launch_us: float = 1.9  # any launch
-    cold_us: float = 2.4  # more if L2 does not hold the kernel's code either
+    cold_us: float = 2.21  # more if L2 does not hold the kernel's code either
     block_us: float = 0.14  # more for each block that starts
-    mixed_us: float = 7.0  # more if both cube and vector cores start
+    mixed_us: float = 7.19  # more if both cube and vector cores start
     cross_core_us: float = 0.5  # from CrossCoreSetFlag to its wait
     issue_cycles: float = 4.0  # scalar work for one instruction
     pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result
     hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves
-    miss_latency_cycles: float = 160.0  # more if HBM does
+    miss_latency_cycles: float = 177.0  # more if HBM does
     read_bytes_per_cycle: float = 170.0  # one core, from L2
     write_bytes_per_cycle: float = 118.0  # one core, to L2
-    burst_cycles: float = 4.1  # each row, or each piece of an unaligned row
-    miss_row_cycles: float = 2.1  # more for each row that misses L2
-    miss_line_cycles: float = 3.0  # more for each 512 bytes that miss L2
-    aliased_row_cycles: float = 1.5  # more for each row whose stride collides in L2
-    same_line_cycles: float = 0.1  # per 512 bytes, for each other core at the same address
-    l2_bytes_per_cycle: float = 108.0  # L2's whole rate, divided by the chip's cores
+    burst_cycles: float = 4.18  # each row, or each piece of an unaligned row
+    miss_row_cycles: float = 1.79  # more for each row that misses L2
+    miss_line_cycles: float = 3.43  # more for each 512 bytes that miss L2
+    aliased_row_cycles: float = 1.35  # more for each row whose stride collides in L2
+    same_line_cycles: float = 0.0973  # per 512 bytes, for each other core at the same address
+    l2_bytes_per_cycle: float = 2250.0  # L2's whole rate, for all cores together
     l2_share: float = 0.85  # of L2's size that holds data under perfect LRU
     hbm_share: float = 1.0  # of the chip's HBM rate
-    hbm_row_bytes: float = 16.0  # HBM time lost at each jump to another row
+    hbm_row_bytes: float = 13.6  # HBM time lost at each jump to another row
     cube_share: float = 0.985  # of the cube's peak rate
 
     @property

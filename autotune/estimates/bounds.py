@@ -34,7 +34,7 @@ def find_bound(estimate: Estimate, chip: Chip, constants: Constants) -> Bound:
     # These come first, since a pipe that waits for memory counts as busy.
     shared_us = {
         "hbm": estimate.hbm_bytes / (chip.hbm_bytes_per_us * constants.hbm_share),
-        "l2": estimate.gm_bytes / (chip.cores * chip.mhz * constants.l2_bytes_per_cycle),
+        "l2": estimate.gm_bytes / (chip.mhz * constants.l2_bytes_per_cycle),
     }
     name, needed_us = max(shared_us.items(), key=lambda item: item[1])
     pipe, busy_us = max(estimate.busiest_us.items(), key=lambda item: item[1])

@@ -36,7 +36,6 @@ class Memory {
     explicit Memory(const Machine& machine)
         : constants_(machine.constants),
           cache_(machine.l2_bytes * constants_.l2_share),
-          l2_rate_(machine.cores * constants_.l2_bytes_per_cycle),
           hbm_rate_(machine.hbm_bytes_per_us / machine.mhz * constants_.hbm_share) {}
 
     void request(const Request& request) { waiting_.push(request); }
@@ -151,7 +150,7 @@ class Memory {
         const double hbm_bytes = (fetched + found.written_back) * kSectorBytes;
         const double hbm_cost = hbm_bytes + missed * count_runs(transfer) * c.hbm_row_bytes;
         flows_.push_back({work,
-                          bytes / work / l2_rate_,
+                          bytes / work / c.l2_bytes_per_cycle,
                           hbm_cost / work / hbm_rate_,
                           serial_,
                           leader,
@@ -205,7 +204,6 @@ class Memory {
 
     const Constants constants_;
     L2Cache cache_;
-    const double l2_rate_;
     const double hbm_rate_;
     std::priority_queue<Request, std::vector<Request>, std::greater<>> waiting_;
     std::vector<Flow> flows_;
