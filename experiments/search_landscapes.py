@@ -1,7 +1,7 @@
 """Judges the samplers on exhaustively measured landscapes, as best time / time found.
 
-A landscape is a CSV of every legal config: knob columns, optional m, n and k, and either us_*
-columns (their median counts) or time_ms. The default is our int8 GEMM on an H100.
+A landscape is a gzipped CSV of every legal config: knob columns, optional m, n and k, and either
+us_* columns (their median counts) or time_ms. The default is our int8 GEMM on an H100.
 """
 
 import argparse
@@ -10,14 +10,15 @@ import gzip
 import random
 import statistics
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from search_curves import Curves, plot, print_table
 
-from autotune.search import Search
+from autotune.search import Search, minimize
+from autotune.search.history import History
 
 H100 = Path(__file__).parent / "data" / "h100_int8_landscape.csv.gz"
 SHAPE = ("m", "n", "k")
@@ -32,15 +33,23 @@ class Landscape:
     knobs: list[str]
     times: dict[tuple[int, ...], float]
 
-    def search(self, trials: int, **options: Any) -> Trials:
+    def search(self, trials: int, seed: int, sampler: str, history: History = ()) -> Trials:
         space = dict(zip(self.knobs, map(set, zip(*self.times, strict=True)), strict=True))
-        search = Search(
-            space, lambda c: tuple(c.values()) in self.times, context=self.shape, **options
-        )
         done: Trials = []
-        while len(done) < trials and (config := search.ask()):
+
+        def legal(config: dict[str, int]) -> bool:
+            return tuple(config.values()) in self.times
+
+        def measure(config: dict[str, int]) -> float:
             done.append((self.shape, config, self.times[tuple(config.values())]))
-            search.tell(*done[-1][1:])
+            return done[-1][2]
+
+        if sampler == "guided":
+            minimize(space, measure, legal, trials, seed, self.shape, history)
+        else:
+            search = Search(space, legal, seed, sampler=sampler)
+            while len(done) < trials and (config := search.ask()):
+                search.tell(config, measure(config))
         return done
 
     def curve(self, trials: Trials) -> list[float]:
@@ -60,15 +69,14 @@ def read(path: Path) -> list[Landscape]:
     return [Landscape(dict(zip(SHAPE, s, strict=False)), knobs, t) for s, t in shapes.items()]
 
 
-def with_history(landscapes: list[Landscape], source: str, trials: int, seed: int) -> Any:
+def with_history(
+    landscapes: list[Landscape], source: str, trials: int, seeds: random.Random
+) -> Iterator[list[float]]:
     """A curve for each landscape, given what the sampler `source` found on all the others."""
-    seeds = random.Random(seed)
-    pasts = [
-        each.search(PAST_TRIALS, sampler=source, seed=seeds.getrandbits(32)) for each in landscapes
-    ]
+    pasts = [each.search(PAST_TRIALS, seeds.getrandbits(32), source) for each in landscapes]
     for each, own in zip(landscapes, pasts, strict=True):
         history = [trial for past in pasts if past is not own for trial in past]
-        yield each.curve(each.search(trials, seed=seed, history=history))
+        yield each.curve(each.search(trials, seeds.getrandbits(32), "guided", history))
 
 
 def main() -> None:
@@ -79,17 +87,17 @@ def main() -> None:
     parser.add_argument("--plot", type=Path, help="write the curves to this image")
     args = parser.parse_args()
     landscapes = [each for path in args.files for each in read(path)]
-    seeds = range(args.seeds)
+    seeds, repeats = random.Random(0), range(args.seeds)
     curves: Curves = {}
     for sampler in ("guided", "tpe", "random"):
         curves[sampler] = [
-            each.curve(each.search(args.trials, sampler=sampler, seed=seed))
-            for seed in seeds
+            each.curve(each.search(args.trials, seeds.getrandbits(32), sampler))
+            for _ in repeats
             for each in landscapes
         ]
     for source in ("guided", "random") if landscapes[0].shape else ():
         curves[f"guided, after {source} searches of the other shapes"] = [
-            curve for seed in seeds for curve in with_history(landscapes, source, args.trials, seed)
+            curve for _ in repeats for curve in with_history(landscapes, source, args.trials, seeds)
         ]
     print_table(curves, [count for count in (1, 10, 30, 50, 100) if count <= args.trials])
     if args.plot:

@@ -23,7 +23,10 @@ class Past(NamedTuple):
 
 def nearest_pasts(history: History, context: Any) -> list[Past]:
     pasts: dict[Hashable, Past] = {}
-    for other, config, time in history:
+    for entry in history:
+        if len(entry) != 3 or not isinstance(entry[1], Mapping):
+            raise ValueError(f"history holds (context, {{knob: value}}, time), not {entry!r}.")
+        other, config, time = entry
         if (key := frozenset(_fields(other).items())) not in pasts:
             pasts[key] = Past(other, distance(context, other), [])
         pasts[key].trials.append((config, as_time(time)))
@@ -34,7 +37,7 @@ def as_time(result: Any) -> float:
     """A failure is infinitely slow, since Optuna's samplers learn nothing from a failed trial."""
     try:
         time = float(result)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return math.inf
     return time if time > 0 else math.inf
 
@@ -58,7 +61,7 @@ def distance(one: Any, other: Any) -> float:
     for name in here.keys() | there.keys():
         a, b = here.get(name), there.get(name)
         if isinstance(a, float) and isinstance(b, float) and a * b > 0:
-            gaps.append(abs(math.log(a / b)))
+            gaps.append(abs(math.log(abs(a)) - math.log(abs(b))))
         else:
             gaps.append(_LABEL_GAP * (a != b))
     return math.fsum(gaps)

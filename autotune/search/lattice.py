@@ -15,6 +15,8 @@ Point = tuple[int, ...]
 
 class Lattice:
     def __init__(self, space: Mapping[str, Iterable[Any]]) -> None:
+        if not isinstance(space, Mapping):
+            raise ValueError(f"A space is {{knob: values}}, not a {type(space).__name__}.")
         self.knobs = {name: Knob(name, values) for name, values in space.items()}
         self._values = [knob.values for knob in self.knobs.values()]
         self.shape = tuple(map(len, self._values))

@@ -13,7 +13,7 @@ from autotune.search.hints import Prior
 from autotune.search.history import History, as_time, nearest_pasts
 from autotune.search.lattice import Config, Lattice, Point
 from autotune.search.samplers import GridSampler, RandomSampler, TpeSampler, UntriedSampler
-from autotune.search.untried import Untried
+from autotune.search.untried import SWEEP, Untried
 
 _PLAIN: dict[str, Callable[..., UntriedSampler]] = {
     "tpe": TpeSampler,
@@ -122,7 +122,10 @@ def minimize(
         search.tell(config, time)
         results.append((time, config))
     if not results:
-        raise ValueError("No legal config was found in the space.")
+        raise ValueError(
+            f"No legal config was found. A space of over {SWEEP:,} configs is only sampled; "
+            "if it has legal ones, list fewer values."
+        )
     time, config = min(results, key=lambda pair: pair[0])
     if time == math.inf:
         raise ValueError(

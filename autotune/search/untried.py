@@ -11,7 +11,7 @@ from autotune.search.lattice import Config, Lattice, Point
 # A space up to this size is swept whole before it is called exhausted. A larger one is exhausted
 # once no neighbour of a tried point is open, and this many random draws in a row find nothing.
 SWEEP = 2**19
-_PATIENCE = 1000  # random draws, before a space counts as sparse
+_PATIENCE = 500  # random draws, before a space counts as sparse
 _WALK_STEPS = 20  # per knob
 
 
@@ -57,10 +57,17 @@ class Untried:
     def any(self) -> Point | None:
         """An open point at random; None if there is none."""
         if self._found is None or self._found not in self:
-            near = (n for point in self._tried.values() for n in self.lattice.neighbours(point))
-            search = itertools.chain(self._next(_PATIENCE), self._walk(), self._next(SWEEP), near)
-            self._found = next(filter(self.__contains__, search), None)
+            self._found = next(filter(self.__contains__, self._anywhere()), None)
         return self._found
+
+    def _anywhere(self) -> Iterator[Point]:
+        """The cheap ways to an open point first."""
+        yield from self._next(_PATIENCE)
+        yield from self._walk()
+        yield (0,) * len(self.lattice.shape)  # where limits are capacities, the smallest fits
+        for point in reversed(self._tried.values()):
+            yield from self.lattice.neighbours(point)
+        yield from self._next(SWEEP)
 
     def _walk(self) -> Iterator[Point]:
         """The end of a random walk over legal points, which finds them where draws seldom do."""

@@ -62,6 +62,37 @@ def test_history_is_measured_again_and_may_lie_outside_the_space():
     assert bowl(best) == 1
 
 
+def test_history_from_a_space_with_other_knobs_still_teaches():
+    history = [
+        ("old", {"x": x, "y": y, "gone": 1}, bowl({"x": x, "y": y, "z": 64, "mode": None}))
+        for x in SIZES
+        for y in SIZES
+    ]
+    first = Search(SPACE, history=history).ask()
+    assert (first["x"], first["y"]) == (16, 4)
+
+
+def test_a_penalty_in_history_hides_nothing():
+    history = past(None, lambda config: 1e12 if config["x"] == 1 else bowl(config), count=100)
+    assert mean_best(5, history=history) < 1.15
+
+
+def test_history_lends_the_prior_its_error_and_not_another_contexts_best():
+    def prior(x, config):  # knows how the best x follows the context, and nothing of the mode
+        return bowl(config | {"mode": None}, x)
+
+    history = past(8, lambda config: bowl(config, x=8))
+    for seed in range(3):
+        assert bowl(Search(SPACE, seed=seed, context=16, history=history, prior=prior).ask()) == 1
+
+
+def test_trials_asked_for_together_spread_out():
+    search = Search({"x": range(100)}, prior=lambda _, config: 1 + config["x"] / 1e4)
+    asked = sorted(search.ask()["x"] for _ in range(3))
+    assert asked[0] == 0
+    assert min(np.diff(asked)) > 10
+
+
 def test_failures_teach_it_where_not_to_look():
     runs = [
         drain(Search(SPACE, seed=seed), lambda c: None if c["y"] > 8 else bowl(c), 35)
@@ -76,6 +107,12 @@ def test_the_bits_of_a_mask_are_learnt_apart():
 
     found = [minimize({"mask": range(512)}, measure, trials=30, seed=seed) for seed in range(3)]
     assert found == [{"mask": 0b101100101}] * 3
+
+
+def test_a_long_range_is_a_size_and_many_labels_are_no_burden():
+    space = {"size": range(4096), "label": [f"v{index}" for index in range(3000)]}
+    best = minimize(space, lambda config: 1 + (config["size"] / 1000 - 3) ** 2, trials=30)
+    assert best["size"] == pytest.approx(3000, abs=150)
 
 
 @dataclass

@@ -1,6 +1,7 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -92,6 +93,21 @@ def test_a_huge_sparse_space_is_searched_the_same_for_one_seed(sampler):
     assert asked == run(1) != run(2)
 
 
+@every_sampler
+def test_legal_configs_that_no_draw_would_hit_are_found_from_the_smallest(sampler):
+    space = {f"k{axis}": range(10) for axis in range(12)}
+    search = Search(space, lambda config: sum(config.values()) <= 3, sampler=sampler)
+    assert len({str(config) for config in drain(search, most=12)}) == 12
+
+
+def test_numpy_values_and_sets_search_like_plain_lists():
+    def run(space, seed):
+        return drain(Search(space, seed=seed), lambda config: config["a"])
+
+    plain = run({"a": [1, 2, 4], "b": ["p", "q", "r", "s"]}, 7)
+    assert run({"a": np.array([4, 1, 2]), "b": set("sqpr")}, np.int64(7)) == plain
+
+
 def test_grid_goes_in_order():
     asked = drain(Search({"a": [8, 1], "b": ["y", "x"]}, sampler="grid"))
     assert [tuple(config.values()) for config in asked] == [(1, "y"), (1, "x"), (8, "y"), (8, "x")]
@@ -104,7 +120,7 @@ def test_minimize_keeps_to_its_budget_and_returns_the_best_it_measured():
     assert best == min(measured, key=cost)
 
 
-@pytest.mark.parametrize("failure", [None, math.nan, math.inf, 0, -1.0, ZeroDivisionError])
+@pytest.mark.parametrize("failure", [None, math.nan, math.inf, 0, -1.0, "slow", ZeroDivisionError])
 def test_a_failure_never_wins(failure):
     def measure(config):
         if config["b"] > 0:
@@ -134,6 +150,10 @@ def test_ctrl_c_is_not_a_failed_trial():
         (lambda: minimize(SPACE, cost, legal=lambda _: False), "No legal config"),
         (lambda: minimize(SPACE, cost, trials=0), "at least 1"),
         (lambda: minimize({"a": []}, cost), "'a' has no values"),
+        (lambda: minimize({"a": range(10**12)}, cost), "'a' has more than 131,072"),
+        (lambda: minimize([1, 2], cost), "not a list"),
+        (lambda: minimize(SPACE, lambda _: -1), "positive number, .* gave -1"),
+        (lambda: minimize(SPACE, cost, history=[({"a": 1}, 2.0)]), r"history holds \(context"),
         (lambda: Search(SPACE, sampler="bayes"), "guided, tpe, random, grid"),
     ],
 )
