@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from autotune.runner.device import card_present
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -11,6 +13,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("card") and not card_present():
+        pytest.skip("needs an Ascend card")
 
 
 @pytest.fixture(scope="session", autouse=True)

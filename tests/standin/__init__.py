@@ -19,6 +19,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -34,6 +35,9 @@ def install(root, version="8.5.0"):
     (root / "python/site-packages/tvm/__init__.py").write_text(
         'raise RuntimeError("this is the tvm that CANN ships, not apache-tvm")\n'
     )
+    release = metadata.version("torch").split("+")[0]
+    (package := root / f"python/site-packages/torch_npu-{release}.dist-info").mkdir()
+    (package / "METADATA").write_text(f"Name: torch-npu\nVersion: {release}\n")
     compiler = root / "bin/bisheng"
     compiler.write_text(f"#!{sys.executable} -IS\n{(HERE / 'bisheng.py').read_text()}")
     compiler.chmod(0o755)
@@ -49,6 +53,7 @@ def install(root, version="8.5.0"):
 
     return {
         "ASCEND_HOME_PATH": str(root),
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",  # of a real torch_npu, if one is installed
         "PATH": prepend("PATH", root / "bin"),
         "LD_LIBRARY_PATH": prepend("LD_LIBRARY_PATH", root / "lib64"),
         "PYTHONPATH": prepend("PYTHONPATH", root / "python/site-packages", HERE / "site"),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 REQUIRED = {"--npu-arch=dav-2201", "-xasc", "-fPIC", "--shared"}
 OPTIONAL = re.compile(
-    r"-O[0-3]|-g|-std=c\+\+17|-Wno-(macro-redefined|ignored-attributes)|-[DILl].+"
+    r"-O[023]|-g|-std=c\+\+17|-Wno-(macro-redefined|ignored-attributes)|-[DILl].+"
 )
 
 SHIM = """#include <stdint.h>

@@ -4,6 +4,7 @@ Importing this loads only the standard library. `bisheng` and `launch` also serv
 so they may need nothing beyond that and torch.
 """
 
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from autotune.runner.backend import Backend
 
 _ASK_TORCH_NPU = "import torch, torch_npu; raise SystemExit(not torch.npu.is_available())"
+# The clock needs every launch to reach the device at once, and none to wait for it.
+_DIRECT_LAUNCHES = dict.fromkeys(
+    ("TASK_QUEUE_ENABLE", "ASCEND_LAUNCH_BLOCKING", "CUDA_LAUNCH_BLOCKING"), "0"
+)
 
 
 def card_present() -> bool:
@@ -32,6 +37,7 @@ def card_present() -> bool:
 
 def open_backend(settings: Settings, index: int) -> "Backend":
     """Takes card `index` for this process."""
+    os.environ.update(_DIRECT_LAUNCHES)  # before torch, which may load torch_npu
     try:
         import torch  # noqa: F401
     except (ImportError, RuntimeError) as error:

@@ -21,7 +21,6 @@ from autotune.runner.device.versions import user_toolchain
 from autotune.runner.job import Outcome, Settings, Target, UserKernel, Variant, WorkerError
 from autotune.runner.operand import Operand
 from autotune.space import Problem
-from autotune.space.chip import find_chip
 
 
 class DeviceBackend:
@@ -79,10 +78,11 @@ class DeviceBackend:
 
 
 def _chip_name(card: Card, settings: Settings) -> str:
-    if settings.chip and find_chip(settings.chip).name != card.name:
+    """`chip` chooses among Ascend cards. Any other device's times go under its own name."""
+    if card.device.type == "npu" and settings.chip not in (None, card.name):
         raise ValueError(
-            f"chip: {settings.chip} was asked for, but kernels would be timed on {card.name}. "
-            "Leave `chip` out to use that device."
+            f"chip: {settings.chip} was asked for, but the card is an {card.name}. "
+            "Leave `chip` out to use that card."
         )
     if settings.backend == "npu":
         from autotune.runner.device.launch import card_chip

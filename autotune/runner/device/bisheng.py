@@ -127,8 +127,9 @@ def _compile(cann: Cann, source: str, binary: Path) -> None:
 
 
 def _prune(folder: Path) -> None:
-    """Drops the binaries that have gone unused for longest."""
+    """Drops the binaries that have gone unused for longest, and the marks beside them."""
     with contextlib.suppress(FileNotFoundError):  # another process is pruning too
         binaries = sorted(folder.glob("*.so"), key=lambda path: path.stat().st_mtime)
-        for path in binaries[:-KEPT_BINARIES]:
-            path.unlink()
+        for binary in binaries[:-KEPT_BINARIES]:
+            for path in folder.glob(f"{binary.stem}.*"):
+                path.unlink()

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import os
 import re
 import traceback
 from collections.abc import Iterator, Sequence
@@ -88,8 +87,6 @@ class Card:
 
 
 def _import_torch_npu() -> None:
-    # With the queue on, the clock could not tell whether a launch has reached the card.
-    os.environ["TASK_QUEUE_ENABLE"] = "0"
     try:
         import torch_npu  # noqa: F401
     except (ImportError, RuntimeError) as error:

@@ -1,6 +1,5 @@
 """The three kinds of kernel that run on a device: generated, the user's, and the library's."""
 
-import functools
 import hashlib
 import tempfile
 from abc import ABC, abstractmethod
@@ -20,6 +19,9 @@ from autotune.space import Problem
 
 if TYPE_CHECKING:
     from autotune.runner.device.launch import Launcher
+
+# A library stays loaded for good, and loading it twice would register its kernel's name twice.
+_launchers: "dict[str, Launcher]" = {}
 
 
 def inside_guards(memories: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -59,7 +61,9 @@ class GeneratedKernel(DeviceKernel):
         super().__init__(card, problem)
         self.binary_hash = short_hash(binary)
         self._operands = len(problem.tensors())
-        self._launcher = _load(binary, self._operands)
+        if self.binary_hash not in _launchers:
+            _launchers[self.binary_hash] = _load(binary, self._operands)
+        self._launcher = _launchers[self.binary_hash]
 
     def workspace_bytes(self, m: int) -> int | None:
         return self._launcher.workspace_bytes(m)
@@ -75,7 +79,6 @@ class GeneratedKernel(DeviceKernel):
         return call
 
 
-@functools.lru_cache(maxsize=256)
 def _load(binary: bytes, operands: int) -> "Launcher":
     from autotune.runner.device.launch import Launcher
 

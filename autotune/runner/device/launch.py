@@ -8,6 +8,8 @@ import torch_npu
 
 from autotune.space.chip import Chip, find_chip
 
+_NO_SYNC_ADDRESS = 2  # what a launcher returns when rtGetC2cCtrlAddr fails
+
 
 def card_chip(index: int) -> Chip:
     name = torch_npu.npu.get_device_name(index)
@@ -58,4 +60,7 @@ class Launcher:
         # torch_npu's own ops wait in a task queue on the host, which this launch goes round.
         # Asking for the stream drains that queue, so the handle must never be kept for reuse.
         stream = torch_npu._C._npu_getCurrentRawStream(index)
-        return not self._launch(stream, m, *pointers)
+        status: int = self._launch(stream, m, *pointers)
+        if status == _NO_SYNC_ADDRESS:
+            raise RuntimeError("the runtime gave no address for cross-core flags")
+        return not status

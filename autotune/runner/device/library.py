@@ -25,33 +25,75 @@ QUANT_TYPES: dict[object, tuple[tuple[torch.dtype, ...], tuple[torch.dtype, ...]
     (torch.bfloat16, False): (_FLOATS, (torch.int32, *_FLOATS)),
     (torch.bfloat16, True): (_FLOATS, (torch.int32, *_FLOATS)),
 }
+# npu_grouped_matmul, from its manual: the bias for each input type, the scale for each output type.
+_GROUPED_BIAS = {"fp16": "fp16", "bf16": "fp32", "fp32": "fp32", "int8": "int32"}
+_GROUPED_SCALE = {"int8": "uint64", "bf16": "bf16", "fp16": "fp32"}
+_MOST_GROUPS = 1024
+_LONGEST_ROW = 65535  # of both calls
 
 
 def has_library_call(problem: Problem, device_type: str) -> bool:
-    if problem.accumulate or problem.triangle or problem.layout_c != "row":
-        return False
+    """Whether one call, and a ReLU after it, gives this result. For a triangle it gives more."""
+    is_packed = problem.tensors()[1].is_packed
     if problem.dtype != "int8" and problem.out_dtype != problem.dtype:
         return False
-    if device_type == "npu" and problem.dtype == "int8" and not problem.groups:
-        output = TORCH_DTYPES[problem.out_dtype], problem.token_scale
-        scales, biases = QUANT_TYPES.get(output, ((), ()))
-        takes_bias = not problem.bias or TORCH_DTYPES[problem.bias] in biases
-        return takes_bias and TORCH_DTYPES[problem.scale_dtype] in scales
-    if device_type == "npu":
-        return problem.bias in (None, problem.dtype) or problem.groups > 0
-    if problem.groups or problem.scale or problem.tensors()[1].is_packed:
+    if device_type != "npu" and (problem.groups or problem.scale or is_packed):
         return False
-    if problem.dtype == "int8":
+    if problem.dtype != "int8" and not problem.groups:
+        return _has_float_call(problem, is_packed)
+    if problem.accumulate or problem.layout_c != "row":
+        return False
+    if device_type != "npu":
         # torch._int_mm has these limits on CUDA.
         sizes = problem.m > 16 and problem.n % 8 == 0 and problem.k % 8 == 0
         return sizes and problem.batch == 1 and not problem.bias
+    if any(tensor.stored_shape[1] > _LONGEST_ROW for tensor in problem.tensors()[:2]):
+        return False
+    return _has_grouped_call(problem) if problem.groups else _has_quantised_call(problem)
+
+
+def _has_float_call(problem: Problem, is_packed: bool) -> bool:
+    if problem.layout_c != "row":  # the product of the transposes is column-major
+        return problem.layout_c == "col" and not (problem.accumulate or problem.bias or is_packed)
+    if problem.accumulate:
+        return problem.accumulate == "add" and not (problem.bias or problem.relu)
     return problem.bias in (None, problem.dtype)
+
+
+def _has_quantised_call(problem: Problem) -> bool:
+    output = TORCH_DTYPES[problem.out_dtype], problem.token_scale
+    scales, biases = QUANT_TYPES.get(output, ((), ()))
+    takes_bias = not problem.bias or TORCH_DTYPES[problem.bias] in biases
+    return takes_bias and TORCH_DTYPES[problem.scale_dtype] in scales
+
+
+def _has_grouped_call(problem: Problem) -> bool:
+    if problem.groups > _MOST_GROUPS or problem.layout_a != "row":
+        return False
+    if problem.scale and (
+        problem.scale != "channel" or problem.scale_dtype != _GROUPED_SCALE[problem.out_dtype]
+    ):
+        return False
+    return problem.bias in (None, _GROUPED_BIAS[problem.dtype])
+
+
+def is_packed_first(
+    scale: torch.Tensor, token_scale: torch.Tensor | None, out: torch.dtype
+) -> bool:
+    """Whether the library hands this scale to Fixpipe, which keeps 10 bits of its mantissa."""
+    is_fixpipe = token_scale is None and out in (torch.float16, torch.int8)
+    return is_fixpipe and scale.dtype == torch.float32
 
 
 def library_call(problem: Problem, operands: Operands) -> Gemm:
     """The call returns its result. Weights are brought into their format beforehand."""
     if problem.tensors()[1].is_packed:
         operands = operands | {"b": _as_fractal_nz(problem, operands["b"])}
+    return plain_library_call(problem, operands)
+
+
+def plain_library_call(problem: Problem, operands: Operands) -> Gemm:
+    """For tensors as torch code holds them, where an NZ weight looks like any other."""
     if problem.groups:
         call = _grouped(problem, operands)
     elif problem.dtype != "int8":
@@ -76,25 +118,29 @@ def _as_fractal_nz(problem: Problem, packed: torch.Tensor) -> torch.Tensor:
 
 
 def _float(problem: Problem, operands: Operands) -> Gemm:
-    if not problem.bias:
-        return functools.partial(torch.matmul, operands["a"], operands["b"])
+    a, b = operands["a"], operands["b"]
+    if problem.layout_c == "col":
+        return lambda: torch.matmul(b.mT, a.mT).mT
+    if not (problem.bias or problem.accumulate):
+        return functools.partial(torch.matmul, a, b)
     fused = torch.addmm if problem.batch == 1 else torch.baddbmm
-    return functools.partial(fused, operands["bias"], operands["a"], operands["b"])
+    return functools.partial(fused, operands["bias" if problem.bias else "c"], a, b)
 
 
 def _quantised(problem: Problem, operands: Operands) -> Gemm:
     # The call wants a scale even for int32 output, which it leaves unscaled.
     scale = operands["scale"] if problem.scale else torch.ones(1, device=operands["a"].device)
-    if scale.dtype == torch.float32 and problem.scale and problem.fixpipe_limit is None:
+    tokens, out = operands.get("token_scale"), TORCH_DTYPES[problem.out_dtype]
+    if is_packed_first(scale, tokens, out):
         scale = torch.ops.npu.npu_trans_quant_param(scale)  # or every call would pack it again
     return functools.partial(
         torch.ops.npu.npu_quant_matmul,  # a program may have bound torch_npu's name to ours
         operands["a"],
         operands["b"],
         scale,
-        pertoken_scale=operands.get("token_scale"),
+        pertoken_scale=tokens,
         bias=operands.get("bias"),
-        output_dtype=TORCH_DTYPES[problem.out_dtype],
+        output_dtype=out,
     )
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import bfloat16, float16, float32, int8, int32, int64
 
 from torch_npu._card import card
-from torch_npu._tensor import LIBRARY_US, NpuTensor, compute
+from torch_npu._tensor import LIBRARY_US, OP_US, NpuTensor, compute
 
 ND, FRACTAL_NZ = 2, 29
 _ANY_BIAS = (None, int32, bfloat16, float32)
@@ -18,6 +18,7 @@ _QUANT_TYPES = {
     (int32, False): ((float32, bfloat16), (None, int32)),
 }
 _GROUPED_SCALES = {int8: int64, bfloat16: bfloat16, float16: float32}
+_GROUPED_BIASES = {int8: int32, bfloat16: float32, float16: float16, float32: float32}
 
 
 def get_npu_format(tensor):
@@ -38,6 +39,7 @@ def npu_format_cast(tensor, acl_format):
 
 def npu_trans_quant_param(scale, offset=None, round_mode=0):
     _require(scale.dtype == float32 and scale.dim() in (1, 2), "scale")
+    card.spend(OP_US)
 
     def pack():
         packed = (scale.host.view(int32).long() & 0xFFFFE000) | 1 << 46
@@ -52,7 +54,7 @@ def npu_quant_matmul(
     out = output_dtype or int8
     scales, biases = _QUANT_TYPES.get((out, pertoken_scale is not None), ((), ()))
     _require(x1.dtype == x2.dtype == int8, "x1 or x2")
-    _require(max(x1.shape[-1], x2.shape[-1]) <= 65535, "last dimension")
+    _require(max(map(_row_length, (x1, x2))) <= 65535, "last dimension")
     _require(scale.dtype in scales and scale.shape in [(1,), x2.shape[-1:]], "scale")
     _require(getattr(bias, "dtype", None) in biases, "bias")
     _require(pertoken_scale is None or pertoken_scale.shape == x1.shape[-2:-1], "pertoken_scale")
@@ -78,7 +80,10 @@ def npu_grouped_matmul(
     _require(split_item in (2, 3) and group_type == 0, "split_item or group_type")
     _require(group_list.dtype == int64 and x[0].dim() == 2 and weight[0].dim() == 3, "shape")
     out = output_dtype or x[0].dtype
+    _require(x[0].is_contiguous() or x[0].stride(1) == 1, "transposed x")
+    _require(not bias or bias[0].dtype == _GROUPED_BIASES[x[0].dtype], "bias")
     _require(not scale or scale[0].dtype == _GROUPED_SCALES.get(out), "scale")
+    _require(not scale or scale[0].shape == weight[0].shape[::2], "shape of scale")
     lists = (x, weight, bias, scale, per_token_scale)
     a, b, biases, scales, tokens = _hosts(*(each and each[0] for each in lists))
 
@@ -112,6 +117,10 @@ def _gemm(a, b, bias, scale, token_scale, out):
     if bias is not None:
         total = total + bias
     return (total.round().clamp(-128, 127) if out == int8 else total).to(out)
+
+
+def _row_length(matrix):
+    return matrix.shape[-1 if matrix.stride(-1) == 1 else -2]
 
 
 def _hosts(*tensors):
