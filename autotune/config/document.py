@@ -22,6 +22,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000  # an alias counts as all that it stands for
 MAX_TEXT = 4096
 
+_CODE_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
@@ -35,14 +36,15 @@ def read_text(path: Path) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"{path}: the file is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
     try:
-        return data.decode("utf-8-sig").replace("\N{NO-BREAK SPACE}", " ")  # pasted from the web
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None
+    return _CODE_FENCE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # pasted from the web
 
 
 def fold(key: str) -> str:
-    return re.sub(r"[- ]", "_", key.strip().lower())
+    return re.sub(r"[- ]", "_", unicodedata.normalize("NFKC", key).strip().lower())
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """Reads names and numbers the way people type them."""
 
 import operator
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -21,7 +22,7 @@ def one_of(field: str, value: object, spellings: Mapping[str, T]) -> T:
     """The meaning of `value`, ignoring letter case and a `torch.` prefix."""
     # NumPy's scalar types are classes, so their str() is not their name.
     word = str(getattr(value, "__name__", value)).strip().lower().removeprefix("torch.")
-    word = word.replace("-", "_")
+    word = unicodedata.normalize("NFKC", word).replace("-", "_")  # as a Chinese keyboard types it
     if word not in spellings:
         names = dict.fromkeys(str(meaning).lower() for meaning in spellings.values())
         raise ValueError(f"{field}: unknown value {value!r}; {did_you_mean(word, names)}")

@@ -74,6 +74,8 @@ def test_defaults(read):
         ("name:", "\ufeff---\nname:"),
         ("seed: 0}\n", "seed: 0}\n---\n"),
         ("  - {", "  {"),
+        ("layout_b: col", "layout_\uff22: \uff43\uff4f\uff4c"),
+        (CLEAN, f"```yaml\n{CLEAN}```\n"),
     ],
 )
 def test_other_spellings_mean_the_same(read, clean, typed):

@@ -23,6 +23,7 @@ def read(tmp_path):
         'Layers of the model\n\n"M", "N", "K",\n# decode\n16, "4,096", 1024.0,\n',
         "# M,N,K\n1.600000e+01,4.096000e+03,1.024E+03\n",
         ",M,N,K\n0,16,4096,1024\nTotal,16,4096,2048\n",
+        "```csv\nM,N,K\n16,4096,1024\n```\n",
         "sep=;\n m ; n ; k \n16;4\u00a0096;1 024\n",
     ],
 )
