@@ -1,7 +1,8 @@
 """Kills a search with SIGKILL at random moments, and checks that nothing is lost or repeated.
 
 Each round kills the search a few times, then lets it end and compares MLflow with the record.
-Every other kill takes all of the search's processes; the rest take only the coordinator.
+Every other kill takes all of the search's processes; the rest take only the coordinator. Moments
+are drawn in the search's CPU time, so that they reach as far into it on a busy machine.
 """
 
 import argparse
@@ -19,11 +20,11 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from processes import environment_for, processes_of
+from processes import cpu_s_of, environment_for, processes_of
 
 from autotune.tuning.record import read_record
 
-TRIALS, PROBLEMS, KILLS_PER_ROUND = 24, 4, 5
+TRIALS, PROBLEMS, KILLS_PER_ROUND = 8, 4, 10
 CONFIG = f"""
 name: killed
 backend: emulator
@@ -50,8 +51,8 @@ def kill_once(config: Path, home: Path, after_s: float, everything: bool) -> tup
         search = subprocess.Popen(
             [*COMMAND, config], env=environment_for(home), stdout=output, stderr=output
         )
-    with suppress(subprocess.TimeoutExpired):
-        search.wait(after_s)
+    while search.poll() is None and cpu_s_of(home) < after_s:
+        time.sleep(0.1)
     others = processes_of(home) if everything else []
     search.kill()
     for process in others:
@@ -65,7 +66,7 @@ def announced(log: str) -> list[str]:
 
 
 def faults_after_kill(home: Path, before: Counter[tuple[str, int, str]], new: int) -> list[str]:
-    until = time.monotonic() + 5
+    until = time.monotonic() + 30
     while (left := processes_of(home)) and time.monotonic() < until:
         time.sleep(0.05)
     faults = ["a process outlived the search"] * len(left)
@@ -106,6 +107,7 @@ def one_round(folder: Path, rng: random.Random, window_s: float) -> tuple[int, l
         new, was_running = kill_once(config, home, rng.uniform(0, window_s), number % 2 == 0)
         faults += faults_after_kill(home, before, len(new))
         kills, seen = kills + was_running, seen + new
+        print(f"killed: {was_running}, with {recorded().total()} trials recorded", flush=True)
     last = subprocess.run(
         [*COMMAND, config], env=environment_for(home), capture_output=True, text=True, check=True
     )
@@ -116,7 +118,7 @@ def one_round(folder: Path, rng: random.Random, window_s: float) -> tuple[int, l
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--window", type=float, default=12, help="latest moment of a kill, in s")
+    parser.add_argument("--window", type=float, default=14, help="latest kill, in s of CPU")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -22,20 +22,17 @@ def measure(folder: Path, problems: int, trials: int) -> str:
     )
     with Watch(home) as watch:
         status = search.wait()
-    largest = sorted(watch.peaks.values(), reverse=True)[:5]
     on_disk = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
     return (
-        f"{problems} problems, exit status {status}: "
-        f"coordinator {watch.peaks[str(search.pid)] / 2**20:.0f} MiB, "
-        f"largest processes {', '.join(f'{peak / 2**20:.0f}' for peak in largest)} MiB, "
-        f"{on_disk / 2**20:.1f} MiB left on the disk"
+        f"{problems} problems, exit status {status}: {watch.peaks()}; "
+        f"{on_disk / 2**20:.1f} MiB left on the disk\n  {watch.cpu_times()}"
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, nargs="+", default=[20, 200])
-    parser.add_argument("--trials", type=int, default=4)
+    parser.add_argument("--trials", type=int, default=2)
     options = parser.parse_args()
     for problems in options.problems:
         with tempfile.TemporaryDirectory() as folder:

@@ -34,6 +34,11 @@ def processes_of(home: str | Path) -> list[Path]:
     return found
 
 
+def cpu_s_of(home: str | Path) -> float:
+    """The CPU time of the processes that are running, with that of their ended children."""
+    return sum(usage.cpu_s + usage.children_cpu_s for usage in _usages(home).values())
+
+
 @dataclass(frozen=True)
 class Usage:
     role: str
@@ -75,9 +80,15 @@ class Watch:
 
     def _sample(self) -> None:
         while not self._ended.wait(0.5):
-            for folder in processes_of(self._home):
-                with suppress(OSError, IndexError):  # it has just ended
-                    self._usages[folder] = _usage(folder)
+            self._usages |= _usages(self._home)
+
+
+def _usages(home: str | Path) -> dict[Path, Usage]:
+    found = {}
+    for folder in processes_of(home):
+        with suppress(OSError, IndexError):  # it has just ended
+            found[folder] = _usage(folder)
+    return found
 
 
 def _usage(folder: Path) -> Usage:

@@ -44,7 +44,9 @@ def main() -> None:
         rates = []
         for workers in options.workers:
             rates.append(trials_per_second(config, workers))
-            print(f"{workers} workers: {rates[-1]:.2f} trials a second, {rates[-1] / rates[0]:.2f}x")
+            print(
+                f"{workers} workers: {rates[-1]:.2f} trials a second, {rates[-1] / rates[0]:.2f}x"
+            )
 
 
 if __name__ == "__main__":
