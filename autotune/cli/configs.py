@@ -29,16 +29,16 @@ def merge(
         Path | None, typer.Option("--output", "-o", help="Default: standard output.")
     ] = None,
 ) -> None:
-    """Make one config of the problems of several, adding up their counts."""
+    """Join the problems of several configs, adding up their counts."""
     from autotune.config import load
-    from autotune.ops.listing import config_text, write_config
+    from autotune.ops.listing import config_text
 
     counts: Counter[Any] = Counter()
     for path in dict.fromkeys(path.resolve() for path in configs):
         counts.update({entry.problem: entry.weight for entry in load(path).problems})
     if output is None:
         return typer.echo(config_text(counts), nl=False)
-    write_config(output, counts)
+    output.write_text(config_text(counts), encoding="utf-8")
     typer.echo(f"Wrote {output}. Next: autotune search {shlex.quote(str(output))}")
 
 

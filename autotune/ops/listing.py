@@ -32,6 +32,7 @@ def config_text(counts: Mapping[Problem | str, int]) -> str:
 
 
 def write_config(path: Path, counts: Mapping[Problem | str, int]) -> None:
+    """In one step, since the process may be killed at any time."""
     text = config_text(counts)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_text(text, encoding="utf-8")

@@ -43,7 +43,7 @@ def remove(listener: Listener) -> None:
 def _hook(qualified: str) -> torch.library.Library:
     namespace, _, name = qualified.partition("::")
     library = torch.library.Library(namespace, "IMPL")
-    kernel = functools.partial(_pass_on, qualified)
+    kernel = functools.partial(torch.compiler.disable(_pass_on), qualified)  # or it gets traced
     library.impl(name, kernel, "BackendSelect", with_keyset=True)
     return library
 
