@@ -43,17 +43,19 @@ def compare_with_original(variant: Variant, mutant: str) -> bool:
             operands = _operands(problem, rng) + new_workspace(
                 problem, kernels[0].workspace_bytes(m)
             )
+            logs = []
+            for recorder in recorders:
+                recorder.run(m, operands)
+                logs.append(log.read_text())
             try:
-                if len({_output(kernel, problem, operands) for kernel in kernels}) > 1:
-                    raise Failure("wrong", "its output differs")
-                logs = []
-                for recorder in recorders:
-                    recorder.run(m, operands)
-                    logs.append(log.read_text())
                 if logs[0] != logs[1]:
                     differs = True
                     check_order(logs[1])
-            except (Disorder, Failure) as error:
+                if len({_output(kernel, problem, operands) for kernel in kernels}) > 1:
+                    raise Failure("wrong", "its output differs")
+            except Disorder as error:
+                raise Failure("wrong", f"at M = {m}, by the second detector: {error}") from None
+            except Failure as error:
                 raise Failure("wrong", f"at M = {m}: {error}") from None
     return differs
 

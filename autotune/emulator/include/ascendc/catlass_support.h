@@ -14,6 +14,8 @@
 #define CATLASS_ARCH 2201
 #endif
 
+#define unlikely(condition) (condition)
+
 // A constant on the device, which compiles a kernel once for each kind of core.
 constexpr int32_t g_coreType = AscendC::AIC;
 
@@ -37,6 +39,10 @@ struct LoadData3DParamsV2Pro {
     uint64_t extConfig = 0, filterConfig = 0;
 };
 
+struct TransDataTo5HDParams {
+    TransDataTo5HDParams(bool, bool, Field, Field, Field);
+};
+
 #define EMU_ONLY_NAMED(Name)                                        \
     template <class T = void, auto... kOptions, class... Arguments> \
     void Name(Arguments...)
@@ -46,6 +52,7 @@ EMU_ONLY_NAMED(SetFixPipeConfig);
 EMU_ONLY_NAMED(SetMaskCount);
 EMU_ONLY_NAMED(SetVectorMask);
 EMU_ONLY_NAMED(ShiftLeft);
+EMU_ONLY_NAMED(TransDataTo5HD);
 #undef EMU_ONLY_NAMED
 template <class T>
 void And(LocalTensor<T>, LocalTensor<T>, LocalTensor<T>, Field, Field, const BinaryRepeatParams&);

@@ -17,8 +17,6 @@
 // Renamed, because the real runtime may be loaded in the same process.
 #define rtGetC2cCtrlAddr autotune_sync_address
 
-using aclrtStream = void*;
-
 enum KernelMetaType {
     KERNEL_TYPE_AIC_ONLY,
     KERNEL_TYPE_MIX_AIC_1_0,
