@@ -91,11 +91,14 @@ def _connect(address: str) -> None:
         url = urlsplit(address if "://" in address else f"//{address}")
         if address != "auto":
             socket.create_connection((url.hostname, url.port or 0), _CONNECT_LIMIT_S).close()
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError) as error:
         raise WorkerError(
             f"No Ray cluster answers at {address!r} ({error}). Give its head as HOST:PORT, or auto."
         ) from None
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RayError) as error:
+        raise WorkerError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
 
 
 class _Host:

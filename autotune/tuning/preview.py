@@ -7,7 +7,7 @@ from typing import Any
 from autotune.config import Config, Entry, SearchOptions, select
 from autotune.runner.memory import device_bytes, worker_bytes
 from autotune.space import DEFAULT_CHIP
-from autotune.space.knobs import Space
+from autotune.space.knobs import SURVEY_SIZE, Space
 from autotune.tuning.budget import budgets
 
 MAX_LISTED_VALUES = 8
@@ -39,6 +39,7 @@ def _preview(config: Config, entry: Entry, options: SearchOptions) -> dict[str, 
         "chip": space.chip.name,
         "space": space.knobs,
         "combinations": survey.combinations,
+        "examined": min(survey.combinations, SURVEY_SIZE),
         "legal_share": survey.legal_share,
         "rejections": {
             kind: {"count": count, "example": example}
@@ -56,13 +57,20 @@ def lines_of(found: dict[str, Any]) -> Iterator[str]:
         f"  memory: {found['device_bytes'] / 2**20:,.1f} MiB of operands; "
         f"{found['worker_bytes'] / 2**20:,.1f} MiB on the host for each worker"
     )
-    legal = f", {found['legal_share']:.1%} legal" if "legal_share" in found else ""
-    yield f"  space: {found['combinations']:,} combinations{legal}"
+    yield f"  space: {found['combinations']:,} combinations"
     for knob, values in found["space"].items():
         yield f"    {knob}: {_listed(values)}"
-    for kind, rejected in found.get("rejections", {}).items():
-        yield f"  ruled out by {kind}: {rejected['count']:,}, as in: {rejected['example']}"
-    for knob, reasons in found.get("dropped", {}).items():
+    if "examined" in found:
+        yield from _legality(found)
+
+
+def _legality(found: dict[str, Any]) -> Iterator[str]:
+    sample = found["examined"] < found["combinations"]
+    among = f"of {found['examined']:,} drawn at random" if sample else "of them"
+    yield f"  legal: {found['legal_share']:.1%} {among}"
+    for kind, rejected in sorted(found["rejections"].items(), key=lambda item: -item[1]["count"]):
+        yield f"    {rejected['count']:,} ruled out by {kind}, as in: {rejected['example']}"
+    for knob, reasons in found["dropped"].items():
         for value, reason in reasons.items():
             yield f"  dropped: {knob}={value} never fits: {reason}"
 

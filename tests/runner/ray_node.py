@@ -6,15 +6,18 @@ is, even with the dashboard and usage statistics off.
 
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 
+# Ray reads these when it is imported, so whatever connects runs in a process of its own.
 LOOPBACK_ENV = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray finds its address by a route to 8.8.8.8
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_MODE": "disabled",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),
 }
 _QUICK_TO_MISS_A_NODE = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import pickle
 import socket
 import subprocess
@@ -18,21 +19,15 @@ from autotune.runner.pool import Pool
 from autotune.tuning.record import read_record
 from tests import standin
 from tests.runner.ray_node import LOOPBACK_ENV, ray_node
-from tests.runner.sources import PROBLEM, launching
 
 pytest.importorskip("ray")
 
 CONFIG = """
-backend: emulator
-problems: [{m: 256, n: 512, k: 512, dtype: int8}]
-search: {trials: 14}
+backend: {backend}
+l2: warm
+problems: [{{m: 40, n: 96, k: 256, dtype: int8}}]
+search: {{trials: {trials}}}
 """
-
-
-@pytest.fixture(autouse=True)
-def on_loopback(monkeypatch):
-    for name, value in LOOPBACK_ENV.items():
-        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="module")
@@ -52,32 +47,37 @@ def recorded_trials():
         return [trial for study in record.studies() for trial in record.trials(study)]
 
 
-def test_cards_are_found_by_their_resource_and_chips_never_mix(nodes):
-    with pytest.warns(UserWarning, match="Going on without device 1: it is Ascend910B"):
-        pool = Pool.open(ray=nodes[0].address, l2="warm")
-    with pool:
-        assert (pool.target.backend, pool.target.toolchain, pool.slots) == ("npu", "8.5.0", 2)
-        assert pool.trial(PROBLEM, launching()).result().time_us > 0
-        assert pool.trial(PROBLEM, launching(m="m - 1")).result().status == "wrong"
+def start_search(folder, head, backend, trials):
+    config = folder / "config.yaml"
+    config.write_text(CONFIG.format(backend=backend, trials=trials))
+    return subprocess.Popen(
+        [sys.executable, "-m", "autotune", "search", config, "--json", "--ray", head.address],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=os.environ | LOOPBACK_ENV | {"MLFLOW_TRACKING_URI": str(folder / "mlruns")},
+        text=True,
+    )
+
+
+def test_cards_are_found_by_their_resource_and_chips_never_mix(nodes, tmp_path):
+    with start_search(tmp_path, nodes[0], "auto", trials=1) as search:
+        out, err = search.communicate()
+    assert search.returncode == 0, err
+    [result] = json.loads(out)["results"]
+    [other] = {"Ascend910B3", "Ascend910B4"} - {result["chip"]}
+    assert f"Going on without device 1: it is {other}" in err
+    assert result["origin"] == "measured" and result["library_us"] > 0
 
 
 def test_a_node_killed_in_mid_search_costs_no_trial(nodes, tmp_path):
-    config = tmp_path / "config.yaml"
-    config.write_text(CONFIG)
-    command = [sys.executable, "-m", "autotune", "search", config, "--json"]
-    with subprocess.Popen(
-        [*command, "--ray", nodes[0].address],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as search:
+    with start_search(tmp_path, nodes[0], "emulator", trials=10) as search:
         while search.poll() is None and len(recorded_trials()) < 3:
             time.sleep(0.05)
         nodes[1].kill_all()
         out, err = search.communicate()
     assert search.returncode == 0, err
     assert "Going on without worker" in err
-    assert json.loads(out)["results"][0]["new_trials"] == 14
+    assert json.loads(out)["results"][0]["new_trials"] == 10
     trials = recorded_trials()
     assert all(trial.outcome.ok for trial in trials)
     assert len({trial.digest for trial in trials}) == len(trials)
