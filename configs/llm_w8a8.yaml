@@ -12,6 +12,10 @@ x-w8a8: &w8a8
   scale: channel
   token_scale: true
 
+# Eight routed experts to a card, as with expert parallelism over 32 cards. The library's grouped
+# call takes only bf16 scales for a bf16 output.
+x-experts: &experts {groups: 8, scale_dtype: bf16}
+
 problems:
   # Llama 3 8B: 32 layers, hidden size 4096, MLP 14336, 32 heads of 128 and 8 for K and V.
   - {<<: *w8a8, name: llama8b.qkv, n: 6144, k: 4096, count: 32}
@@ -34,9 +38,8 @@ problems:
   - {<<: *w8a8, name: deepseek.down, n: 7168, k: 18432, count: 3}
   - {<<: *w8a8, name: deepseek.shared_gate_up, n: 4096, k: 7168, count: 58}
   - {<<: *w8a8, name: deepseek.shared_down, n: 7168, k: 2048, count: 58}
-  # Eight routed experts to a card, as with expert parallelism over 32 cards.
-  - {<<: *w8a8, name: deepseek.experts_gate_up, n: 4096, k: 7168, groups: 8, count: 58}
-  - {<<: *w8a8, name: deepseek.experts_down, n: 7168, k: 2048, groups: 8, count: 58}
+  - {<<: [*experts, *w8a8], name: deepseek.experts_gate_up, n: 4096, k: 7168, count: 58}
+  - {<<: [*experts, *w8a8], name: deepseek.experts_down, n: 7168, k: 2048, count: 58}
 
   - {<<: *w8a8, name: deepseek_tp8.q_b, n: 3072, k: 1536, count: 61}
   - {<<: *w8a8, name: deepseek_tp8.kv_b, n: 4096, k: 512, count: 61}

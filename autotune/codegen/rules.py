@@ -48,10 +48,15 @@ def keep_resident(body: Stmt, cube: Cube) -> Stmt:
 
 
 def stagger_k(body: Stmt, cube: Cube) -> Stmt:
-    """Rotates the full K blocks by the core's index; the short block stays last."""
+    """Rotates the full K blocks by the core's index; the short block stays last.
+
+    Cores that start one block apart trail each other, and the foremost takes every L2 miss. So
+    along a deep K they start a golden section apart, which spreads any series of cores evenly.
+    """
+    core, is_deep = cube.frame.core, cube.plan.k_blocks > 8 * cube.plan.schedule.split_k
 
     def rotate(position: Expr, full: Expr) -> Expr:
-        rotated = (position + cube.frame.core) % ir.larger(full, 1)
+        rotated = (position + (core * full * 13 // 34 if is_deep else core)) % ir.larger(full, 1)
         return ir.select(position < full, rotated, position)
 
     return ir.rewrite_hooks(body, "k_order", rotate)

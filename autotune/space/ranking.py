@@ -1,12 +1,12 @@
 """Finds the schedules of a space that the closed-form cost likes best.
 
-The ways to divide C and K among the cores are listed, and the best of them polished knob by knob.
+It lists ways to divide C and K among the cores, and polishes the best of them knob by knob.
 """
 
 import itertools
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from autotune.space.chip import Chip, find_chip
 from autotune.space.cost import cost_us
@@ -16,11 +16,12 @@ from autotune.space.plan import LINE_BYTES, Plan
 from autotune.space.problem import Problem
 from autotune.space.schedule import Schedule
 from autotune.space.tensor import ITEM_BYTES, ceil_div, round_up
+from autotune.space.workload import matrices_of
 
 Config = dict[str, int]
 
-L0C_CELLS = Chip.l0c_bytes // 4
-POLISHED = 3  # divisions, at least
+POLISHED = 6  # at least; more would make the look-up of an untuned shape slow
+NOTICEABLE = 0.999  # a change must bring the cost below this share
 
 
 def analytic_us(problem: Problem, schedule: Schedule, chip: Chip | str) -> float:
@@ -34,29 +35,57 @@ def analytic_pick(problem: Problem, chip: Chip | str) -> Schedule:
 def shortlist(space: Space, count: int) -> list[Schedule]:
     """Best first, and each with a division of its own as far as the space has them."""
     ranking = _Ranking(space)
-    seeds = ranking.best_of(ranking.seeds())
+    seeds = ranking.sort(ranking.seeds())
     if len(seeds) < count:  # a narrow space may hold none of the usual shapes
-        seeds = ranking.best_of(itertools.chain(seeds, space.configs(2000)))
+        seeds = ranking.sort(itertools.chain(seeds, space.configs(2000)))
     polished = map(ranking.polish, seeds[: max(count, POLISHED)])
-    return [Schedule(**config) for config in ranking.best_of(polished)[:count]]
+    return [Schedule(**config) for config in ranking.sort(polished)[:count]]
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << (max(most, 1).bit_length() - 1)
+
+
+def _divisions(problem: Problem, cores: int) -> Iterator[Config]:
+    """Tiles that come to whole waves of cores, and tiles of round sizes."""
+    matrices, m = matrices_of(problem)
+    even = {round_up(ceil_div(m, ceil_div(m, most)), 16) for most in (32, 64, 96, 128, 160, 192)}
+    for height in sorted(even | {min(size, round_up(m, 16)) for size in (128, 256)}):
+        down = ceil_div(m, height) * matrices
+        widest = min(Chip.l0c_bytes // 4 // height // 16 * 16, 512)
+        fewest = down * ceil_div(problem.n, widest)
+        for split in (1, *(split for split in (2, 3, 4, 5, 10, 20) if fewest * split <= 2 * cores)):
+            first = ceil_div(fewest * split, cores)
+            waves = range(first, first + (3 if split == 1 else 1))
+            exact = [ceil_div(problem.n, max(w * cores // (down * split), 1)) for w in waves]
+            widths = {round_up(width, step) for width in exact for step in (16, 32, 128)}
+            for width in sorted(widths | ({64, 128, 256} if split == 1 else set())):
+                if width <= widest:
+                    yield {"block_m": height, "block_n": width, "split_k": split}
+        if height >= min(m, 128):
+            yield {"block_m": height, "block_n": min(widest, 256), "stream_k": 1}
 
 
 class _Ranking:
     def __init__(self, space: Space) -> None:
         self.space, self.problem, self.cores = space, space.problem, space.knobs["cores"][-1]
         self.item = ITEM_BYTES[space.problem.dtype]
+        self.line = LINE_BYTES // self.item
         self._costs: dict[tuple[int, ...], float] = {}
 
+    def _key(self, config: Config) -> tuple[int, ...]:
+        return tuple(map(config.__getitem__, self.space.knobs))
+
     def cost(self, config: Config) -> float:
-        key = tuple(map(config.__getitem__, self.space.knobs))
-        if key not in self._costs:
+        if (key := self._key(config)) not in self._costs:
             plan = self.space.plan(config)
             self._costs[key] = cost_us(plan) if is_legal(plan) else math.inf
         return self._costs[key]
 
-    def best_of(self, configs: Iterator[Config]) -> list[Config]:
-        distinct = {tuple(sorted(config.items())): config for config in configs}.values()
-        return sorted((c for c in distinct if self.cost(c) < math.inf), key=self.cost)
+    def sort(self, configs: Iterable[Config]) -> list[Config]:
+        """The legal ones, once each."""
+        distinct = {self._key(config): config for config in configs}.values()
+        return sorted((each for each in distinct if self.cost(each) < math.inf), key=self.cost)
 
     def nearest(self, wanted: Config) -> Config:
         """The same knobs with values that the space has, rounded up where it can."""
@@ -67,81 +96,49 @@ class _Ranking:
         }
 
     def seeds(self) -> Iterator[Config]:
-        base = self.nearest(DEFAULTS | {"cores": self.cores, "swizzle": 4})
-        for division in self._divisions():
+        base = self.nearest(DEFAULTS | {"cores": self.cores})
+        baseline = Schedule.vendor_default(self.problem).to_dict()
+        yield self.nearest(baseline | {"cores": self.cores})
+        for division in _divisions(self.problem, self.cores):
             config = base | self.nearest(division)
-            yield config | self.nearest(self._depths(config))
-
-    def _divisions(self) -> Iterator[Config]:
-        """Tiles that come to whole waves of cores, and tiles of round sizes."""
-        problem, cores = self.problem, self.cores
-        matrices = min(problem.groups, problem.m) or problem.batch
-        m = ceil_div(problem.m, matrices) if problem.groups else problem.m
-        counts = {ceil_div(m, height) for height in (32, 64, 96, 128, 160, 192, 256)}
-        for height in {round_up(ceil_div(m, count), 16) for count in counts} | {
-            min(128, round_up(m, 16))
-        }:
-            down, widest = ceil_div(m, height) * matrices, min(L0C_CELLS // height // 16 * 16, 512)
-            fewest = down * ceil_div(problem.n, widest)
-            for split in (1, 2, 3, 4, 5, 10, cores):
-                if split > 1 and fewest * split > 2 * cores:
-                    break
-                waves = ceil_div(fewest * split, cores)
-                fits = (
-                    max(w * cores // (down * split), 1)
-                    for w in range(waves, waves + (3 if split == 1 else 1))
-                )
-                widths = {
-                    round_up(ceil_div(problem.n, across), step)
-                    for across in fits
-                    for step in (16, 32)
-                }
-                for width in widths | (
-                    {64, 128, 256} if split == 1 else {round_up(w, 128) for w in widths}
-                ):
-                    if width <= widest:
-                        yield {"block_m": height, "block_n": width, "split_k": split}
-            if height >= 128 or height >= m:
-                yield {"block_m": height, "block_n": min(widest, 256), "stream_k": 1}
+            config |= self.nearest(self._depths(config))
+            yield config
+            # Repacking changes which tiles are good, so it cannot wait for the polish.
+            if config["block_n"] % 128 == 0:
+                yield config | {"repack": self.space.knobs["repack"][-1]}
 
     def _depths(self, config: Config) -> Config:
         """The deepest power of two that L0 holds twice, and whole lines in L1."""
         sizes = [round_up(config[knob], 32) for knob in ("block_m", "block_n")]
-        most = Chip.l0a_bytes // 2 // self.item // max(sizes)
-        slices = 2 if config["stream_k"] else config["split_k"]
-        l1_k = min(LINE_BYTES // self.item, 1 << max(self.problem.k // slices, 1).bit_length() - 1)
-        while 2 * sum(sizes) * l1_k * self.item > Chip.l1_bytes:
-            l1_k //= 2
-        return {"block_k": min(1 << max(most, 1).bit_length() - 1, l1_k), "l1_k": l1_k}
+        blocks = max(config["split_k"], 2)  # with fewer, nothing overlaps or stays resident
+        in_l1 = Chip.l1_bytes // 2 // self.item // sum(sizes)
+        l1_k = _power_of_two(min(self.line, in_l1, self.problem.k // blocks))
+        block_k = _power_of_two(Chip.l0a_bytes // 2 // self.item // max(sizes))
+        return {"block_k": min(block_k, l1_k), "l1_k": l1_k}
 
     def polish(self, config: Config) -> Config:
-        for move in (self._buffers, self._order, self._rest, self._buffers):
-            config = min(
-                (config | self.nearest(change) for change in ({}, *move(config))), key=self.cost
-            )
+        for changes in (self._buffers, self._orders, self._others, self._buffers):
+            best = min((config | self.nearest(change) for change in changes(config)), key=self.cost)
+            config = best if self.cost(best) < NOTICEABLE * self.cost(config) else config
         return config
 
     def _buffers(self, config: Config) -> Iterator[Config]:
-        l1_k, block_k = config["l1_k"], config["block_k"]
-        for depth, stages in itertools.product((l1_k // 4, l1_k // 2, l1_k, 2 * l1_k), (2, 3, 4)):
-            yield {"l1_k": depth, "block_k": min(block_k, depth), "l1_stages": stages}
-            if stages < 4 and depth < LINE_BYTES // self.item:
-                yield {
-                    "l1_k": depth,
-                    "block_k": min(block_k, depth),
-                    "l1_stages": stages,
-                    "l1_ka": LINE_BYTES // self.item,
-                }
+        l1_k = config["l1_k"]
+        for depth, stages in itertools.product((l1_k // 2, l1_k, 2 * l1_k), (2, 3, 4)):
+            change = {"l1_k": depth, "block_k": min(config["block_k"], depth), "l1_stages": stages}
+            yield change | {"l1_ka": 0}
+            if depth < self.line:  # A's rows stay whole lines
+                yield change | {"l1_ka": self.line}
 
-    def _order(self, config: Config) -> Iterator[Config]:
+    def _orders(self, config: Config) -> Iterator[Config]:
         down = ceil_div(self.problem.m, config["block_m"])
-        for direction, width in itertools.product((0, 1), (1, 2, 4, 8, 16, down)):
+        for direction, width in itertools.product((0, 1), (down, 2, 4, 8, 16, 1)):
             yield {"swizzle": width, "swizzle_dir": direction}
 
-    def _rest(self, config: Config) -> Iterator[Config]:
+    def _others(self, config: Config) -> Iterator[Config]:
         block_k = config["block_k"]
         yield from ({"block_k": depth} for depth in (block_k // 2, 2 * block_k))
         yield {"block_k": block_k // 2, "l0_stages": 4}
         yield {"l0c_stages": 2}
-        yield from ({"repack": operands} for operands in (1, 2, 3))
+        yield from ({"repack": operands} for operands in range(4))
         yield from ({"cores": self.cores - fewer} for fewer in (2, 4))

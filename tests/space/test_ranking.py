@@ -1,0 +1,62 @@
+import random
+
+import pytest
+
+import autotune
+from autotune import Problem, Schedule
+from autotune.emulator.constants import Constants
+from autotune.space import CHIPS, rates
+from autotune.space.knobs import Space
+from autotune.space.legality import check
+from autotune.space.ranking import analytic_pick, analytic_us, shortlist
+from autotune.space.roofline import roofline_us
+from experiments.random_problems import random_problem
+
+CHIP = "Ascend910B3"
+
+
+def test_every_problem_has_a_legal_pick_and_no_schedule_ranks_above_the_roofline():
+    rng = random.Random(0)
+    for _ in range(40):
+        problem, chip = random_problem(rng), rng.choice(list(CHIPS))
+        pick = analytic_pick(problem, chip)
+        check(problem, pick, chip)
+        for schedule in (pick, *autotune.sample_schedules(problem, 5, chip=chip)):
+            assert analytic_us(problem, schedule, chip) > roofline_us(problem, chip)
+
+
+def test_a_shortlist_stays_inside_a_narrow_space():
+    listed = {"block_m": [48, 4096], "block_k": [48], "l1_k": [96, 144], "l0c_stages": [2]}
+    space = Space(Problem(m=512, n=512, k=512), CHIP, listed)
+    found = shortlist(space, 8)
+    assert len(found) == 8
+    assert all(map(space.contains, found))
+    assert shortlist(Space(space.problem, CHIP, {"block_m": [4096]}), 8) == []
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Problem(m=2, n=1024, k=4096, dtype="int8", layout_b="col"),
+        Problem(m=1000, n=1000, k=1000),
+        Problem(m=64, n=512, k=7168, dtype="int8", layout_b="nz", scale="channel"),
+    ],
+    ids=str,
+)
+def test_the_pick_beats_the_baseline_by_about_what_the_ranking_expects(problem):
+    schedules = (analytic_pick(problem, CHIP), Schedule.vendor_default(problem))
+    pick, baseline = (autotune.estimate(problem, schedule).time_us for schedule in schedules)
+    assert roofline_us(problem, CHIP) < pick < baseline / 1.3
+    expected = [analytic_us(problem, schedule, CHIP) for schedule in schedules]
+    assert expected == pytest.approx([pick, baseline], rel=0.2)
+
+
+def test_one_tile_with_a_deep_k_is_split():
+    assert analytic_pick(Problem(m=128, n=256, k=8192, dtype="int8"), CHIP).split_k > 1
+
+
+def test_the_roofline_charges_the_launch_that_the_timing_model_does():
+    model = Constants()
+    launch = model.launch_us + model.cold_us + 20 * model.block_us
+    assert rates.launch_us(20, is_mixed=False) == pytest.approx(launch)
+    assert rates.launch_us(20, is_mixed=True) == pytest.approx(launch + model.mixed_us)
