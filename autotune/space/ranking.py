@@ -62,7 +62,7 @@ def _divisions(problem: Problem, cores: int) -> Iterator[Config]:
             for width in sorted(widths | ({64, 128, 256} if split == 1 else set())):
                 if width <= widest:
                     yield {"block_m": height, "block_n": width, "split_k": split}
-        if height >= min(m, 128):
+        if height >= min(m, 128) and 4 * fewest > cores:  # split-K serves fewer tiles as well
             yield {"block_m": height, "block_n": min(widest, 256), "stream_k": 1}
 
 

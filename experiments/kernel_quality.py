@@ -1,0 +1,118 @@
+"""How near tuned kernels come to the roofline, and what each graph rule gains them.
+
+The problems are all of the two GEMM configs, and a seeded draw from the LLM config. Each gets the
+command's own search on estimates, and its winner is validated.
+"""
+
+import argparse
+import os
+import random
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import geometric_mean
+
+from search_emulator import Shape
+from search_estimates import CHIP, LAPTOP, Estimates
+
+from autotune import Problem, Schedule, validate
+from autotune.config import SearchOptions, load
+from autotune.home import home_dir
+from autotune.space import Rule
+from autotune.space.legality import check
+from autotune.space.rates import launch_us
+from autotune.space.roofline import roofline_us
+from autotune.space.workload import Workload
+from autotune.tuning.record import Record
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+
+
+@dataclass(frozen=True)
+class Tuned:
+    config: str
+    problem: Problem
+    time_us: float
+    speed_up: float
+    gains: dict[Rule, float]  # the winner's time without the rule, over its time
+
+    @property
+    def share(self) -> float:
+        return roofline_us(self.problem, CHIP) / self.time_us
+
+    @property
+    def share_of_cube_launch(self) -> float:
+        """Against a roofline that charges nothing for starting the vector cores."""
+        extra = launch_us(0, bool(self.problem.fixpipe_limit)) - launch_us(0, False)
+        return self.share - extra / self.time_us
+
+    @property
+    def has_idle_cores(self) -> bool:
+        baseline = check(self.problem, Schedule.vendor_default(self.problem), CHIP)
+        return Workload(baseline).cores < CHIP.cores
+
+
+def draw(count: int, seed: int) -> list[tuple[str, Problem]]:
+    def problems(name: str) -> list[tuple[str, Problem]]:
+        return [(name, entry.problem) for entry in load(CONFIGS / f"{name}.yaml").problems]
+
+    layers = random.Random(seed).sample(problems("llm_w8a8"), count)
+    return problems("gemm_int8") + problems("gemm_fp16") + layers
+
+
+def tune(config: str, problem: Problem, estimates: Estimates, trials: int) -> Tuned:
+    shape = Shape(problem, estimates)
+    shape.search(Record(":memory:"), LAPTOP, SearchOptions(trials))
+    time_us, knobs = shape.ranked()[0]
+    winner = Schedule(**knobs)
+    if not (outcome := validate(problem, winner)).ok:
+        raise SystemExit(f"{problem}: the winner {winner} is wrong: {outcome.reason}")
+
+    def over_winner(schedule: Schedule) -> float:
+        return shape.time_us(schedule.to_dict()) / time_us
+
+    gains = {
+        rule: over_winner(replace(winner, rule_mask=winner.rule_mask & ~rule)) for rule in Rule
+    }
+    tuned = Tuned(config, problem, time_us, over_winner(Schedule.vendor_default(problem)), gains)
+    figures = f"{time_us:8.1f} us {tuned.share:4.0%} {tuned.speed_up:5.2f}x"
+    print(f"{figures}  {problem}: {winner}", flush=True)
+    return tuned
+
+
+def summarise(results: list[Tuned]) -> None:
+    groups = {"all": results, "fewer tiles than cores": [r for r in results if r.has_idle_cores]}
+    groups |= {
+        name: [r for r in results if r.config == name] for name in (r.config for r in results)
+    }
+    print("\nEstimates, as geometric means:")
+    for name, group in groups.items():
+        print(
+            f"{name:24}{len(group):3} problems: "
+            f"{geometric_mean(r.share for r in group):.1%} of the roofline "
+            f"({geometric_mean(r.share_of_cube_launch for r in group):.1%} with a cube launch), "
+            f"{geometric_mean(r.speed_up for r in group):.3f}x the baseline, "
+            f"{min(r.speed_up for r in group):.3f}x at least"
+        )
+    for rule in Rule:
+        gains = [result.gains[rule] - 1 for result in results]
+        mean = geometric_mean(result.gains[rule] for result in results) - 1
+        print(f"{rule.name:16}gains {mean:.1%} on average, {max(gains):.1%} at most")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layers", type=int, default=28, help="problems from the LLM config")
+    parser.add_argument("--seed", type=int, default=0, help="of that draw")
+    parser.add_argument("--trials", type=int, default=24)
+    parser.add_argument("--cache", type=Path, help="a file that keeps estimates between runs")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.setdefault("AUTOTUNE_BUILD_DIR", str(home_dir() / "build"))
+        os.environ["AUTOTUNE_HOME"] = folder  # the user's own winners would be tried first
+        estimates = Estimates(args.cache or Path(folder, "estimates"))
+        summarise([tune(*drawn, estimates, args.trials) for drawn in draw(args.layers, args.seed)])
+
+
+if __name__ == "__main__":
+    main()
