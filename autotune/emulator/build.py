@@ -24,6 +24,10 @@ _LIBRARY_FLAGS = (
     *("-std=c++17", "-O2", "-ftree-vectorize", _NATIVE, "-fPIC", "-fvisibility=hidden"),
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"),
 )
+# Parsing the standard headers for each file would double the build, so files are compiled together.
+# Their private names must therefore differ.
+_UNITS = 2
+_EMPTY = ("-x", "c++", os.devnull)
 
 
 class CompileError(Exception):
@@ -38,12 +42,12 @@ def compiler() -> tuple[str, ...]:
     return tuple(shlex.split(os.environ.get("CXX") or "c++"))
 
 
-def run_compiler(arguments: Sequence[str | Path], text: str = "") -> str:
-    """Returns what the compiler printed. `text` is its standard input."""
+def run_compiler(arguments: Sequence[str | Path]) -> str:
+    """Returns what the compiler printed."""
     try:
         done = subprocess.run(
             [*compiler(), *arguments],
-            input=text,
+            stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -92,7 +96,7 @@ def load_library() -> ctypes.CDLL:
 @functools.cache
 def _fingerprint(command: tuple[str, ...]) -> str:
     """The predefined macros name the compiler and this CPU's features: hosts may share a home."""
-    macros = run_compiler([*_LIBRARY_FLAGS, "-dM", "-E", "-x", "c++", "-"])
+    macros = run_compiler([*_LIBRARY_FLAGS, "-dM", "-E", *_EMPTY])
     digest = hashlib.sha256(repr((command, _LIBRARY_FLAGS, sorted(macros.splitlines()))).encode())
     for path in sorted([*INCLUDE_DIR.rglob("*.h"), *SOURCE_DIR.rglob("*.h"), *_sources()]):
         digest.update(path.read_bytes())
@@ -106,13 +110,16 @@ def _sources() -> list[Path]:
 def _build(library: Path) -> None:
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
 
-        def compile_source(index: int, source: Path) -> Path:
+        def compile_unit(index: int) -> Path:
             output = Path(scratch, f"{index}.o")
-            run_compiler([*_LIBRARY_FLAGS, "-I", INCLUDE_DIR, "-c", source, "-o", output])
+            included = [f"-include{source}" for source in _sources()[index::_UNITS]]
+            run_compiler(
+                [*_LIBRARY_FLAGS, f"-I{INCLUDE_DIR}", *included, *_EMPTY, "-c", "-o", output]
+            )
             return output
 
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-            jobs = [threads.submit(compile_source, *job) for job in enumerate(_sources())]
+        with ThreadPoolExecutor(_UNITS) as threads:
+            objects = list(threads.map(compile_unit, range(_UNITS)))
         linked = Path(scratch, library.name)
-        run_compiler(["-shared", "-Wl,-Bsymbolic", *(job.result() for job in jobs), "-o", linked])
+        run_compiler(["-shared", "-Wl,-Bsymbolic", *objects, "-o", linked])
         linked.replace(library)

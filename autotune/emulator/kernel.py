@@ -150,16 +150,17 @@ def compile_kernel(
     flags = [*_KERNEL_FLAGS, *(f"-I{folder}" for folder in (INCLUDE_DIR, *include_dirs))]
     flags += [f"-D{macro}={value}" for macro, value in (defines or {}).items()]
     text = f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{source}\n"
-    if include_dirs:  # a launch may be in a header, and CATLASS's expect ours to be there already
-        header = INCLUDE_DIR / "kernel_operator.h"
-        text = run_compiler([*flags, "-include", header, "-E", "-x", "c++", "-"], text)
-    language = "c++-cpp-output" if include_dirs else "c++"
     with tempfile.TemporaryDirectory(prefix="autotune-") as scratch:
+        # From standard input, the text would find its headers in the current folder first.
+        file, exports, binary = (Path(scratch, each) for each in ("k.cpp", "exports", "k.so"))
+        if include_dirs:  # a launch may be in a header, and CATLASS's expect ours to come first
+            file.write_text(text, "utf-8")
+            text = run_compiler([*flags, "-include", INCLUDE_DIR / "kernel_operator.h", "-E", file])
+            file = file.with_suffix(".ii")
+        file.write_text(_LAUNCH.sub(_as_call, text), "utf-8")
         # With all other symbols local, kernels that use the same names cannot see each other's.
-        exports, binary = Path(scratch, "exports"), Path(scratch, "kernel.so")
         exports.write_text("{ global: gemm_launch; gemm_workspace_bytes; local: *; };")
-        flags += ["-Xlinker", f"--version-script={exports}"]
-        run_compiler([*flags, "-x", language, "-", "-o", binary], _LAUNCH.sub(_as_call, text))
+        run_compiler([*flags, "-Xlinker", f"--version-script={exports}", file, "-o", binary])
         try:
             kernel = Kernel(ctypes.CDLL(str(binary)))
         except OSError as error:

@@ -61,6 +61,16 @@ def test_clang_compiles_kernels_too(monkeypatch):
         compiled(SOURCE.replace("PipeBarrier<PIPE_M>();", "")).check(CHIP, 1, outlines(1))
 
 
+@pytest.mark.parametrize("cpu", ["cortex-a72", "neoverse-n1"])  # without and with dot products
+def test_the_host_specific_code_compiles_for_aarch64(cpu, monkeypatch):
+    if not shutil.which("aarch64-linux-gnu-g++"):
+        pytest.skip("needs aarch64-linux-gnu-g++")
+    monkeypatch.setenv("CXX", "aarch64-linux-gnu-g++")
+    flags = ["-std=c++17", f"-mcpu={cpu}", f"-I{build.INCLUDE_DIR}", "-S", "-o", "-"]
+    assembly = build.run_compiler([*flags, build.SOURCE_DIR / "multiply.cpp"])
+    assert ("sdot" in assembly) == (cpu == "neoverse-n1")
+
+
 def test_rewriting_a_launch_keeps_line_numbers_and_comments():
     source = SOURCE.replace("gemm<<<", "// f<<<1, 2>>>(\n gemm\n<<<\n").replace(
         "return 0", "return __LINE__"
@@ -91,6 +101,13 @@ def test_nothing_is_left_on_disk_or_in_memory(tmp_path, monkeypatch):
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
     with pytest.raises(ValueError, match="unloaded"):
         kernel.check(CHIP, 1, outlines(1))
+
+
+def test_headers_in_the_current_folder_are_ignored(tmp_path, monkeypatch):
+    (tmp_path / "kernel_operator.h").write_text("#error the vendor's own")
+    monkeypatch.chdir(tmp_path)
+    with compiled() as kernel:
+        assert is_right(kernel, 5)
 
 
 def test_buffers_that_cannot_hold_the_data_are_refused():

@@ -10,6 +10,10 @@
 #include "ascendc/transfer.h"
 #include "ascendc/vector.h"
 
+// Kept from the library, where arm_neon.h has a bfloat16_t of its own.
+using half = emu::Float16<emu::Type::kF16>;
+using bfloat16_t = emu::Float16<emu::Type::kBf16>;
+
 #if __has_include(<catlass/catlass.hpp>)
 #include "ascendc/catlass_support.h"
 #endif

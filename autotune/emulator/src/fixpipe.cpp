@@ -10,7 +10,7 @@ using AscendC::FixpipeParamsV220;
 
 constexpr int64_t kMaxColumns = 4096;
 
-const char* name_of(QuantMode_t mode) {
+const char* name_of_mode(QuantMode_t mode) {
     static const char* const names[] = {"NoQuant", "F322F16",     "F322BF16",
                                         "DEQF16",  "VDEQF16",     "REQ8",
                                         "VREQ8",   "QF322B8_PRE", "VQF322B8_PRE"};
@@ -47,11 +47,11 @@ void check_fields(const Instruction& store, const FixpipeParamsV220& p, bool is_
     store.check_field("dstStride", p.dstStride, 1, UINT32_MAX);
     store.check_field("ndNum", p.ndNum, 0, UINT16_MAX);
     if (!can_convert(p.quantPre, from, to)) {
-        store.refuse(format("quantPre %s is not a legal mode for %s -> %s", name_of(p.quantPre),
-                            name_of(from), name_of(to)));
+        store.refuse(format("quantPre %s is not a legal mode for %s -> %s",
+                            name_of_mode(p.quantPre), name_of(from), name_of(to)));
     }
     if (has_scales != is_per_column(p.quantPre)) {
-        store.refuse(format("quantPre %s %s a tensor of scales", name_of(p.quantPre),
+        store.refuse(format("quantPre %s %s a tensor of scales", name_of_mode(p.quantPre),
                             has_scales ? "cannot take" : "needs"));
     }
     if (p.ndNum > 1) unimplemented("Fixpipe of several matrices", store.at);

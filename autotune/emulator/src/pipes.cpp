@@ -5,7 +5,7 @@
 namespace emu {
 namespace {
 
-std::string describe(AscendC::HardEvent event, int id) {
+std::string name_of_flag(AscendC::HardEvent event, int id) {
     return format("flag %s_%s id %d", name_of(source_of(event)), name_of(target_of(event)), id);
 }
 
@@ -21,12 +21,12 @@ void Pipes::set_flag(AscendC::HardEvent event, int id, const Site& at) {
     const pipe_t source = source_of(event);
     if (flag.is_set) {
         fail(at, "%s is set twice before its wait; it was first set at %s",
-             describe(event, id).c_str(), describe(flag.set_at).c_str());
+             name_of_flag(event, id).c_str(), describe(flag.set_at).c_str());
     }
     if (known_[source][target_of(event)] < flag.wait) {
         fail(at,
              "%s can be set twice before its wait: nothing orders this after the WaitFlag at %s",
-             describe(event, id).c_str(), describe(flag.waited_at).c_str());
+             name_of_flag(event, id).c_str(), describe(flag.waited_at).c_str());
     }
     flag.is_set = true;
     flag.set_at = at;
@@ -38,7 +38,7 @@ void Pipes::wait_flag(AscendC::HardEvent event, int id, const Site& at) {
     Flag& flag = flags_[static_cast<int>(event)][id];
     const pipe_t target = target_of(event);
     if (!flag.is_set)
-        fail(at, "this wait can never end: %s is not set", describe(event, id).c_str());
+        fail(at, "this wait can never end: %s is not set", name_of_flag(event, id).c_str());
     flag.is_set = false;
     flag.waited_at = at;
     // The vendor's kernels repeat a set with its wait right behind it, on one id and with no reply.
@@ -57,7 +57,7 @@ void Pipes::check_exit() const {
         for (int id = 0; id < kUsableIds; ++id) {
             if (!flags_[event][id].is_set) continue;
             fail(flags_[event][id].set_at, "%s is left set at exit, which corrupts the next kernel",
-                 describe(AscendC::HardEvent(event), id).c_str());
+                 name_of_flag(AscendC::HardEvent(event), id).c_str());
         }
     }
 }

@@ -81,7 +81,4 @@ EMU_TYPE(uint64_t, kU64);
 
 }  // namespace emu
 
-using half = emu::Float16<emu::Type::kF16>;
-using bfloat16_t = emu::Float16<emu::Type::kBf16>;
-
 enum pipe_t { PIPE_S, PIPE_MTE2, PIPE_MTE1, PIPE_M, PIPE_FIX, PIPE_V, PIPE_MTE3, PIPE_ALL };
