@@ -4,6 +4,7 @@ The judged searches are the command's own loop, with as many trials under way as
 """
 
 import argparse
+import json
 import os
 import tempfile
 from collections import defaultdict
@@ -17,6 +18,7 @@ from search_curves import Curves, plot, print_table
 from search_estimates import CARD, CHIP, LAPTOP, Estimates, EstimatingPool
 
 from autotune import generate, validate
+from autotune.cache.winner import digest
 from autotune.config import SearchOptions
 from autotune.home import home_dir
 from autotune.runner.job import Target
@@ -77,8 +79,16 @@ class Shape:
         trials.sort(key=lambda trial: (not trial.is_baseline, trial.started))
         return list(np.minimum.accumulate([self.time_us(t.config, target) for t in trials]))[1:]
 
-    def search_widely(self, variants: int) -> None:
-        """The reference: that many distinct texts, found in four ways that err differently."""
+    def reference_us(self, variants: int, kept: Path) -> float:
+        """Its leaders are kept, so that a changed sampler is judged against the same reference."""
+        if not kept.exists():
+            self._search_widely(variants)
+            leaders = [config for each in (LAPTOP, CARD) for _, config in self.ranked(each)[:5]]
+            kept.write_text(json.dumps(leaders))
+        return min(map(self.time_us, json.loads(kept.read_text())))
+
+    def _search_widely(self, variants: int) -> None:
+        """That many distinct texts, found in four ways that err differently."""
         guidance = self._variants.guidance()
         for config in guidance["starts"][: variants // 10]:
             self.time_us(config)
@@ -132,8 +142,8 @@ def searches(shape: Shape, twin: Shape, options: SearchOptions) -> dict[str, lis
 def judge(problem: Problem, estimates: Estimates, args: argparse.Namespace) -> Curves:
     """A judged search that beats the reference replaces it, so no figure exceeds 1."""
     shape, twin = Shape(problem, estimates), Shape(replace(problem, m=2 * problem.m), estimates)
-    shape.search_widely(args.reference)
-    reference_us = shape.ranked()[0][0]
+    kept = args.cache / f"reference-{digest(problem.to_dict())}-{args.reference}.json"
+    reference_us = shape.reference_us(args.reference, kept)
     runs = [searches(shape, twin, SearchOptions(args.trials, seed=seed)) for seed in args.seeds]
     first = analytic_pick(problem, CHIP)
     first_us = shape.time_us(first.to_dict())
@@ -141,9 +151,9 @@ def judge(problem: Problem, estimates: Estimates, args: argparse.Namespace) -> C
     if not (outcome := validate(problem, Schedule(**best))).ok:
         raise SystemExit(f"{problem}: the winner {best} is wrong: {outcome.reason}")
     curves = {"analytic first pick": [[best_us / first_us] * args.trials]}
-    for name in runs[0]:
+    for name, times in (each for run in runs for each in run.items()):
         least_us = card_us if "card" in name else best_us
-        curves[name] = [[least_us / time_us for time_us in run[name]] for run in runs]
+        curves.setdefault(name, []).append([least_us / time_us for time_us in times])
     print(f"{problem}: reference {best_us / reference_us:.3f}")
     print(f"  first {first_us:8.2f} us  {first}\n  best  {best_us:8.2f} us  {Schedule(**best)}")
     print(
@@ -154,18 +164,20 @@ def judge(problem: Problem, estimates: Estimates, args: argparse.Namespace) -> C
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[0])
     parser.add_argument("--trials", type=int, default=24)
     parser.add_argument("--reference", type=int, default=500, help="variants")
     parser.add_argument("--shapes", type=int, nargs="+", default=range(len(PROBLEMS)))
-    parser.add_argument("--cache", type=Path, help="a file that keeps estimates between runs")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps estimates and references")
     parser.add_argument("--plot", type=Path, help="write the curves to this image")
     args = parser.parse_args()
     curves: Curves = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         os.environ.setdefault("AUTOTUNE_BUILD_DIR", str(home_dir() / "build"))
         os.environ["AUTOTUNE_HOME"] = folder  # the user's own winners would be tried first
-        estimates = Estimates(args.cache or Path(folder, "estimates"))
+        args.cache = args.cache or Path(folder)
+        args.cache.mkdir(exist_ok=True)
+        estimates = Estimates(args.cache / "estimates.jsonl")
         for index in args.shapes:
             for name, runs in judge(PROBLEMS[index], estimates, args).items():
                 curves[name] += runs

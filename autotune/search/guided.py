@@ -40,8 +40,9 @@ class GuidedSampler(UntriedSampler):
         starts: list[Point],
     ) -> None:
         super().__init__(untried, rng)
-        self._hints: Hints = _one_thread(Hints)(self.lattice, context, prior, pasts)
-        self._kept = starts + self._hints.winners
+        self._hints: Hints = _one_thread(Hints)(untried, context, prior, pasts, starts)
+        self._starts = starts + self._hints.winners
+        self._kept: list[Point] = []
 
     def propose(self, study: Study, trial: FrozenTrial) -> Point | None:
         times, pending = {}, []
@@ -62,7 +63,7 @@ class GuidedSampler(UntriedSampler):
         """Scores candidates from near and far, then climbs from the best of them."""
         score = self._improvement(times, pending) if times else self._hinted_speed
         scores: dict[Point, float] = {}
-        points = self._kept + self.untried.sample(_DRAWS)
+        points = self._starts + self._kept + self.untried.sample(_DRAWS)
         if leaders := sorted(times, key=times.__getitem__)[:4]:
             points += [*self.lattice.neighbours(leaders[0]), *self._mutants(leaders)]
         for _ in range(1 + _CLIMBS):

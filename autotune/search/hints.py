@@ -9,14 +9,20 @@ import numpy as np
 
 from autotune.search.history import Past
 from autotune.search.knob import Floats
-from autotune.search.lattice import Lattice, Point
+from autotune.search.lattice import Point
 from autotune.search.process import Process
+from autotune.search.untried import Untried
 
 Prior = Callable[[Any, Mapping[str, Any]], float]  # a predicted time, from context and config
 
 _MOST_POINTS = 100  # in one model, whose cost is cubic in them
 _PRIOR_DISTANCE = 1.0  # the prior counts as much as a search this far from our context
 _WINNERS = 5  # of each earlier search, as candidates
+_TRUST_BEYOND_STARTS = 0.25
+_PROBED = 4  # starts, around which the prior's slopes are taken
+_STEEPEST = 0.2  # change of log time, for one move
+_LEAST_SLOPE = 0.02  # a knob that the prior ignores may still matter
+_UNIT_SLOPE = 0.15
 _SLOWEST = 30  # times the best; a penalty such as 1e9 would flatten all else
 
 
@@ -28,13 +34,23 @@ class Hints:
     """
 
     def __init__(
-        self, lattice: Lattice, context: Any, prior: Prior | None, pasts: list[Past]
+        self,
+        untried: Untried,
+        context: Any,
+        prior: Prior | None,
+        pasts: list[Past],
+        starts: list[Point],
     ) -> None:
+        lattice = untried.lattice
         self._lattice, self._prior = lattice, prior
         self._prior_here = lru_cache(2**16)(lambda p: self._log_prior(context, lattice.config(p)))
         # However many knobs there are, two random configs should seem about as alike.
         alike = min(1, 7 / max(1, sum(count > 1 for count in lattice.shape)))
         self.relevance = np.full(lattice.features([]).shape[1], math.log(alike))
+        self._floor = -math.inf
+        if prior and (starts := list(filter(untried.is_legal, starts))):
+            self.relevance = self._sensitivity(untried, starts[:_PROBED])
+            self._floor = min(self._prior_here(start)[0] for start in starts)
         self.winners: list[Point] = []
         self._models: list[tuple[Process, Floats]] = []
         distances = [_PRIOR_DISTANCE] if prior else []
@@ -47,7 +63,25 @@ class Hints:
 
     def __call__(self, points: list[Point]) -> Floats:
         x, prior = self._lattice.features(points), np.array([*map(self._prior_here, points)])
+        # The starts are the prior's own best. Where it promises more, it is likelier to be wrong.
+        prior += (1 - _TRUST_BEYOND_STARTS) * (self._floor - prior).clip(0)
         return np.column_stack([prior, *(m.mean(x * varied, prior) for m, varied in self._models)])
+
+    def _sensitivity(self, untried: Untried, starts: list[Point]) -> Floats:
+        """Relevances for the prior's error, which is steep along the knobs that it is steep along.
+
+        Without them, trials go to knobs that do nothing, since the prior charges nothing for those.
+        """
+        rise, run = np.zeros((2, len(self.relevance)))
+        for start in starts:
+            points = [start, *filter(untried.is_legal, self._lattice.neighbours(start))]
+            x, logs = self._lattice.features(points), np.array([*map(self._prior_here, points)])
+            steps = abs(x - x[0])
+            rise += (abs(logs - logs[0]).clip(max=_STEEPEST) * (steps > 0)).sum(axis=0)
+            run += steps.sum(axis=0)
+        slopes = np.divide(rise, run, out=np.full_like(run, _STEEPEST), where=run > 0)
+        relevance: Floats = 2 * np.log((slopes + _LEAST_SLOPE) / _UNIT_SLOPE)
+        return relevance
 
     def _log_prior(self, context: Any, config: Mapping[str, Any]) -> list[float]:
         return [math.log(self._prior(context, config))] if self._prior else []

@@ -6,7 +6,7 @@ from autotune.search.knob import Floats
 
 _NOISE = 0.01  # expected, as a share of the variance left once the hints are subtracted
 _LEAST_SPREAD = 0.01  # of that remainder
-_HINT_ERROR = 0.15  # assumed, so that a few lucky predictions do not end exploration
+_HINT_ERROR = 0.08  # assumed, so that a few lucky predictions do not end exploration
 _WEIGHT_SPREAD = 0.3  # how far a hint's true weight may lie from the one given
 _FIT_STEPS = 10
 
