@@ -30,6 +30,7 @@ class Lane(NamedTuple):
 class Timeline:
     x: Axis
     blocks: int
+    time_us: float
     launch_us: float
     is_cut: bool  # a very long kernel has spans only for its start
     bound: Bound
@@ -54,6 +55,7 @@ def winners_timeline(tuned: Tuned) -> Timeline:
     return Timeline(
         x,
         estimate.blocks,
+        estimate.time_us,
         estimate.launch_us,
         is_cut,
         find_bound(estimate, chip, constants),

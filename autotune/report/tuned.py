@@ -48,7 +48,7 @@ class Tuned:
 
     @cached_property
     def roofline_us(self) -> float | None:
-        return roofline_for(self.study)
+        return self.verdict.roofline_us or roofline_for(self.study)
 
     @property
     def yardsticks(self) -> dict[str, float]:

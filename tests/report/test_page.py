@@ -199,4 +199,4 @@ def test_a_search_of_many_trials_still_makes_a_small_page():
 
     assert len(html) < 50_000
     assert len(rows(parse(html), "heat")) == 10
-    assert "31 slower values of block_m are left out" in html
+    assert "Slower values of block_m left out: 31" in html

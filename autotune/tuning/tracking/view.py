@@ -3,7 +3,7 @@
 import json
 
 _NAME = "problems"
-_RUN_NAME = "tags.`mlflow.runName`"
+_RUN_NAME = "attributes.`Run Name`"
 _COLUMNS = [
     *("metrics.`time_us`", "tags.`origin`", "metrics.`speedup`", "metrics.`roofline_share`"),
     *("tags.`names`", "tags.`winner`"),
@@ -12,7 +12,7 @@ _VIEW = {
     "searchFilter": 'tags.kind != "trial"',  # leaves each problem with its best trial under it
     "selectedColumns": _COLUMNS,
     "columnOrder": [_RUN_NAME, *_COLUMNS],
-    "columnWidths": {_RUN_NAME: 440, "tags.`winner`": 440},
+    "columnWidths": {_RUN_NAME: 400, "tags.`winner`": 440},
 }
 
 EXPERIMENT_TAGS = {
