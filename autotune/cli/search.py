@@ -58,7 +58,8 @@ def search(
         raise typer.Exit(_dry_run(config, filters, as_json))
 
     from autotune.tuning.coordinator import Interrupted, tune
-    from autotune.tuning.display import open_console, print_results
+    from autotune.tuning.display import open_console
+    from autotune.tuning.summary import print_results
 
     # Job schedulers send this before they kill.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -74,7 +74,8 @@ class Crew:
             self._changed.wait_for(lambda: self._idle or not self._members)
             if not self._members:
                 raise WorkerError(f"No worker is left. {self._last_error}")
-            name = max(reversed(self._idle), key=lambda name: self._idle[name] == topic)
+            # A new topic goes to the one idle for longest, whose own is least likely to return.
+            name = max(self._idle, key=lambda name: self._idle[name] == topic)
             del self._idle[name]
             return name, self._members[name]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
-from math import ceil, sqrt
+from math import ceil
 from os import PathLike
 from threading import Semaphore
 
@@ -25,6 +25,7 @@ from autotune.tuning.task import Task
 from autotune.tuning.tracking import Tracker
 from autotune.tuning.variants import variants_of
 
+WORKERS_PER_PROBLEM = 4  # the more trials are under way at once, the less the sampler has learnt
 SPARE_TRIALS = 2  # queued behind the running ones, so that one slow trial idles no worker
 
 
@@ -104,9 +105,7 @@ class Coordinator:
 
     def _run_problems(self, entries: Sequence[Entry]) -> bool:
         """Returns whether Ctrl-C was pressed. A second one is raised at once."""
-        # Many trials of one problem at once teach the sampler less, and many problems at once push
-        # each other's operands out of the workers. So more workers add some of each.
-        lanes = min(len(entries), ceil(sqrt(self.pool.slots) / 2))
+        lanes = min(len(entries), ceil(self.pool.slots / WORKERS_PER_PROBLEM))
         width = ceil(self.pool.slots / lanes) + SPARE_TRIALS
         options, turn = budgets(self.config), Semaphore(lanes)
         # A problem gives up its turn after its last trial, and is decided while the next explores.

@@ -1,21 +1,16 @@
-"""What the terminal shows: progress on stderr, then the table of results."""
+"""A search's progress, on stderr."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import Lock
 
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
-from rich.table import Table
 
 from autotune.runner.job import Target
-from autotune.space import Schedule
 from autotune.tuning.record import Study, Trial
 from autotune.tuning.result import Result, describe
 
-MAX_NAMED_PROBLEMS = 3
 _FIRST_USE = "(first use compiles the emulator)"
 
 
@@ -79,7 +74,8 @@ class Display:
     def begin(self, study: Study, budget: int | None, known: Sequence[Trial]) -> None:
         done = sum(not trial.is_baseline for trial in known)
         best = min(filter(None, (trial.outcome.time_us for trial in known)), default=None)
-        bar = self._bars.add_task(str(study.problem), total=budget, completed=done, state="")
+        shape = str(study.problem).split()[0]
+        bar = self._bars.add_task(shape, total=budget, completed=done, state="")
         self._rows[study.id] = _Row(bar, budget, done, best)
 
     def trial(self, study: Study, trial: Trial) -> None:
@@ -110,58 +106,3 @@ class Display:
 
 def _took(time_us: float, origin: str) -> str:
     return f"{time_us:.2f} us {origin}"
-
-
-def print_results(results: Sequence[Result], console: Console) -> None:
-    if not results:
-        return
-    console.print(_table(results))
-    if results[0].origin == "estimated":
-        console.print(
-            f"Times are estimates from a model of the {results[0].chip}, not measurements."
-        )
-    else:
-        console.print(f"Times were measured on {results[0].chip}.")
-    problems = defaultdict(list)
-    for result in results:
-        for note in result.notes:
-            problems[note].append(str(result.problem))
-    for note, names in problems.items():
-        more = len(names) - MAX_NAMED_PROBLEMS
-        where = ", ".join(names[:MAX_NAMED_PROBLEMS]) + (f" and {more} more" if more > 0 else "")
-        console.print(f"- {where}: {note}", soft_wrap=True)
-
-
-def _table(results: Sequence[Result]) -> Table:
-    figures = {
-        f"{results[0].origin} us": [_figure("{:.2f}", r.time_us) for r in results],
-        "spread": [_figure("{:.1%}", r.spread) for r in results],
-        "vs library": [_figure("{:.2f}x", _ratio(r.library_us, r.time_us)) for r in results],
-        "vs baseline": [_figure("{:.2f}x", _ratio(r.baseline_us, r.time_us)) for r in results],
-        "of roofline": [_figure("{:.0%}", _ratio(r.roofline_us, r.time_us)) for r in results],
-    }
-    figures = {title: cells for title, cells in figures.items() if any(cells)}
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for title in ("problem", "winner"):
-        table.add_column(title, overflow="fold")
-    for title in figures:
-        table.add_column(title, justify="right", no_wrap=True)
-    for result, *cells in zip(results, *figures.values(), strict=True):
-        table.add_row(" ".join([*result.names, str(result.problem)]), _winner(result), *cells)
-    return table
-
-
-def _winner(result: Result) -> str:
-    if result.schedule is None:
-        return "no valid kernel"
-    if isinstance(result.schedule, Schedule):
-        return str(result.schedule)
-    return describe(result.schedule, "no knobs")
-
-
-def _ratio(numerator: float | None, denominator: float | None) -> float | None:
-    return numerator / denominator if numerator and denominator else None
-
-
-def _figure(form: str, value: float | None) -> str:
-    return "" if value is None else form.format(value)

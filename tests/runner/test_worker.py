@@ -157,12 +157,9 @@ def test_workers_with_another_target_are_left_out():
 
 def test_a_job_goes_to_the_worker_that_holds_its_problem():
     crew = Crew({name: Worker(partial(report, B3), {}) for name in "ab"})
-    busy = threading.Thread(target=crew.call, args=(partial(time.sleep, 0.3), "first"))
-    busy.start()
-    time.sleep(0.1)
-    second = crew.call(os.getpid, "second")
-    busy.join()
-    assert crew.call(os.getpid, "second") == second != crew.call(os.getpid, "first")
+    first, second = crew.call(os.getpid, "first"), crew.call(os.getpid, "second")
+    assert first != second
+    assert [crew.call(os.getpid, topic) for topic in ("second", "first")] == [second, first]
     crew.close()
 
 
@@ -170,10 +167,10 @@ def test_a_card_that_stays_broken_is_dropped_and_no_variant_is_blamed(tmp_path):
     marks = [tmp_path / "0", tmp_path / "1"]
     crew = Crew({mark.name: Worker(partial(report, B3, mark), {}) for mark in marks})
     with pytest.raises(Failure):
-        crew.call(partial(break_card, marks[1]), None)
-    with pytest.warns(UserWarning, match="without 1: the card is broken"):
-        assert crew.call(os.getpid, None)
+        crew.call(partial(break_card, marks[0]), "topic")
+    with pytest.warns(UserWarning, match="without 0: the card is broken"):
+        assert crew.call(os.getpid, "topic")
     with pytest.raises(Failure):
-        crew.call(partial(break_card, marks[0]), None)
+        crew.call(partial(break_card, marks[1]), "topic")
     with pytest.raises(WorkerError, match=r"No worker is left.*the card is broken"):
         crew.call(os.getpid, None)
