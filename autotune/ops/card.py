@@ -12,8 +12,6 @@ from autotune.runner.device import bisheng
 from autotune.runner.device.launch import Launcher
 from autotune.runner.job import Failure, Settings
 
-FAULTS = (ValueError, OSError, Failure, bisheng.BuildError)
-
 loaded: dict[Choice, Launcher | str] = {}  # or why it cannot run
 
 
@@ -21,7 +19,7 @@ def load(choice: Choice, device: torch.device) -> Launcher | str:
     if choice not in loaded:
         try:
             loaded[choice] = _proved(choice, build(choice), device)
-        except FAULTS as error:
+        except (ValueError, OSError, Failure, bisheng.BuildError) as error:
             loaded[choice] = str(error)
     return loaded[choice]
 
@@ -43,7 +41,8 @@ def _check_flags(choice: Choice, source: str) -> None:
 
 def _proved(choice: Choice, binary: Path, device: torch.device) -> Launcher:
     launcher = Launcher(binary, len(choice.problem.tensors()))
-    passed = binary.with_suffix(f".{choice.chip}.passed")
+    # The winners of several M may be one binary.
+    passed = binary.with_suffix(f".{choice.chip}-{choice.problem.m}.passed")
     with binary.open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # the other ranks wait here, and then find the mark
         if not passed.exists():

@@ -58,7 +58,7 @@ def _plan(
     if not math.prod(shape) or x.a.is_meta:
         return lambda *_: torch.empty(shape, dtype=dtype, device=device)
     if not x.a.shape[-1]:  # a sum of no terms still gets its bias
-        return lambda a, b, *vectors: run(*_one_zero_term(a, b), *vectors, dtype, relu, use, chip)  # type: ignore[call-arg]
+        return lambda *tensors: run(*_with_zero_term(Operands(*tensors)), dtype, relu, use, chip)
     gemm, chip = describe(x, dtype, relu), chip_of(device, chip)
     problem = gemm.strided if is_tuned(gemm.strided, chip) else gemm.problem
     launch = kernel_for(problem, device, use, chip)
@@ -70,8 +70,9 @@ def _plan(
     return plan
 
 
-def _one_zero_term(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    return a.new_zeros(*a.shape[:-1], 1), b.new_zeros(*b.shape[:-2], 1, *b.shape[1:][-1:])
+def _with_zero_term(x: Operands) -> Operands:
+    b_shape = (*x.b.shape[:-2], 1, *x.b.shape[1:][-1:])
+    return x._replace(a=x.a.new_zeros(*x.a.shape[:-1], 1), b=x.b.new_zeros(b_shape))
 
 
 def _kernel_plan(launch: Launch, problem: Problem, shape: Shape, device: torch.device) -> Plan:

@@ -41,11 +41,10 @@ def _batch_shape(x: Operands) -> Shape:
 
 def _typed(x: Operands, out_dtype: torch.dtype | None) -> Problem:
     """A problem of one element with the operands' types, which it checks."""
+    wanted = {"b": x.a.dtype, "token_scale": torch.float32, "group_ends": torch.int64}
     for name, tensor in x.given().items():
         if tensor.device != x.a.device:
             raise ValueError(f"a is on {x.a.device}, and {name} on {tensor.device}")
-    wanted = {"b": x.a.dtype, "token_scale": torch.float32, "group_ends": torch.int64}
-    for name, tensor in x.given().items():
         if tensor.dtype != wanted.get(name, tensor.dtype):
             raise ValueError(f"{name}: expected {wanted[name]}, got {tensor.dtype}")
     return Problem(
@@ -78,9 +77,10 @@ def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool) -> Gemm:
         if b.numel() == max(groups, math.prod(batch)) * k * n and (nz := nz_layout(b, packed)):
             layout_b, ldb = nz, 0
     _check_vectors(x, m, n, groups)
+    typed = _typed(x, out_dtype)
     per_channel = x.scale is not None and x.scale.numel() > max(groups, 1)
     problem = replace(
-        _typed(x, out_dtype),
+        typed,
         m=m,
         n=n,
         k=k,
@@ -88,7 +88,7 @@ def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool) -> Gemm:
         layout_b=layout_b,
         batch=math.prod(batch),
         groups=groups,
-        scale="channel" if per_channel else None if x.scale is None else "tensor",
+        scale="channel" if per_channel else typed.scale,
         relu=relu,
     )
     scattered = {name for name, ld in (("a", lda), ("b", ldb)) if ld is None}
@@ -126,7 +126,9 @@ def _stride(dims: Sequence[tuple[int, int]], of_one: int | None = None) -> int |
 def _check_vectors(x: Operands, m: int, n: int, groups: int) -> None:
     each = (groups,) if groups else ()
     # Rows that are folded into M may have a scale each, or share those of one matrix.
-    rows = [(m,), x.a.shape[-2:-1], *[x.a.shape[:-1]] * (m == x.a.shape[:-1].numel())]
+    rows: list[Shape] = [(m,), x.a.shape[-2:-1]]
+    if x.a.shape[:-1].numel() == m:
+        rows.append(x.a.shape[:-1])
     shapes = {
         "bias": [(*each, n)],
         "scale": [(*each, n), (*each, 1), each],

@@ -120,6 +120,21 @@ def test_threads_and_compiled_code_count_but_not_its_tracing(path):
     assert counts(path) == {PLAIN: 3}
 
 
+def test_torch_compile_does_not_trace_the_recorder(path):
+    a, b = integers(5, 40), integers(40, 24)
+
+    def left_to_python():
+        for _ in range(2):
+            torch._dynamo.graph_break()  # in a loop, it makes torch.compile give the frame up
+            a @ b
+
+    frames = torch._dynamo.utils.counters["frames"]
+    before = frames["total"]
+    with autotune.record(path):
+        torch.compile(left_to_python, backend="eager")()
+    assert (counts(path), frames["total"] - before) == ({PLAIN: 2}, 1)
+
+
 def test_recordings_nest_and_survive_an_error(path):
     a, b, inner = integers(5, 40), integers(40, 24), path.with_name("inner.yaml")
     with pytest.raises(RuntimeError, match="shapes"), autotune.record(path):
