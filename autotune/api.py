@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from autotune import evidence
 from autotune.codegen import generate
 from autotune.emulator import Estimate
+from autotune.estimates.tracing import trace_schedule
 from autotune.runner import tasks
 from autotune.runner.arguments import operands_from_arrays
 from autotune.runner.case import new_workspace
@@ -83,9 +84,9 @@ def estimate(
 ) -> Estimate:
     """The modelled `.time_us` and `.busy_us` per pipe. No operand is allocated or multiplied."""
     l2 = one_of("l2", l2, {"cold": "cold", "warm": "warm"})
-    with _generated(problem, schedule, chip) as kernel:
-        found = kernel.estimate(problem, l2)
-    return replace(found, notes=evidence.notes(problem, schedule, find_chip(chip)))
+    chip = find_chip(chip)
+    found = trace_schedule(problem, schedule, chip).estimate(chip, l2 == "cold")
+    return replace(found, notes=evidence.notes(problem, schedule, chip))
 
 
 @contextmanager

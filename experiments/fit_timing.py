@@ -16,6 +16,7 @@ from autotune.estimates.fitting import Sample, fit
 from autotune.estimates.tracing import trace_schedule
 
 FOLDS = 4
+STEPS = 4
 LOOSE_WEIGHT = 0.3  # of a row whose kernel ours only resembles
 MOST_FLOPS = 7e11  # larger rows cost minutes a fit; they only judge it
 
@@ -52,7 +53,7 @@ def sample_of(row: Row) -> Sample:
 
 
 def fit_from_start(samples: Sequence[Sample]) -> Constants:
-    return fit(samples, replace(Constants(), **START), START)
+    return fit(samples, replace(Constants(), **START), START, STEPS)
 
 
 def judge(rows: Sequence[Row], constants: Constants) -> dict[str, float]:

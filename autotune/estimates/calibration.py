@@ -17,7 +17,8 @@ FEWEST_TRIALS = 9
 _HOLD_OUT_EVERY = 3
 # A fit replays every kernel some hundred times; these keep it to minutes.
 _MOST_TRIALS = 150
-_MOST_INSTRUCTIONS = 30_000_000
+_MOST_INSTRUCTIONS = 20_000_000
+_STEPS = 8
 
 # L2's size moves times in steps, which the fit cannot follow.
 _FREE = tuple(field.name for field in fields(Constants) if field.name != "l2_share")
@@ -55,7 +56,7 @@ def fit_to_record(say: Callable[[str], None]) -> Calibration:
     fitted, held_out = _split(list(_trace_within_budget(trials)))
     say(f"Fitting {len(_FREE)} constants to {len(fitted)} trials")
     # Always from the shipped values, so that calibrating twice gives the same constants.
-    constants = fit([each.sample for each in fitted], Constants(), _FREE)
+    constants = fit([each.sample for each in fitted], Constants(), _FREE, _STEPS)
     unseen = [each.sample for each in held_out]
     new_problems = {each.problem for each in held_out} - {each.problem for each in fitted}
     return Calibration(

@@ -21,7 +21,6 @@ Vector = NDArray[np.float64]
 _NOISE = 0.05  # of a measured time; an error far beyond it counts as an outlier
 _DOUBT = 0.5  # about a starting value: it takes evidence to move one far
 _PROBE = 0.15  # wide enough to step over the ripples of cores falling in and out of step
-_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,13 @@ def ratios(samples: Sequence[Sample], constants: Constants) -> Vector:
         return np.fromiter(found, np.float64)
 
 
-def fit(samples: Sequence[Sample], start: Constants, free: Collection[str]) -> Constants:
-    """Moves the `free` constants. One that the samples say nothing about stays at `start`."""
+def fit(
+    samples: Sequence[Sample], start: Constants, free: Collection[str], steps: int
+) -> Constants:
+    """Moves the `free` constants. One that the samples say nothing about stays at `start`.
+
+    Each step replays every sample once for each free constant.
+    """
     weights = np.array([sample.weight for sample in samples])
 
     def moved(shifts: Vector) -> Constants:
@@ -82,7 +86,7 @@ def fit(samples: Sequence[Sample], start: Constants, free: Collection[str]) -> C
         return np.column_stack([(residuals(shifts + probe) - here) / _PROBE for probe in probes])
 
     origin = np.zeros(len(free))
-    return moved(least_squares(residuals, origin, slopes, loss="soft_l1", max_nfev=_STEPS).x)
+    return moved(least_squares(residuals, origin, slopes, loss="soft_l1", max_nfev=steps).x)
 
 
 def _rounded(value: float) -> float:

@@ -3,13 +3,16 @@
 from autotune.codegen import generate
 from autotune.emulator.timing import Trace
 from autotune.runner.emulated import EmulatorBackend
-from autotune.runner.job import Settings
+from autotune.runner.job import Failure, Settings
 from autotune.space import Chip, Problem, Schedule
 
 
 def trace_source(problem: Problem, source: str, chip: Chip) -> Trace:
-    with EmulatorBackend(Settings("emulator", chip.name)).load(problem, source) as kernel:
-        return kernel.trace(problem)
+    try:
+        with EmulatorBackend(Settings("emulator", chip.name)).load(problem, source) as kernel:
+            return kernel.trace(problem)
+    except Failure as failure:
+        raise ValueError(f"no estimate of {problem}: {failure}") from None
 
 
 def trace_schedule(problem: Problem, schedule: Schedule, chip: Chip) -> Trace:

@@ -50,6 +50,7 @@ Core::Core(Launch& launch, int index)
       index(index),
       block(index / (1 + launch.vector_cores)),
       vector_index(index % (1 + launch.vector_cores) - 1) {
+    program.room = timing::kMostInstructions / launch.blocks;
     program.block = block;
     program.vector_core = vector_index;
     for (int i = 0; i < kMemories; ++i) {

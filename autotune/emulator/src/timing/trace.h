@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "../error.h"
+
 namespace timing {
 
 enum class Pipe : uint8_t { kScalar, kMte2, kMte1, kCube, kFixpipe, kVector, kMte3, kAll };
@@ -52,8 +54,12 @@ struct Instruction {
     uint32_t amount;  // kRead and kWrite: index of the transfer; else bytes, cycles or repeats
 };
 
+// In one launch, shared equally among its blocks. They take 1.2 GB.
+constexpr size_t kMostInstructions = 100'000'000;
+
 // One block's run on one core.
 struct Program {
+    size_t room = 0;  // for instructions
     int block = 0;
     int vector_core = -1;  // -1: the block's cube core; else 0 or 1
     std::vector<Instruction> instructions;
@@ -99,6 +105,12 @@ struct Program {
 
   private:
     void add(Op op, Pipe pipe, uint32_t amount, uint32_t line, int mode = 0, uint32_t id = 0) {
+        if (instructions.size() == room) {
+            throw emu::KernelError{emu::format(
+                "too long to estimate: a block issues more than its share of %zu million "
+                "instructions; use larger tiles or a smaller problem",
+                kMostInstructions / 1'000'000)};
+        }
         instructions.push_back(
             {op, pipe, static_cast<uint8_t>(mode), static_cast<uint8_t>(id), line, amount});
     }
