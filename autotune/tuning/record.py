@@ -137,8 +137,9 @@ class Record:
         [(text,)] = self._run("SELECT result FROM studies WHERE id = ?", study.id)
         if text is None:
             return None
-        stored = json.loads(text).items()
-        return Verdict(**{k: tuple(v) if isinstance(v, list) else v for k, v in stored})
+        stored = json.loads(text)
+        lists = {name: tuple(stored[name]) for name in ("finalists", "names", "notes")}
+        return Verdict(**stored | lists)
 
     def open_study(
         self, name: str, problem: Problem, target: Target, kernel: str | None, generator: str
