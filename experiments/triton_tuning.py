@@ -9,6 +9,7 @@ import itertools
 import json
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -81,37 +82,58 @@ def variant(knobs):
     return UserKernel(EXAMPLES / "triton_int8.py", "gemm", knobs)
 
 
-def by_triton(problem, knobs):
-    call = partial(triton_int8.gemm, *operands(problem.m, problem.n, problem.k), **knobs)
-    return triton.testing.do_bench(call, return_mode="median") * 1e3
+def ratio_by_triton(problem, pair):
+    """By Triton's own timer, which empties L2 by writing and so leaves it dirty."""
+    tensors = operands(problem.m, problem.n, problem.k)
+    calls = [partial(triton_int8.gemm, *tensors, **knobs) for knobs in pair]
+    rounds = [
+        [triton.testing.do_bench(call, return_mode="median") for call in calls]
+        for _ in range(RETIMINGS)
+    ]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    return ours / theirs
 
 
 def side_by_side(results, known):
+    """Each winner's time over the exhaustive winner's, by our timer and by Triton's."""
     with Pool.open("torch") as pool:
         for result in results:
-            problem, theirs = result.problem, known[str(result.problem)]
-            pair = [result.schedule, theirs["winner"]]
-            ours_us, theirs_us = (
-                outcome.time_us for outcome in pool.compare(problem, [*map(variant, pair)]).result()
-            )
-            ratio = by_triton(problem, pair[0]) / by_triton(problem, pair[1])
+            problem = result.problem
+            pair = [result.schedule, known[str(problem)]["winner"]]
+            ours, theirs = pool.compare(problem, [*map(variant, pair)]).result()
+            ratios = ours.time_us / theirs.time_us, ratio_by_triton(problem, pair)
             print(
-                f"{problem}: {result.trials} trials {ours_us:.2f} µs, exhaustive "
-                f"({theirs['seconds']:.0f} s) {theirs_us:.2f} µs, ratio {ours_us / theirs_us:.3f}, "
-                f"by do_bench {ratio:.3f}; library {result.library_us} µs"
+                f"{problem}: {ours.time_us:.2f} µs after {result.trials} trials, exhaustive "
+                f"{theirs.time_us:.2f} µs, ratio {ratios[0]:.3f}, by do_bench {ratios[1]:.3f}"
+                + ", the same config"
+                * (pair[0] == pair[1])
             )
+            yield ratios
+
+
+def times_in_new_process(results, l2):
+    with Pool.open("torch", l2=l2) as pool:
+        trials = [pool.trial(result.problem, variant(result.schedule)) for result in results]
+        return [trial.result().time_us for trial in trials]
 
 
 def retime(results):
-    """Each round has a new process, and so new memory."""
-    rounds = []
-    for _ in range(RETIMINGS):
-        with Pool.open("torch") as pool:
-            trials = [pool.trial(result.problem, variant(result.schedule)) for result in results]
-            rounds.append([trial.result().time_us for trial in trials])
-    for result, times in zip(results, zip(*rounds, strict=True), strict=True):
+    rounds = [times_in_new_process(results, "cold") for _ in range(RETIMINGS)]
+    warm = times_in_new_process(results, "warm")
+    for result, warm_us, *times in zip(results, warm, *rounds, strict=True):
         listed = " ".join(f"{us:.2f}" for us in times)
-        print(f"{result.problem}: {listed} µs, range {max(times) / min(times) - 1:.2%}")
+        print(
+            f"{result.problem}: {listed} µs, range {max(times) / min(times) - 1:.2%}; "
+            f"warm {warm_us:.2f} µs; library {result.library_us} µs"
+        )
+
+
+def summarise(problem, ratios):
+    for timer, own in zip(("ours", "do_bench"), zip(*ratios, strict=True), strict=True):
+        print(
+            f"{problem}, timed by {timer}: median {statistics.median(own):.3f}, worst "
+            f"{max(own):.3f}, {sum(ratio <= 1.03 for ratio in own)} of {len(own)} within 3%"
+        )
 
 
 def main():
@@ -133,15 +155,19 @@ def main():
     with multiprocessing.get_context("spawn").Pool() as compilers:
         compilers.map(compile_one, space, chunksize=1)
     known = reference(config, space, arguments.exhaustive)
+    print("triton.autotune took", *(f"{each['seconds']:.0f} s" for each in known.values()))
+    ratios = []
     for seed in range(arguments.seeds):
         with tempfile.TemporaryDirectory() as home:
             os.environ["AUTOTUNE_HOME"] = home
             started = time.monotonic()
             results = autotune.tune(replace(config, search=replace(config.search, seed=seed)))
             print(f"seed {seed}: the search took {time.monotonic() - started:.0f} s")
-            side_by_side(results, known)
+            ratios.append(list(side_by_side(results, known)))
             if seed == 0:
                 retime(results)
+    for entry, own in zip(config.problems, zip(*ratios, strict=True), strict=True):
+        summarise(entry.problem, own)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ _SCHEDULE = Schedule(block_m=32, block_n=64, block_k=64, l1_k=128, cores=2)
 _FEATURES: dict[str, dict[str, Any]] = {
     "NZ weights": {"layout_b": "nz"},
     "packed scales": {"scale": "channel", "scale_dtype": "uint64", "bias": "int32"},
+    "int8 output": {"scale": "tensor", "out_dtype": "int8"},
     "per-token scales": {"scale": "channel", "token_scale": True, "out_dtype": "bf16"},
     "bias and ReLU": {"dtype": "fp16", "bias": "fp16", "relu": True},
     "batch and strides": {"batch": 2, "lda": 448, "ldc": 144},
@@ -29,6 +30,7 @@ _FEATURES: dict[str, dict[str, Any]] = {
     "accumulate": {"accumulate": "add"},
     "triangle": {"triangle": "upper"},
 }
+_DIVISIONS = {"split_k": 2, "stream_k": 1, "repack": 7}
 
 
 @dataclass(frozen=True)
@@ -69,16 +71,17 @@ def suite() -> Iterator[Case]:
         yield Case(f"only {name}", _PROBLEM, replace(_SCHEDULE, rule_mask=int(rule)))
     for name, keywords in _FEATURES.items():
         yield Case(name, _problem(**keywords), _SCHEDULE)
-    for knob, value in {"split_k": 2, "stream_k": 1, "repack": 3}.items():
-        yield Case(knob, _PROBLEM, replace(_SCHEDULE, **{knob: value}))
+    # The cube cores add up int32 partial sums themselves, and the vector cores all others.
+    for dtype, (knob, value) in itertools.product(("int8", "fp16"), _DIVISIONS.items()):
+        yield Case(f"{dtype} {knob}", _problem(dtype=dtype), replace(_SCHEDULE, **{knob: value}))
     # The kernels above mostly show the cost of a launch; these show HBM's rate and the cube's.
     for name, m in (("memory-bound", 16), ("cube-bound", 2048)):
         problem = _problem(m=m, n=4096, k=4096)
         yield Case(name, problem, Schedule.vendor_default(problem))
 
 
-def _problem(**keywords: Any) -> Problem:
-    return Problem(**_PROBLEM.to_dict() | {"out_dtype": ""} | keywords)
+def _problem(out_dtype: str = "", **keywords: Any) -> Problem:
+    return replace(_PROBLEM, out_dtype=out_dtype, **keywords)
 
 
 def run(pool: Pool, cases: Sequence[Case]) -> Iterator[Row]:

@@ -5,6 +5,9 @@ import time
 
 import torch
 
+from autotune import Problem
+from autotune.runner.device.library import has_library_call, library_call
+
 STARTED = set()
 
 
@@ -50,6 +53,13 @@ def slow_start(a, b, c, *, cause):
         card.hanging = cause == "hang"
         time.sleep(60 if card.hanging else 3)
     c.copy_(a.int() @ b.int())
+
+
+def library(a, b, c, *, fields, **fused):
+    """The call that winners are compared with, so that it gets validated too."""
+    problem = Problem(**fields)
+    assert has_library_call(problem, a.device.type)
+    c.copy_(library_call(problem, {"a": a, "b": b, "c": c, **fused})())
 
 
 def anything(a, b, c, *, bias=None, scale=None, token_scale=None, group_ends=None):

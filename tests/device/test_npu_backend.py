@@ -2,14 +2,16 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import autotune
-from autotune.runner.job import UserKernel, WorkerError
+from autotune.runner.job import NO_LIBRARY, UserKernel, WorkerError
 from autotune.runner.pool import Pool
 from autotune.space import Problem, Schedule
+from tests.device.kinds import W8A8, WITH_LIBRARY, WITHOUT_LIBRARY
 
 PROBLEM = Problem(m=20, n=48, k=200, dtype="int8", layout_b="col")
 SCHEDULE = Schedule(block_m=16, block_n=32, block_k=64, l1_k=64)
@@ -42,6 +44,33 @@ def test_two_kernels_of_one_call_are_summed(pool):
     problem = Problem(m=20, n=48, k=200, relu=True)
     [outcome] = pool.compare(problem, [None]).result()
     assert outcome.time_us == pytest.approx(50 + 100)  # the stand-in's matmul, and its relu
+
+
+@pytest.mark.parametrize("problem", WITH_LIBRARY)
+def test_our_kernel_and_the_librarys_call_both_give_the_reference(pool, problem):
+    library = UserKernel(KERNELS, "library", {"fields": problem.to_dict()})
+    for variant in (autotune.generate(problem, SCHEDULE), library):
+        outcome = pool.trial(problem, variant, give_up_above_us=0).result()
+        assert outcome.ok, outcome.reason
+
+
+@pytest.mark.parametrize("problem", WITHOUT_LIBRARY)
+def test_a_kind_that_the_library_lacks_is_timed_alone(pool, problem):
+    ours, theirs = pool.compare(problem, [autotune.generate(problem, SCHEDULE), None]).result()
+    assert ours.time_us > 0
+    assert theirs == NO_LIBRARY
+
+
+@pytest.mark.parametrize("knobs", [{"split_k": 2}, {"stream_k": 1, "repack": 3}])
+def test_kernels_whose_cores_meet_are_launched(pool, knobs):
+    source = autotune.generate(PROBLEM, replace(SCHEDULE, **knobs))
+    outcome = pool.trial(PROBLEM, source, give_up_above_us=0).result()
+    assert outcome.ok, outcome.reason
+
+
+def test_the_library_is_not_charged_for_packing_its_weight_or_scales(pool):
+    [outcome] = pool.compare(Problem(m=20, n=48, k=200, layout_b="nz", **W8A8), [None]).result()
+    assert outcome.time_us == pytest.approx(50)
 
 
 def test_a_kernel_that_fails_the_emulators_checks_is_never_compiled(pool):

@@ -12,7 +12,7 @@ PROBLEM = Problem(m=9, n=24, k=70, dtype="int8", layout_b="col")
 
 @pytest.fixture(scope="module")
 def pool():
-    with Pool.open("torch", l2="warm", timeout_s=3) as pool:
+    with Pool.open("torch", chip="910b3", l2="warm", timeout_s=3) as pool:
         yield pool
 
 
@@ -28,7 +28,7 @@ def trial(pool, function, problem=PROBLEM, file=KERNELS, **config):
         ("returns", "wrong", "has to write into c"),
         ("overruns", "wrong", "outside c"),
         ("spoils", "wrong", "changed its input a"),
-        ("raises", "compile_error", "MemoryError: out of shared memory"),
+        ("raises", "compile_error", "MemoryError: out of shared memory (own_kernels.py:"),
         ("segfault", "crash", "Segmentation fault"),
         ("stuck", "timeout", "timed out"),
     ],
@@ -55,6 +55,10 @@ def test_operands_come_in_their_documented_shapes(pool, features):
     assert outcome.ok, outcome.reason
 
 
+def test_times_go_under_the_devices_own_name_whatever_chip_the_config_names(pool):
+    assert (pool.target.chip, pool.target.origin) == ("cpu", "measured")
+
+
 def test_all_of_a_call_is_timed(pool):
     assert trial(pool, "two_steps", pause_s=0.001).time_us > 1000
 
@@ -74,7 +78,7 @@ def test_the_library_is_timed_where_it_has_a_call(pool):
 
     assert library_us(dtype="fp32", bias="fp32") > 0
     assert library_us(dtype="int8") > 0
-    assert library_us(triangle="upper") is None
+    assert library_us(accumulate="max") is None
 
 
 def test_a_file_may_import_its_neighbours_and_have_any_name(pool, tmp_path):

@@ -82,11 +82,14 @@ def test_binaries_are_cached_by_text_flags_and_version(root, monkeypatch):
 def test_the_binaries_unused_for_longest_are_dropped(root, monkeypatch):
     monkeypatch.setattr(bisheng, "KEPT_BINARIES", 2)
     used, unused = bisheng.build(TEXT), bisheng.build(TEXT + " ")
+    mark = unused.with_suffix(".Ascend910B3.passed")
+    mark.touch()
     os.utime(used, (1, 1))
     os.utime(unused, (2, 2))
     bisheng.build(TEXT)
     newest = bisheng.build(TEXT + "  ")
     assert set(used.parent.glob("*.so")) == {used, newest}
+    assert not mark.exists()
 
 
 def test_a_refused_text_is_the_variants_fault(root):

@@ -5,6 +5,7 @@ import ctypes
 import re
 import traceback
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
 
@@ -71,7 +72,11 @@ class Card:
             raise Failure("timing_error", str(error)) from None
         except Exception as error:
             reason = "".join(traceback.format_exception_only(error)).strip()[:4000]
-            raise Failure(self._status_after(reason), reason) from None
+            status = self._status_after(reason)
+            if status == "compile_error":  # a fault surfaces later, so its place says nothing
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                reason += f" ({Path(place.filename).name}:{place.lineno})"
+            raise Failure(status, reason) from None
 
     def _status_after(self, reason: str) -> Status:
         if _TIMED_OUT.search(reason):

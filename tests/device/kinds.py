@@ -1,0 +1,31 @@
+"""One problem of each kind, for the stand-in and for a real card."""
+
+import pytest
+
+from autotune.space import Problem
+
+W8A8 = {"dtype": "int8", "scale": "channel"}
+PER_TOKEN = W8A8 | {"token_scale": True, "out_dtype": "bf16"}
+
+
+def problems(*kinds):
+    made = [Problem(m=20, n=48, k=96, **kind) for kind in kinds]
+    return [pytest.param(problem, id=str(problem)) for problem in made]
+
+
+WITH_LIBRARY = problems(
+    {"dtype": "int8", "layout_a": "col", "bias": "int32"},
+    {"dtype": "fp16", "layout_b": "nz", "bias": "fp16", "relu": True},
+    {"dtype": "bf16", "batch": 2, "lda": 112, "ldc": 64, "accumulate": "add"},
+    {"dtype": "fp32", "layout_c": "col", "triangle": "upper"},
+    {"dtype": "bf16", "groups": 3, "bias": "fp32"},
+    W8A8 | {"layout_b": "nz", "scale_dtype": "uint64", "out_dtype": "int8"},
+    W8A8 | {"scale": "tensor"},
+    PER_TOKEN | {"layout_b": "nz_col", "bias": "bf16"},
+    PER_TOKEN | {"layout_b": "nz", "groups": 3, "scale_dtype": "bf16"},
+)
+WITHOUT_LIBRARY = problems(
+    {"layout_c": "nz"},
+    {"accumulate": "max", "out_dtype": "fp32"},
+    PER_TOKEN | {"groups": 3},  # the library's grouped call wants bf16 scales for a bf16 output
+)
