@@ -48,7 +48,7 @@ class Cube:
         self.output.prepare()
         if plan.zeroes:
             self._zero_split_tiles()
-        if plan.schedule.repack:
+        if plan.repacks:
             core.add(ir.meeting("repacked"))
         with core.loop("i", self.count) as i, core.mark("tile"):
             core.add(ir.line(LOCATE, i))
@@ -57,7 +57,7 @@ class Cube:
                     if self.stages > 1:
                         self._fetch_block(group, 0)
             is_whole = i < core.given("walk.whole") if plan.schedule.stream_k else not plan.splits
-            with self._tile(is_whole):
+            with self._tile(i, is_whole):
                 self._k_blocks()
                 self._await_zeroes(ir.equal(i, 0))
         self._await_zeroes(ir.equal(self.count, 0))
@@ -65,17 +65,17 @@ class Cube:
             core.add(ir.meeting("summed"))
         return core.program()
 
-    def _tile(self, is_whole: Expr) -> AbstractContextManager[None]:
+    def _tile(self, turn: Expr, is_whole: Expr) -> AbstractContextManager[None]:
         for op, name in ((self.a, "mFractals"), (self.b, "nFractals")):
             self._fractals[op] = self.core.let(name, op.fractals(self.frame.size(op.side)))
-        return self.output.tile(is_whole)
+        return self.output.tile(turn, is_whole)
 
     def _zero_split_tiles(self) -> None:
         core = self.core
         core.comment("Cores add their sums into C, so each split tile is first set to 0 x 0.")
         with core.loop("i", core.given("walk.split"), self.frame.core, self.frame.cores) as i:
             core.add(ir.line("const Tile tile = walk.Split({});", i))
-            with self._tile(is_whole=True):
+            with self._tile(i, is_whole=True):
                 self._l0_step(0, Span(None, self.a.c0, True, True))
         core.add(ir.meeting("zeroed"))
 

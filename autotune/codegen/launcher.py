@@ -73,7 +73,7 @@ class Launcher:
 
     def _blocks(self) -> list[str]:
         plan, schedule = self.plan, self.plan.schedule
-        if schedule.repack:  # every vector core helps
+        if plan.repacks:  # every vector core helps
             return [f"const uint32_t blocks = {plan.cores};"]
         pieces = self._tiles() * (plan.k_blocks if schedule.stream_k else schedule.split_k)
         return [

@@ -8,6 +8,7 @@ from autotune.space.plan import Side
 from autotune.space.tensor import ceil_div, fractal_width, round_up
 
 MAX_STRIDE = 0xFFFF  # the copies' stride fields have 16 bits, and wrap silently
+SECTOR_BLOCKS = 4  # of 32 bytes, in one sector of L2
 
 
 class Operand:
@@ -51,6 +52,9 @@ class Operand:
         if side.is_repacked:
             panels = Panels.of(side, self.tensor)
             source, stride = panels.offset(frame.matrix, row, col), panels.width
+            # Whole sectors load faster, and the extra columns reach no cell that is stored.
+            if side.is_transposed and not frame.tensors["c"].is_packed:
+                cols = ir.smaller(round_up(cols, SECTOR_BLOCKS * self.c0), panels.width)
         copy = self._copy_packed if side.is_packed else self._copy_rows
         with self.core.mark("fetch", side.name):
             copy(start, pitch, source, stride, rows, cols)

@@ -7,7 +7,7 @@ from autotune.codegen import ir
 from autotune.codegen.ir import Expr, at, pure, symbol
 from autotune.codegen.operand import Operand
 from autotune.codegen.rings import C_TYPES, Core
-from autotune.codegen.tile import HANDOFF_SLOTS, Frame, sums_pitch, sums_size
+from autotune.codegen.tile import Frame, sums_pitch, sums_size
 from autotune.space.tensor import ITEM_BYTES, ceil_div, round_up
 
 # By accumulator and output type. A per-channel mode has a V in front.
@@ -79,20 +79,20 @@ class Output:
             yield index, self.core.let(f"{side.name}Size", ir.smaller(side.block, rest))
 
     @contextmanager
-    def tile(self, is_whole: Expr) -> Iterator[None]:
-        """Encloses the Mmads of one tile, and stores what they summed: all of its K, or a part."""
+    def tile(self, turn: Expr, is_whole: Expr) -> Iterator[None]:
+        """Encloses the Mmads of the core's `turn`-th tile, and stores its whole or partial sum."""
         core = self.core
         with core.turn("l0C", self._ring.slots) as self._slot, self._channel_scales():
             with core.write(self._ring, self._slot), self._bias_table():
                 yield
             with core.read(self._ring, self._slot):
                 if is_whole is True:
-                    self._store_whole()
+                    self._store_whole(turn)
                 elif is_whole is False:
                     self._store_partial()
                 else:
                     with core.when(is_whole):
-                        self._store_whole()
+                        self._store_whole(turn)
                     with core.otherwise():
                         self._store_partial()
 
@@ -141,14 +141,12 @@ class Output:
             corner = (row * left.side.block, col * right.side.block)
             store(self.accumulator(row, col), *corner, rows, cols, left.fractals(rows) * 16)
 
-    def _store_whole(self) -> None:
-        core = self.core
+    def _store_whole(self, turn: Expr) -> None:
         if self.plan.is_direct:
             self._store_direct(self.problem.accumulate)
             return
-        ring = core.ring("handoff", HANDOFF_SLOTS, "FIX", "MTE3", across=True)
-        with core.turn("handoff", ring.slots) as slot, core.write(ring, slot):
-            self._store_sums("handoff", self.frame.core * ring.slots + slot)
+        with self.core.mark("handoff", value=turn):
+            self._store_sums("handoff", self.frame.handoff_slot(turn))
 
     def _store_partial(self) -> None:
         if self.plan.adds:

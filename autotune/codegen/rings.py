@@ -28,7 +28,6 @@ class Ring:
     slots: int
     writer: str  # pipes, as HardEvent spells them
     reader: str
-    across_cores: bool = False
 
 
 @dataclass
@@ -91,8 +90,8 @@ class Core(Builder):
         self._tensors[name] = f"auto {name} = Global<{C_TYPES[dtype]}>({pointer});"
         return symbol(name)
 
-    def ring(self, name: str, slots: int, writer: str, reader: str, across: bool = False) -> Ring:
-        return self.rings.setdefault(name, Ring(name, slots, writer, reader, across))
+    def ring(self, name: str, slots: int, writer: str, reader: str) -> Ring:
+        return self.rings.setdefault(name, Ring(name, slots, writer, reader))
 
     def write(self, ring: Ring, slot: Expr) -> AbstractContextManager[Expr]:
         return self.mark("write", ring.name, slot)

@@ -7,11 +7,12 @@ from tvm import tirx
 from autotune.codegen import ir
 from autotune.codegen.ir import Expr, Stmt
 from autotune.codegen.rings import Program, Ring
+from autotune.codegen.tile import HANDOFF_SLOTS
 
 # Below this many fractals the cube does not order two Mmads into one accumulator.
 SMALL_MMAD = 10
 
-# Cross-core flag ids. 0 to 3 serve the one ring between cores; 11 and up are SyncAll's.
+# Cross-core flag ids. 0 to 3 serve the hand-off; 11 and up are SyncAll's.
 MEETINGS = {"repacked": (4, 8), "summed": (5, 9)}  # cube <-> vector, and among all vector cores
 ZEROED = 10  # among all cube cores
 ALL_OF_A_KIND, OWN_CORES = 0, 2  # CrossCoreSetFlag's modes
@@ -24,22 +25,14 @@ class Flags:
         self.ring, self.first_id = ring, first_id
 
     def set(self, state: str, slot: Expr) -> Stmt:
-        if self.ring.across_cores:
-            pipe = self.ring.writer if state == "ready" else self.ring.reader
-            return _signal(OWN_CORES, pipe, self._cross_id(state, slot))
         return ir.call(f"SetFlag<{self._event(state)}>", slot + self.first_id)
 
     def wait(self, state: str, slot: Expr) -> Stmt:
-        if self.ring.across_cores:
-            return ir.call("CrossCoreWaitFlag", self._cross_id(state, slot))
         return ir.call(f"WaitFlag<{self._event(state)}>", slot + self.first_id)
 
     def _event(self, state: str) -> str:
         pipes = (self.ring.writer, self.ring.reader)
         return "HardEvent::" + "_".join(pipes if state == "ready" else reversed(pipes))
-
-    def _cross_id(self, state: str, slot: Expr) -> Expr:
-        return slot + (0 if state == "ready" else self.ring.slots)
 
 
 def add_flags(program: Program, is_cube: bool) -> Stmt:
@@ -55,21 +48,21 @@ def add_flags(program: Program, is_cube: bool) -> Stmt:
             return ir.seq(node.body, ir.when(node.value < SMALL_MMAD, _barrier("M")))
         if key == "ordered":  # the pipe's next instruction depends on these
             return ir.seq(node.body, _barrier(label))
+        if key == "handoff":
+            return _hand_off(node.value, node.body, is_cube)
         if key == "meet":
             return _meet(label, is_cube)
         return node if key == "scope" else node.body
 
-    # Between cores, the vector cores are the readers and the cube core is the writer.
-    freed = [ring for ring in flags.values() if not (ring.ring.across_cores and is_cube)]
-    drained = [ring for ring in flags.values() if is_cube or not ring.ring.across_cores]
+    slots = [(ring, slot) for ring in flags.values() for slot in range(ring.ring.slots)]
     return ir.seq(
         ir.line("// Every slot starts free."),
-        *(ring.set("free", slot) for ring in freed for slot in range(ring.ring.slots)),
+        *(ring.set("free", slot) for ring, slot in slots),
         ir.line(""),
         ir.rewrite(program.body, tirx.AttrStmt, lower),
         ir.line(""),
         ir.line("// A flag left set would reach the next kernel."),
-        *(ring.wait("free", slot) for ring in drained for slot in range(ring.ring.slots)),
+        *(ring.wait("free", slot) for ring, slot in slots),
         _barrier("ALL"),
     )
 
@@ -82,6 +75,20 @@ def _number(rings: dict[str, Ring]) -> dict[str, Flags]:
         flags[name] = Flags(ring, used[ring.writer, ring.reader])
         used[ring.writer, ring.reader] += ring.slots
     return flags
+
+
+def _hand_off(turn: Expr, body: Stmt, is_cube: bool) -> Stmt:
+    """A ring from a cube core to its vector cores. A flag between cores is slow, so a slot is
+    freed only if it will be used again, and the kernel ends without waiting for one."""
+    ready = turn % HANDOFF_SLOTS
+    free = ready + HANDOFF_SLOTS
+    if is_cube:
+        reuse = ir.when(turn >= HANDOFF_SLOTS, ir.call("CrossCoreWaitFlag", free))
+        return ir.seq(reuse, body, _signal(OWN_CORES, "FIX", ready))
+    release = ir.when(
+        turn + HANDOFF_SLOTS < ir.integer("walk.whole"), _signal(OWN_CORES, "MTE3", free)
+    )
+    return ir.seq(ir.call("CrossCoreWaitFlag", ready), body, release)
 
 
 def _meet(name: str, is_cube: bool) -> Stmt:

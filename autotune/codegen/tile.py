@@ -51,6 +51,10 @@ class Frame:
         full, tail = divmod(self.plan.problem.k, self.plan.deep)
         return smaller(self.blocks, full - self.block0) if tail else self.blocks
 
+    def handoff_slot(self, turn: Expr) -> Expr:
+        """In the workspace, of the core's `turn`-th tile."""
+        return self.core * HANDOFF_SLOTS + turn % HANDOFF_SLOTS
+
     def base(self, tensor: Tensor) -> Expr:
         """Where the tile's matrix of a batch or a group starts."""
         return self.matrix * tensor.matrix_stride if tensor.count > 1 else 0

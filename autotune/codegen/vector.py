@@ -9,7 +9,7 @@ from autotune.codegen.epilogue import Epilogue
 from autotune.codegen.ir import Expr, at, pure
 from autotune.codegen.repack import repack
 from autotune.codegen.rings import Core, Program
-from autotune.codegen.tile import HANDOFF_SLOTS, Frame, sums_pitch, sums_size
+from autotune.codegen.tile import Frame, sums_pitch, sums_size
 from autotune.space.plan import Plan
 from autotune.space.tensor import ceil_div
 
@@ -60,7 +60,6 @@ class Vector:
 
     def _finish_whole_tiles(self) -> None:
         core, frame = self.core, self.frame
-        ring = core.ring("handoff", HANDOFF_SLOTS, "FIX", "MTE3", across=True)
         core.comment("Each of a cube core's two vector cores finishes half the rows of its tiles.")
         with core.loop("i", core.given("walk.whole")) as i:
             core.add(ir.line(LOCATE, i))
@@ -69,13 +68,12 @@ class Vector:
             begin = core.let("begin", self.index % 2 * share)
             end = core.let("end", ir.smaller(height, begin + share))
             with (
-                core.turn("handoff", ring.slots) as slot,
                 self.epilogue.columns(),
-                core.read(ring, slot),
+                core.mark("handoff", value=i),
                 core.loop("row", end, begin, self.chunk_rows) as row,
             ):
                 rows = core.let("rows", ir.smaller(self.chunk_rows, end - row))
-                start = (frame.core * ring.slots + slot) * sums_size(self.plan) + row * self.pitch
+                start = frame.handoff_slot(i) * sums_size(self.plan) + row * self.pitch
                 with self._loaded("handoff", start, rows) as offset:
                     self.epilogue.finish(self.sums, offset, row, rows)
 

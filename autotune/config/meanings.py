@@ -38,6 +38,6 @@ MEANINGS = {
     "split_k": "Parts of K that different cores sum.",
     "stream_k": "1: share the last partial wave's K among all cores.",
     "cores": "Cube cores to use; 0 is all.",
-    "repack": "Operands to realign on the vector cores: 1 is A, 2 is B, 3 both.",
+    "repack": "Operands to realign on the vector cores: 1 for A, plus 2 for B, plus 4 for C.",
     "rule_mask": "Graph rules to run: a number, or names joined by |.",
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 
 from autotune.space.chip import DEFAULT_CHIP, Chip, find_chip
 from autotune.space.legality import faults, is_legal, repack_obstacle
-from autotune.space.plan import Plan
+from autotune.space.plan import REPACK_BITS, Plan
 from autotune.space.problem import Problem
 from autotune.space.rules import ALL_RULES
 from autotune.space.schedule import KNOBS, Schedule, parse_knob
@@ -163,9 +163,7 @@ def _whole_ranges(
     k = round_up(problem.k, plan.k_step)
     # Whatever block_k a config lists, some L1 depth has to hold it.
     l1_depths = sorted({*_depths(plan.k_step, min(k, 16384)), *listed.get("block_k", ())})
-    repackable = sum(
-        bit for bit, side in ((1, plan.a), (2, plan.b)) if not repack_obstacle(problem, side)
-    )
+    repackable = sum(bit for name, bit in REPACK_BITS.items() if not repack_obstacle(problem, name))
     slices = min(chip.cores, ceil_div(k, plan.k_step))
     ranges: dict[str, Sequence[int]] = {
         "block_m": range(16, min(round_up(problem.m, plan.a.align), 2048) + 1, 16),
@@ -185,7 +183,7 @@ def _whole_ranges(
         "split_k": range(1, slices + 1),
         "stream_k": (0, 1),
         "cores": range(1, chip.cores + 1),
-        "repack": [mask for mask in range(4) if mask & repackable == mask],
+        "repack": [mask for mask in range(8) if mask & repackable == mask],
         "rule_mask": range(ALL_RULES + 1),
     }
     always = baseline.to_dict() | {"cores": chip.cores}

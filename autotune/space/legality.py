@@ -1,9 +1,10 @@
 """Which schedules the chip can run, and why not the others."""
 
+import functools
 from collections.abc import Iterator
 
 from autotune.space.chip import Chip, find_chip
-from autotune.space.plan import LINE_BYTES, Plan, Side
+from autotune.space.plan import LINE_BYTES, REPACK_BITS, Plan
 from autotune.space.problem import Problem
 from autotune.space.schedule import Schedule
 from autotune.space.tensor import ITEM_BYTES
@@ -11,7 +12,7 @@ from autotune.space.tensor import ITEM_BYTES
 FLAG_IDS = 6  # of eight per event; 6 and 7 are reserved
 MAX_MMAD = 4095
 MAX_VECTOR_ROW = 2016  # a vector call's repeat stride is 255 blocks of 8 elements at most
-MAX_VALUE = {"step_order": 1, "swizzle_dir": 1, "deal": 1, "stream_k": 1, "repack": 3}
+MAX_VALUE = {"step_order": 1, "swizzle_dir": 1, "deal": 1, "stream_k": 1, "repack": 7}
 
 Fault = tuple[str, str]  # a short label, and the reason with its numbers
 
@@ -51,9 +52,9 @@ def faults(plan: Plan) -> Iterator[Fault]:
     yield from _tile_faults(plan)
     yield from _flag_faults(plan)
     yield from _division_faults(plan)
-    for side in (plan.a, plan.b):
-        if side.is_repacked and (reason := repack_obstacle(plan.problem, side)):
-            yield "repack", f"{side.name.upper()} cannot be repacked: {reason}"
+    for name, bit in REPACK_BITS.items():
+        if plan.schedule.repack & bit and (reason := repack_obstacle(plan.problem, name)):
+            yield "repack", f"{name.upper()} cannot be repacked: {reason}"
 
 
 def _buffers(plan: Plan, resident: str = "") -> dict[str, tuple[int, int]]:
@@ -133,15 +134,17 @@ def _division_faults(plan: Plan) -> Iterator[Fault]:
         )
 
 
-def repack_obstacle(problem: Problem, side: Side) -> str | None:
-    """Why an operand has nothing to gain from repacking, or cannot be addressed after it."""
-    if side.is_packed:
+@functools.lru_cache(maxsize=64)
+def repack_obstacle(problem: Problem, name: str) -> str | None:
+    """Why an operand has nothing to gain from the vector cores, or cannot go through them."""
+    tensor = problem.tensors()["abc".index(name)]
+    if tensor.is_packed:
         return "it is packed already"
-    if side.name == "a" and side.is_transposed:  # its stride follows the run-time M
-        return "groups do not start on panel boundaries" if problem.groups else None
-    stride = problem.lda if side.name == "a" else problem.ldb
-    stride = stride or (problem.n if side.is_transposed else problem.k)
-    nbytes = stride * ITEM_BYTES[problem.dtype]
-    if nbytes % LINE_BYTES == 0 and stride <= 0xFFFF:
+    if name == "c" and (problem.fixpipe_limit or problem.scale_dtype == "uint64"):
+        return "its bias and scales decide which core stores it"
+    if name != "b" and tensor.layout == "col":  # its stride follows the run-time M
+        return "groups do not start on panel boundaries" if name == "a" and problem.groups else None
+    nbytes = tensor.pitch * ITEM_BYTES[tensor.dtype]
+    if nbytes % LINE_BYTES == 0 and tensor.pitch <= 0xFFFF:
         return f"its row stride of {nbytes} bytes is aligned already"
     return None

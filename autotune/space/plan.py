@@ -13,6 +13,7 @@ from autotune.space.tensor import ITEM_BYTES, ceil_div, round_up
 
 MAX_UNROLL = 8  # keeps the kernel well inside the 32 KiB instruction cache
 LINE_BYTES = 512  # GM is read fastest in rows that start on such a boundary
+REPACK_BITS = {"a": 1, "b": 2, "c": 4}
 
 
 class Side:
@@ -27,7 +28,7 @@ class Side:
         self.tile = self.block * self.steps
         self.depth = (is_a and schedule.l1_ka) or schedule.l1_k
         self.is_packed = layout in ("nz", "nz_col")
-        self.is_repacked = bool(schedule.repack & (1 if is_a else 2))
+        self.is_repacked = bool(schedule.repack & REPACK_BITS[name])
         # The cube wants K contiguous in both operands; otherwise the load into L0 transposes.
         self.is_transposed = layout == "col" if is_a else layout in ("row", "nz")
         # int8 is transposed in squares of 32.
@@ -48,19 +49,22 @@ class Plan:
         self.shallow = min(self.a.depth, self.b.depth)
         self.k_blocks = ceil_div(problem.k, self.deep)
         self.sub_tiles = schedule.step_m * schedule.step_n
+        self.repacks = self.a.is_repacked or self.b.is_repacked
+        self.repacks_c = bool(schedule.repack & REPACK_BITS["c"])
 
         # Where several cores share a tile's K, they add into C by atomic stores if that is exact
         # in any order. Otherwise the vector cores reduce their partial sums.
         self.splits = schedule.split_k > 1 or bool(schedule.stream_k)
         is_plain = not (problem.bias or problem.relu) and problem.accumulate in (None, "add")
-        self.adds = self.splits and is_plain and problem.out_dtype == "int32"
+        self.adds = self.splits and is_plain and problem.out_dtype == "int32" and not self.repacks_c
         self.zeroes = self.adds and not problem.accumulate
         self.reduces = self.splits and not self.adds
         # Any other tile is stored directly by Fixpipe, or handed off to its core's vector cores.
-        needs_vector = problem.fixpipe_limit or (self.reduces and (problem.bias or problem.scale))
+        is_fused = problem.bias or problem.scale
+        needs_vector = problem.fixpipe_limit or self.repacks_c or (self.reduces and is_fused)
         self.hands_off = schedule.split_k == 1 and bool(needs_vector)
         self.is_direct = self.adds or (schedule.split_k == 1 and not needs_vector)
-        self.is_mixed = self.reduces or self.hands_off or bool(schedule.repack)
+        self.is_mixed = self.reduces or self.hands_off or self.repacks
         self.syncs_cores = self.is_mixed or self.zeroes
         self.cube_bias = self.is_direct and bool(problem.bias)
         self.cube_scales = self.is_direct and problem.scale == "channel"

@@ -98,7 +98,8 @@ class _Ranking:
     def seeds(self) -> Iterator[Config]:
         base = self.nearest(DEFAULTS | {"cores": self.cores})
         baseline = Schedule.vendor_default(self.problem).to_dict()
-        yield self.nearest(baseline | {"cores": self.cores})
+        if self.problem.m >= baseline["block_m"]:
+            yield self.nearest(baseline | {"cores": self.cores})
         for division in _divisions(self.problem, self.cores):
             config = base | self.nearest(division)
             config |= self.nearest(self._depths(config))
@@ -134,11 +135,15 @@ class _Ranking:
         down = ceil_div(self.problem.m, config["block_m"])
         for direction, width in itertools.product((0, 1), (down, 2, 4, 8, 16, 1)):
             yield {"swizzle": width, "swizzle_dir": direction}
+        # Runs of tiles that share an operand, with L1 blocks small enough to keep it resident.
+        for direction, depth in itertools.product((0, 1), (self.line // 2, self.line // 4)):
+            depths = {"l1_k": depth, "l1_ka": 0, "block_k": min(config["block_k"], depth)}
+            yield depths | {"swizzle": 1, "swizzle_dir": direction, "deal": 1, "l1_stages": 2}
 
     def _others(self, config: Config) -> Iterator[Config]:
         block_k = config["block_k"]
         yield from ({"block_k": depth} for depth in (block_k // 2, 2 * block_k))
         yield {"block_k": block_k // 2, "l0_stages": 4}
         yield {"l0c_stages": 2}
-        yield from ({"repack": operands} for operands in range(4))
+        yield from ({"repack": operands} for operands in self.space.knobs["repack"])
         yield from ({"cores": self.cores - fewer} for fewer in (2, 4))

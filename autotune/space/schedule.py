@@ -40,7 +40,7 @@ class Schedule:
     split_k: int = 1
     stream_k: int = 0
     cores: int = 0  # 0: all of the chip's
-    repack: int = 0  # bit 1: A, bit 2: B
+    repack: int = 0  # the sum of 1 for A, 2 for B and 4 for C
     rule_mask: int = ALL_RULES
 
     def __post_init__(self) -> None:

@@ -131,6 +131,12 @@ def test_each_way_to_divide_the_work_carries_a_grouped_epilogue(knobs):
     assert_valid(replace(W8A8, token_scale=True, groups=3), tiles(32, 64, 64, 128, **knobs))
 
 
+@pytest.mark.parametrize("repack", [3, 4, 7])
+def test_unaligned_operands_go_through_the_vector_cores(repack):
+    problem = Problem(m=150, n=201, k=333, bias="fp32", relu=True)
+    assert_valid(problem, tiles(32, 64, 64, 128, cores=3, repack=repack))
+
+
 @pytest.mark.parametrize("accumulate", [None, "add"])
 @pytest.mark.parametrize("knobs", [{"split_k": 3}, {"stream_k": 1, "cores": 5}], ids=str)
 def test_int32_slices_add_into_c_without_the_vector_cores(knobs, accumulate):
