@@ -1,6 +1,6 @@
 """Fits the timing model's constants to the published timings, and tests it on rows left out.
 
-python experiments/fit_timing.py [--leave-out groups|families]
+python experiments/fit_timing.py [--leave-out groups|families] [--most-gflop N]
 """
 
 import argparse
@@ -18,7 +18,7 @@ from autotune.estimates.tracing import trace_schedule
 FOLDS = 4
 STEPS = 4
 LOOSE_WEIGHT = 0.3  # of a row whose kernel ours only resembles
-MOST_FLOPS = 7e11  # larger rows cost minutes a fit; they only judge it
+MOST_GFLOP = 700  # larger rows cost minutes a fit; they only judge it
 
 # Unscored groups that isolate what no scored row does: a short cold kernel, cores at one address,
 # and an odd row stride.
@@ -39,9 +39,9 @@ START = {
 }
 
 
-def teaches(row: Row) -> bool:
+def teaches(row: Row, most_gflop: float) -> bool:
     usable = row.scored or row["group"].startswith(SIDE_GROUPS)
-    return usable and not row.says("host-bound") and row.problem.flops <= MOST_FLOPS
+    return usable and not row.says("host-bound") and row.problem.flops <= 1e9 * most_gflop
 
 
 def sample_of(row: Row) -> Sample:
@@ -74,15 +74,16 @@ def folds(rows: Sequence[Row], leave_out: str) -> Iterator[list[Row]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--leave-out", choices=("groups", "families"))
-    leave_out = parser.parse_args().leave_out
+    parser.add_argument("--most-gflop", type=float, default=MOST_GFLOP, help="of a fitted row")
+    options = parser.parse_args()
     rows = read_rows(PUBLISHED)
-    gemms = [(row, sample_of(row)) for row in rows if teaches(row)]
+    gemms = [(row, sample_of(row)) for row in rows if teaches(row, options.most_gflop)]
     copies = [copy.sample() for copy in COPIES]
     scored = sum(row.scored for row, _ in gemms)
     print(f"Fitting {len(gemms)} GEMMs, {scored} of them scored, and {len(copies)} copies")
-    if leave_out:
+    if options.leave_out:
         estimates = {}
-        for unseen in folds(rows, leave_out):
+        for unseen in folds(rows, options.leave_out):
             seen = [sample for row, sample in gemms if row not in unseen]
             estimates |= judge(unseen, fit_from_start(seen + copies))
     else:
