@@ -1,6 +1,7 @@
 """Kills a search with SIGKILL at random moments, and checks that nothing is lost or repeated.
 
-Each round kills the search a few times, then lets it end and compares MLflow with the record.
+Each round kills a search of new problems a few times, then lets it end and compares MLflow with
+the record. All rounds share one home, which is empty at first.
 Every other kill takes all of the search's processes; the rest take only the coordinator. Moments
 are drawn in the search's CPU time, so that they reach as far into it on a busy machine.
 """
@@ -22,16 +23,17 @@ from pathlib import Path
 
 from processes import cpu_s_of, environment_for, processes_of
 
+from autotune.emulator import build_library
 from autotune.tuning.record import read_record
 
-TRIALS, PROBLEMS, KILLS_PER_ROUND = 8, 4, 10
-CONFIG = f"""
+TRIALS, PROBLEMS, KILLS_PER_ROUND = 8, 4, 5
+CONFIG = """
 name: killed
 backend: emulator
-problems: [{{m: [16, 40, 64, 100], n: 512, k: 512, dtype: int8}}]
-search: {{trials: {TRIALS}}}
+problems: [{{m: [16, 40, 64, 100], n: {n}, k: 512, dtype: int8}}]
+search: {{trials: {trials}}}
 """
-COMMAND = [sys.executable, "-m", "autotune", "search"]
+COMMAND = [sys.executable, "-m", "autotune", "search", "--workers=1"]
 
 
 def recorded() -> Counter[tuple[str, int, str]]:
@@ -82,37 +84,38 @@ def faults_after_kill(home: Path, before: Counter[tuple[str, int, str]], new: in
     return faults
 
 
-def faults_at_end(home: Path, seen: list[str]) -> list[str]:
+def faults_at_end(home: Path, problems: int, seen: list[str]) -> list[str]:
     from mlflow import MlflowClient
 
     client = MlflowClient(f"sqlite:///{home / 'mlflow.db'}")
-    runs = client.search_runs([client.get_experiment_by_name("killed").experiment_id])
+    experiment = client.get_experiment_by_name("killed").experiment_id
+    runs = client.search_runs([experiment], max_results=50_000)
     checks = {
         "a trial was repeated": len(seen) == len(set(seen)),
-        "the record has another number of trials": recorded().total() == TRIALS * PROBLEMS,
-        "MLflow has another number of runs": len(runs) == (TRIALS + 1) * PROBLEMS,
+        "the record has another number of trials": recorded().total() == TRIALS * problems,
+        "MLflow has another number of runs": len(runs) == (TRIALS + 1) * problems,
         "a run is not FINISHED": all(run.info.status == "FINISHED" for run in runs),
-        "a winner is missing": len(list(home.glob("best/*.json"))) == PROBLEMS,
+        "a winner is missing": len(list(home.glob("best/*.json"))) == problems,
     }
     return [fault for fault, holds in checks.items() if not holds]
 
 
-def one_round(folder: Path, rng: random.Random, window_s: float) -> tuple[int, list[str]]:
-    config, home = folder / "killed.yaml", folder / "home"
-    config.write_text(CONFIG)
-    os.environ["AUTOTUNE_HOME"] = str(home)
+def one_round(home: Path, number: int, moments: list[float]) -> tuple[int, list[str]]:
+    """Returns how many kills found the search running, and the faults."""
+    config = home.with_name("killed.yaml")
+    config.write_text(CONFIG.format(n=256 + 32 * number, trials=TRIALS))
     kills, seen, faults = 0, [], []
-    for number in range(KILLS_PER_ROUND):
+    for index, moment in enumerate(moments):
         before = recorded()
-        new, was_running = kill_once(config, home, rng.uniform(0, window_s), number % 2 == 0)
+        new, was_running = kill_once(config, home, moment, everything=index % 2 == 0)
         faults += faults_after_kill(home, before, len(new))
         kills, seen = kills + was_running, seen + new
-        print(f"killed: {was_running}, with {recorded().total()} trials recorded", flush=True)
+        print(f"  {'killed' if was_running else 'ended'} after {len(new)} trials", flush=True)
     last = subprocess.run(
         [*COMMAND, config], env=environment_for(home), capture_output=True, text=True, check=True
     )
     faults += [line for line in last.stderr.splitlines() if line.startswith("warning")]
-    return kills, faults + faults_at_end(home, seen + announced(last.stderr))
+    return kills, faults + faults_at_end(home, PROBLEMS * number, seen + announced(last.stderr))
 
 
 def main() -> None:
@@ -122,12 +125,15 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-    rng, kills, faults = random.Random(options.seed), 0, []
-    with tempfile.TemporaryDirectory() as build:
-        os.environ.setdefault("AUTOTUNE_BUILD_DIR", build)
+    os.environ["AUTOTUNE_BUILD_DIR"] = str(build_library().parent)
+    rng, rounds, kills, faults = random.Random(options.seed), 0, 0, []
+    with tempfile.TemporaryDirectory() as folder:
+        home = Path(folder, "home")
+        os.environ["AUTOTUNE_HOME"] = str(home)
         while kills < options.kills:
-            with tempfile.TemporaryDirectory() as folder:
-                killed, found = one_round(Path(folder), rng, options.window)
+            rounds += 1
+            moments = [rng.uniform(0, options.window) for _ in range(KILLS_PER_ROUND)]
+            killed, found = one_round(home, rounds, moments)
             kills, faults = kills + killed, faults + found
             print(f"{kills} kills, {len(faults)} faults", *found, sep="\n  ", flush=True)
     sys.exit(bool(faults))
