@@ -31,6 +31,8 @@ def test_everything_on_the_card(cann, tmp_path):
 
 
 RANK = """
+import sys
+sys.modules.update(dict.fromkeys(["ml_dtypes", "yaml", "tvm", "optuna", "mlflow"]))
 import torch, torch_npu, autotune
 from autotune.ops import card
 
