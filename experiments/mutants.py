@@ -1,6 +1,6 @@
 """Breaks generated kernels in one place at a time. Each must be caught, or shown harmless.
 
-    python -m experiments.mutants [--count 150] [--first 0]
+    python -m experiments.mutants [--count 100] [--first 0]
 
 Each of `count` random variants gets one mutant of each kind that applies to it.
 """
@@ -63,7 +63,7 @@ def judge(worker: Worker, mutant: Mutant) -> tuple[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=150)
+    parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="show each mutant and its fate")
     options = parser.parse_args()

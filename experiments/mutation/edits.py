@@ -110,7 +110,7 @@ def skip_tile(text: str) -> Iterator[str]:
 def swap_slots(text: str) -> Iterator[str]:
     """One address or one flag takes the other slot of a pair."""
     for place in _matches(_INDEX, text):
-        for slot in re.compile(r"\w+(?:Slot|Turn)\d*").finditer(text, *place.span()):
+        for slot in re.compile(r"\w+(?:Slot|Turn)\d*|\w+ % 2\b").finditer(text, *place.span()):
             yield _with(text, slot, f"({slot[0]} ^ 1)")
     for flag in _matches(_FLAG, text):
         yield _with(text, flag, f"({flag[3]}) ^ 1", 3)
