@@ -32,7 +32,7 @@ def measure(folder: Path, problems: int, trials: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, nargs="+", default=[20, 200])
-    parser.add_argument("--trials", type=int, default=2)
+    parser.add_argument("--trials", type=int, default=1)
     options = parser.parse_args()
     for problems in options.problems:
         with tempfile.TemporaryDirectory() as folder:

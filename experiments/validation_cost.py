@@ -1,6 +1,5 @@
 """The CPU time and the memory that one worker needs for a problem's trials and its winner."""
 
-import argparse
 import resource
 from functools import partial
 
@@ -14,11 +13,11 @@ from autotune.space import DEFAULT_CHIP, find_chip
 
 W8A8 = {"dtype": "int8", "layout_b": "nz", "scale": "channel", "token_scale": True}
 PROBLEMS = [
-    Problem(m=33, n=50, k=70, dtype="int8"),
+    Problem(m=2, n=1024, k=4096, dtype="int8", layout_b="col"),
     Problem(m=16, n=8192, k=8191, dtype="int8", layout_b="col"),
     Problem(m=1024, n=4096, k=4096, dtype="int8"),
     Problem(m=1024, n=4096, k=4096, dtype="fp16"),
-    Problem(m=4096, n=36864, k=7168, out_dtype="bf16", **W8A8),
+    Problem(m=256, n=28672, k=4096, out_dtype="bf16", **W8A8),
 ]
 
 
@@ -48,9 +47,7 @@ def measure(problem: Problem) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="leave out the largest problem")
-    for problem in PROBLEMS[:-1] if parser.parse_args().quick else PROBLEMS:
+    for problem in PROBLEMS:
         print(measure(problem), flush=True)
 
 
