@@ -107,8 +107,11 @@ def _count_clear(shares: list[float], trials: int, questions: int) -> int:
 def _questions(configs: Sequence[Knobs], bits: dict[str, dict[int, str]]) -> list[_Question]:
     """One for each way in which the knobs part the trials."""
     distinct: dict[bytes, _Question] = {}
-    for knob in dict.fromkeys(knob for config in configs for knob in config):
-        for question in _about(knob, [config.get(knob) for config in configs], bits.get(knob)):
+    knobs = dict.fromkeys(knob for config in configs for knob in config)
+    values = {knob: [config.get(knob) for config in configs] for knob in knobs}
+    # Of twins, the knob with the fewest values gets the credit: it is least likely to fit by luck.
+    for knob in sorted(knobs, key=lambda knob: len(set(map(repr, values[knob])))):
+        for question in _about(knob, values[knob], bits.get(knob)):
             answers = question.answers
             if answers.any() and not answers.all():
                 first = distinct.setdefault((answers ^ answers[0]).tobytes(), question)

@@ -12,7 +12,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from autotune.report import curve, heatmap, importance, pipes
 from autotune.report.tuned import Tuned, spell, time_of
-from autotune.runner.job import Failure
 from autotune.space.rules import Rule
 from autotune.tuning.record import Trial
 from autotune.tuning.result import describe
@@ -114,7 +113,7 @@ def _section(tuned: Tuned, timeline: pipes.Timeline | str | None) -> Section:
 def _timeline(tuned: Tuned) -> pipes.Timeline | str:
     try:
         return pipes.winners_timeline(tuned)
-    except (Failure, ValueError) as error:  # no host compiler, say; the rest needs none
+    except ValueError as error:  # no host compiler, say; the rest needs none
         return str(error)
 
 

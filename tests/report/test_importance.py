@@ -56,11 +56,11 @@ def test_noise_is_seldom_called_clear():
     assert sum(alarms) <= 10
 
 
-def test_knobs_that_always_moved_together_share_the_credit():
-    configs = [{"stages": 2 + n % 2, "unroll": n % 2 == 0, "idle": n // 2} for n in range(10)]
-    [found] = rank_knobs(configs, [c["stages"] for c in configs], {})
+def test_of_knobs_that_moved_together_the_simplest_gets_the_credit():
+    configs = [{"tile": 16 * n, "repack": n > 3, "idle": n % 2} for n in range(10)]
+    [found] = rank_knobs(configs, [2 - c["repack"] for c in configs], {})
 
-    assert (found.knob, found.twins, found.share) == ("stages", ["unroll"], pytest.approx(1))
+    assert (found.knob, found.twins, found.share) == ("repack", ["tile"], pytest.approx(1))
 
 
 def test_one_hopeless_trial_does_not_hide_the_rest():

@@ -80,6 +80,7 @@ def test_a_server_that_never_answers_costs_one_warning_and_not_the_page(tmp_path
 
     [warning] = [str(each.message) for each in warnings if "MLflow" in str(each.message)]
     assert f"http://127.0.0.1:{port}" in warning
+    assert "timed out" in warning
     assert "secret" not in warning
     assert "Logged" not in said
     assert (tmp_path / "page.html").read_text(encoding="utf-8").endswith("</html>")

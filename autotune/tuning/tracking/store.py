@@ -63,5 +63,7 @@ def connect() -> "MlflowClient":
 
 
 def one_line(error: Exception) -> str:
+    """Of a long message the start, which says where, and the end, which says why."""
     text = " ".join(str(error).split()) or type(error).__name__
-    return re.sub(r"://[^/ ]*@", "://", text)[:200]  # a URI may hold a password
+    text = re.sub(r"://[^/ ]*@", "://", text)  # a URI may hold a password
+    return text if len(text) <= 250 else f"{text[:125]} ... {text[-125:]}"
