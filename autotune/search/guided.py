@@ -20,6 +20,7 @@ from autotune.search.untried import Untried
 Score = Callable[[list[Point]], Floats]
 
 _RANDOM_FIRST = 6  # trials, where there are no hints
+_TRUSTING = 10  # trials, in which history is not doubted
 _DRAWS = 200  # random candidates per proposal, legal or not
 _MUTANTS = 100
 _CLIMBS = 3
@@ -41,6 +42,7 @@ class GuidedSampler(UntriedSampler):
     ) -> None:
         super().__init__(untried, rng)
         self._hints: Hints = _one_thread(Hints)(untried, context, prior, pasts, starts)
+        self._own = Hints(untried, context, prior, [], starts) if pasts else self._hints
         self._starts = starts + self._hints.winners
         self._kept: list[Point] = []
 
@@ -54,14 +56,26 @@ class GuidedSampler(UntriedSampler):
                 times[point] = other.value
         if not self._hints.weights.size and len(times) < _RANDOM_FIRST:
             return None
+        if trial.number == 0 and self._starts and self._starts[0] in self.untried:
+            return self._starts[0]  # a model may take the nearest search's winner for noise
         if pending and not times:  # any time will do; without one, all would ask for near-copies
             times[pending.pop(0)] = 1.0
         best: Point | None = _one_thread(self._choose)(times, pending)
         return best
 
+    def _trusted(self, times: dict[Point, float]) -> Hints:
+        """History is left out if the trials contradict it, and now and then in any case: it can
+        keep them in a corner where nothing does."""
+        if self._own is self._hints or len(times) < _TRUSTING:
+            return self._hints
+        points, logs = training_set(times)
+        agrees = (logs - logs.mean()) @ self._hints.speed(points) < 0
+        return self._hints if agrees and len(times) % 3 else self._own
+
     def _choose(self, times: dict[Point, float], pending: list[Point]) -> Point | None:
         """Scores candidates from near and far, then climbs from the best of them."""
-        score = self._improvement(times, pending) if times else self._hinted_speed
+        hints = self._trusted(times)
+        score = self._improvement(hints, times, pending) if times else hints.speed
         scores: dict[Point, float] = {}
         points = self._starts + self._kept + self.untried.sample(_DRAWS)
         if leaders := sorted(times, key=times.__getitem__)[:4]:
@@ -86,20 +100,17 @@ class GuidedSampler(UntriedSampler):
                 point[axis] = index
             yield tuple(point)
 
-    def _hinted_speed(self, points: list[Point]) -> Floats:
-        return -self._hints(points) @ self._hints.weights
-
-    def _improvement(self, times: dict[Point, float], pending: list[Point]) -> Score:
+    def _improvement(self, hints: Hints, times: dict[Point, float], pending: list[Point]) -> Score:
         """Expected improvement on the best time, under a model of the trials so far."""
         points, logs = training_set(times)
-        origin = self._hints(points).min(axis=0)
+        origin = hints(points).min(axis=0)
 
         def inputs(points: list[Point]) -> tuple[Floats, Floats]:
-            return self.lattice.features(points), _squash(self._hints(points) - origin)
+            return self.lattice.features(points), _squash(hints(points) - origin)
 
-        x, hints = inputs(points)
+        x, hinted = inputs(points)
         y = _squash(logs - logs.min())
-        model = Process(x, y, hints, self._hints.weights, self._hints.relevance)
+        model = Process(x, y, hinted, hints.weights, hints.relevance, hints.error)
         best = y.min()
         if pending:
             model.believe(*inputs(pending))

@@ -18,11 +18,12 @@ Prior = Callable[[Any, Mapping[str, Any]], float]  # a predicted time, from cont
 _MOST_POINTS = 100  # in one model, whose cost is cubic in them
 _PRIOR_DISTANCE = 1.0  # the prior counts as much as a search this far from our context
 _WINNERS = 5  # of each earlier search, as candidates
+_PRIOR_ERROR, _HISTORY_ERROR, _LEAST_ERROR = 0.08, 0.15, 0.01  # assumed, in log time
 _TRUST_BEYOND_STARTS = 0.25
 _PROBED = 4  # starts, around which the prior's slopes are taken
 _STEEPEST = 0.2  # change of log time, for one move
-_LEAST_SLOPE = 0.02  # a knob that the prior ignores may still matter
-_UNIT_SLOPE = 0.15
+_LEAST_SLOPE = 0.005  # a knob that the prior ignores may still matter
+_UNIT_SLOPE = 0.08
 _SLOWEST = 30  # times the best; a penalty such as 1e9 would flatten all else
 
 
@@ -57,6 +58,7 @@ class Hints:
         distances += [past.distance for past in pasts if self._learn(past)]
         nearness = (np.array(distances) + 0.5) ** -4
         self.weights: Floats = nearness / nearness.sum()
+        self.error = _PRIOR_ERROR if prior else _HISTORY_ERROR if self._models else _LEAST_ERROR
         if self._models:  # knobs that mattered there will likely matter here
             relevances = [self.relevance] * bool(prior) + [m.relevance for m, _ in self._models]
             self.relevance = self.weights @ np.array(relevances)
@@ -66,6 +68,9 @@ class Hints:
         # The starts are the prior's own best. Where it promises more, it is likelier to be wrong.
         prior += (1 - _TRUST_BEYOND_STARTS) * (self._floor - prior).clip(0)
         return np.column_stack([prior, *(m.mean(x * varied, prior) for m, varied in self._models)])
+
+    def speed(self, points: list[Point]) -> Floats:
+        return -self(points) @ self.weights
 
     def _sensitivity(self, untried: Untried, starts: list[Point]) -> Floats:
         """Relevances for the prior's error, which is steep along the knobs that it is steep along.
@@ -101,7 +106,8 @@ class Hints:
         prior = np.array([self._log_prior(past.context, configs[point]) for point in points])
         x = self._lattice.features(points)
         varied = np.ptp(x, axis=0) > 0  # it has nothing to say of a knob that it never moved
-        model = Process(x * varied, logs, prior, np.ones(prior.shape[1]), self.relevance)
+        weights, error = np.ones(prior.shape[1]), _PRIOR_ERROR if self._prior else _LEAST_ERROR
+        model = Process(x * varied, logs, prior, weights, self.relevance, error)
         self._models.append((model, varied))
         self.winners += points[:_WINNERS]
         return True

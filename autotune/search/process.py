@@ -5,8 +5,6 @@ import numpy as np
 from autotune.search.knob import Floats
 
 _NOISE = 0.01  # expected, as a share of the variance left once the hints are subtracted
-_LEAST_SPREAD = 0.01  # of that remainder
-_HINT_ERROR = 0.08  # assumed, so that a few lucky predictions do not end exploration
 _WEIGHT_SPREAD = 0.3  # how far a hint's true weight may lie from the one given
 _FIT_STEPS = 10
 
@@ -16,16 +14,17 @@ class Process:
 
     The function has a Matérn 5/2 kernel with a `relevance` (log inverse squared length) for each
     column of x. The weights and relevances given are prior means, which the data then move.
+    Its spread is at least `error`, so that a few lucky predictions do not end exploration.
     """
 
     def __init__(
-        self, x: Floats, y: Floats, hints: Floats, weights: Floats, relevance: Floats
+        self, x: Floats, y: Floats, hints: Floats, weights: Floats, relevance: Floats, error: float
     ) -> None:
         rest = y - hints @ weights
         self._weights, self._mean_hints = weights, hints.mean(axis=0)
         # Points are chosen for looking fast, so the unexplored is slower than their mean.
         self._offset = rest.mean() + rest.std() / 2
-        self._scale = np.hypot(rest.std(), _HINT_ERROR if weights.size else _LEAST_SPREAD)
+        self._scale = np.hypot(rest.std(), error)
         self._x, self._basis = x, self._linear_basis(hints)
         self._y = (rest - self._offset) / self._scale
         self._fit(np.append(relevance, [0, np.log(_NOISE)]))

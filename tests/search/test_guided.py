@@ -57,7 +57,7 @@ def test_misleading_history_is_overcome():
 def test_history_is_measured_again_and_may_lie_outside_the_space():
     outside = {"x": 17, "y": 4, "z": 64, "idle": 0, "mode": None, "gone": 1}
     history = [*past("s", bowl), ("s", outside, 0.5), ("s", {}, 1), ("t", outside, None)]
-    best = minimize(SPACE, bowl, trials=8, context="s", history=iter(history))
+    best = minimize(SPACE, bowl, trials=1, context="s", history=iter(history))
     assert best["x"] in SIZES
     assert bowl(best) == 1
 
@@ -68,8 +68,9 @@ def test_history_from_a_space_with_other_knobs_still_teaches():
         for x in SIZES
         for y in SIZES
     ]
-    first = Search(SPACE, history=history).ask()
-    assert (first["x"], first["y"]) == (16, 4)
+    asked = drain(Search(SPACE, history=history), bowl, 4)
+    assert all(8 <= config["x"] <= 32 and 2 <= config["y"] <= 8 for config in asked)
+    assert len({config["z"] for config in asked}) > 1
 
 
 def test_a_penalty_in_history_hides_nothing():
@@ -82,8 +83,19 @@ def test_history_lends_the_prior_its_error_and_not_another_contexts_best():
         return bowl(config | {"mode": None}, x)
 
     history = past(8, lambda config: bowl(config, x=8))
-    for seed in range(3):
-        assert bowl(Search(SPACE, seed=seed, context=16, history=history, prior=prior).ask()) == 1
+    assert mean_best(2, context=16, history=history, prior=prior) == 1
+
+
+def test_trials_go_to_the_knobs_that_the_prior_is_sensitive_to():
+    space = {"tile": range(16, 272, 16)} | {f"idle{index}": [0, 1] for index in range(10)}
+    start = {knob: values[0] for knob, values in space.items()} | {"tile": 128}
+
+    def prior(_, config):
+        return 1 + abs(config["tile"] - 128) / 1000
+
+    search = Search(space, prior=prior, starts=[start])
+    asked = drain(search, lambda config: prior(None, config), 8)
+    assert len({config["tile"] for config in asked}) >= 3
 
 
 def test_trials_asked_for_together_spread_out():
@@ -133,7 +145,7 @@ def test_contexts_are_grouped_and_ranked_by_ratio(form):
 def test_the_process_learns_which_columns_matter_and_believes_pending_points():
     x = np.random.default_rng(0).random((60, 3))
     y, hints = np.sin(5 * x[:, 0]), np.zeros((60, 0))
-    model = Process(x[:40], y[:40], hints[:40], np.zeros(0), np.zeros(3))
+    model = Process(x[:40], y[:40], hints[:40], np.zeros(0), np.zeros(3), error=0.01)
     assert model.relevance[0] > model.relevance[1:].max() + 2
     assert model.mean(x[40:], hints[40:]) == pytest.approx(y[40:], abs=0.1)
 
