@@ -98,16 +98,17 @@ _cache: dict[tuple[Problem, Draw], Case] = {}  # the least recently used comes f
 
 
 @contextmanager
-def borrowed_case(problem: Problem, draw: Draw) -> Iterator[Case]:
+def borrowed_case(problem: Problem, draw: Draw, keep: bool = True) -> Iterator[Case]:
     """A case from this process's cache, to which it returns unless a kernel has spoiled it."""
     case = _cache.pop((problem, draw), None) or _new_case(problem, draw)
     try:
         yield case
     except Failure:
-        if not case.changed_input():
+        if keep and not case.changed_input():
             _cache[problem, draw] = case
         raise
-    _cache[problem, draw] = case
+    if keep:
+        _cache[problem, draw] = case
 
 
 def _new_case(problem: Problem, draw: Draw) -> Case:

@@ -22,9 +22,10 @@ class Check:
     problem: Problem  # at the M of this check
     draw: Draw
     label: str = ""
+    keep: bool = True  # its inputs and answer, for the next kernel
 
     def run(self, kernel: Kernel, patience_s: float) -> None:
-        with self.labelled(), borrowed_case(self.problem, self.draw) as case:
+        with self.labelled(), borrowed_case(self.problem, self.draw, self.keep) as case:
             case.judge(kernel, patience_s)
 
     @contextmanager
@@ -63,7 +64,8 @@ def winner_checks(problem: Problem, knobs: Mapping[str, Any], cores: int) -> lis
         checks.append(Check(problem, Draw("extremes"), "on inputs near -128: "))
     if problem.groups:
         checks.append(Check(problem, Draw(uneven_groups=True), "with uneven groups: "))
-    return checks
+    # A problem has one winner, and keeping these would push out the cases that trials share.
+    return [replace(check, keep=False) for check in checks]
 
 
 def ragged_waves(problem: Problem, knobs: Mapping[str, Any], cores: int) -> int:

@@ -253,6 +253,11 @@ def test_cases_are_reused_and_their_cache_is_bounded(monkeypatch):
 
     first = borrow(1)
     assert borrow(2) is not first and borrow(1) is first
+    for n in (16, 32):
+        problem = Problem(m=4, n=n, k=8, dtype="fp32")
+        for check in winner_checks(problem, {"block_m": 16}, cores=1):
+            check.run(NumpyKernel(problem), 60)
+    assert borrow(1) is first
     for m in range(2, 30):
         borrow(m)
     assert borrow(1) is not first
