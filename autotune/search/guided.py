@@ -43,7 +43,7 @@ class GuidedSampler(UntriedSampler):
         super().__init__(untried, rng)
         self._hints: Hints = _one_thread(Hints)(untried, context, prior, pasts, starts)
         self._own = Hints(untried, context, prior, [], starts) if pasts else self._hints
-        self._starts = starts + self._hints.winners
+        self._starts: list[Point] = starts + self._hints.winners
         self._kept: list[Point] = []
 
     def propose(self, study: Study, trial: FrozenTrial) -> Point | None:
