@@ -52,7 +52,7 @@ def test_the_ui_serves_the_best_trial_and_the_report_on_loopback(tmp_path, monke
             }
             page = ask(f"get-artifact?path=report.html&run_uuid={ids['report']}")
         finally:
-            os.killpg(ui.pid, signal.SIGINT)
+            os.killpg(ui.pid, signal.SIGTERM)
             ui.communicate()
 
     assert f"Uvicorn running on http://127.0.0.1:{port}" in said
