@@ -37,7 +37,7 @@ def broken_rule(tmp_path, monkeypatch):
 
 
 def test_a_broken_rule_is_named_and_its_failure_can_be_reproduced(search, broken_rule, home):
-    [result] = search(config_of(rule_mask=[511, 511 - Rule.stagger_k]))
+    [result] = search(config_of(rule_mask=[57, 57 - Rule.stagger_k]))
 
     [wrong] = [trial.outcome for trial in recorded_trials() if not trial.outcome.ok]
     assert wrong.reason.startswith("To blame: stagger_k (rule_mask=16).")

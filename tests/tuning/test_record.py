@@ -90,13 +90,13 @@ def test_a_newer_or_damaged_record_is_refused_and_left_alone(home):
 
 
 def test_history_is_the_nearest_shapes_and_this_shapes_estimates(record):
-    for m in (2**power for power in range(14)):
+    for m in (1, 3, 9, 16, 20, 40, 900, 5000):
         record.add(study_of(record, m), trial(m))
     record.add(study_of(record, kernel="mine.py:gemm"), trial(0))
 
     history = list(history_for(record, study_of(record, 16, CARD)))
 
-    assert [config["knob"] for _, config, _ in history] == [16, 8, 32, 4, 64, 2]
+    assert [config["knob"] for _, config, _ in history] == [16, 20, 9, 40, 3, 1]
     assert history[0][0].target.toolchain == "emulator"
 
 
