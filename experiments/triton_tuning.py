@@ -113,8 +113,8 @@ def side_by_side(results, known):
 
 def times_in_new_process(results, l2):
     with Pool.open("torch", l2=l2) as pool:
-        trials = [pool.trial(result.problem, variant(result.schedule)) for result in results]
-        return [trial.result().time_us for trial in trials]
+        finals = [pool.compare(result.problem, [variant(result.schedule)]) for result in results]
+        return [final.result()[0].time_us for final in finals]
 
 
 def retime(results):

@@ -67,10 +67,10 @@ class DeviceBackend:
         clock = clock_for(self._filler, cold=self.target.l2 == "cold")
         with self._card.blaming_the_variant():
             calls = [cast(DeviceKernel, kernel).bind(problem.m, data) for kernel in kernels]
-            if len(calls) == 1:
-                timings = [time_call(clock, calls[0], give_up_above_us)]
-            else:
+            if give_up_above_us is None:  # a time that counts: a finalist's, or a first trial's
                 timings = time_interleaved(clock, calls)
+            else:
+                timings = [time_call(clock, call, give_up_above_us) for call in calls]
         return [
             Outcome(time_us=timing.time_us, spread=timing.spread, binary_hash=kernel.binary_hash)
             for kernel, timing in zip(kernels, timings, strict=True)

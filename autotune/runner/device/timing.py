@@ -34,15 +34,14 @@ class Timing:
         return Timing(median, (high - low) / median)
 
 
-def time_call(clock: Clock, call: Call, give_up_above_us: float | None = None) -> Timing:
-    """A call that is clearly slower than `give_up_above_us` gets only a rough time."""
-    limit = math.inf if give_up_above_us is None else give_up_above_us
+def time_call(clock: Clock, call: Call, limit_us: float = math.inf) -> Timing:
+    """A call that is clearly slower than `limit_us` gets only a rough time."""
     first = _read(clock, [call] * 2)
-    if min(first) > limit * COLD_SLOWDOWN:
+    if min(first) > limit_us * COLD_SLOWDOWN:
         return Timing.of(first)
     batch = [call] * _rounds(min(first))
     warm = _warm_up(clock, batch)
-    if min(warm) > limit:
+    if min(warm) > limit_us:
         return Timing.of(warm)
     return Timing.of(_sample(clock, batch, SAMPLES, PHASE_US))
 
