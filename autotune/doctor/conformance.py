@@ -9,7 +9,7 @@ from typing import Any
 
 from autotune.api import estimate
 from autotune.codegen import generate
-from autotune.runner.job import Outcome, WorkerError
+from autotune.runner.job import Outcome
 from autotune.runner.pool import Pool
 from autotune.space import Problem, Schedule
 from autotune.space.rules import Rule
@@ -44,8 +44,8 @@ class Case:
 class Row:
     case: Case
     outcome: Outcome  # on the card
-    estimate_us: float
-    source: str
+    estimate_us: float | None = None
+    source: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -90,10 +90,9 @@ def run(pool: Pool, cases: Sequence[Case]) -> Iterator[Row]:
 
 
 def _run_case(pool: Pool, case: Case) -> Row:
-    source = generate(case.problem, case.schedule, pool.target.chip)
-    expected = estimate(case.problem, case.schedule, pool.target.chip)
     try:
-        outcome = pool.trial(case.problem, source).result()
-    except WorkerError as error:  # the report matters most when a card has stopped working
-        outcome = Outcome("crash", f"not run: {error}")
-    return Row(case, outcome, expected.time_us, source)
+        source = generate(case.problem, case.schedule, pool.target.chip)
+        expected = estimate(case.problem, case.schedule, pool.target.chip)
+        return Row(case, pool.trial(case.problem, source).result(), expected.time_us, source)
+    except (ValueError, OSError) as error:  # the report matters most when things stop working
+        return Row(case, Outcome("crash", f"not run: {error}"))

@@ -89,7 +89,8 @@ def test_a_card_is_not_tried_with_a_broken_toolchain(card, tmp_path, monkeypatch
 
 def test_the_report_holds_each_kernels_times_or_its_text(card, monkeypatch):
     good, bad = SUITE["per-token scales"], SUITE["no rule"]
-    monkeypatch.setattr(conformance, "suite", lambda: [bad, good])
+    unfit = replace(good, name="unfit", schedule=replace(good.schedule, block_n=4096))
+    monkeypatch.setattr(conformance, "suite", lambda: [bad, unfit, good])
     monkeypatch.setattr(
         conformance,
         "generate",
@@ -102,10 +103,11 @@ def test_the_report_holds_each_kernels_times_or_its_text(card, monkeypatch):
     done = doctor()
 
     assert done.exit_code == 1
-    assert "1 of 2 kernels failed (no rule)" in done.stdout
+    assert "2 of 3 kernels failed (no rule, unfit)" in done.stdout
     text = Path("autotune-doctor.json").read_text()
     report = json.loads(text)
-    wrong, right = report["conformance"]
+    wrong, not_run, right = report["conformance"]
+    assert not_run["reason"].startswith("not run: illegal schedule")
     assert (wrong["status"], wrong["measured_us"]) == ("wrong", None)
     assert "gemm_launch" in wrong["source"]
     assert right["measured_us"] == pytest.approx(right["estimated_us"], rel=0.05)
