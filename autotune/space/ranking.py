@@ -104,9 +104,32 @@ class _Ranking:
             config = base | self.nearest(division)
             config |= self.nearest(self._depths(config))
             yield config
-            # Repacking changes which tiles are good, so it cannot wait for the polish.
-            if config["block_n"] % 128 == 0:
-                yield config | {"repack": self.space.knobs["repack"][-1]}
+            # These change which tiles are good, so they cannot wait for the polish.
+            if config["block_n"] % 128 == 0 or config["block_m"] == 128:
+                repacked = config | {"repack": self.space.knobs["repack"][-1]}
+                yield repacked
+                for each, change in itertools.product(
+                    (config, repacked), self._residencies(config)
+                ):
+                    yield each | self.nearest(change)
+
+    def _residencies(self, config: Config) -> Iterator[Config]:
+        """Runs of tiles that share an operand, with L1 blocks small enough to keep it there."""
+        sizes = config["block_m"], config["block_n"]
+        accumulators = 2 if 8 * math.prod(sizes) <= Chip.l0c_bytes else 1
+        for direction, (kept, passing) in enumerate((sizes, sizes[::-1])):
+            room = Chip.l1_bytes // self.item - kept * round_up(self.problem.k, self.line // 2)
+            depth = _power_of_two(min(room // (3 * passing), self.line // 2, self.problem.k // 3))
+            if depth >= self.line // 4 and config["split_k"] == 1 and not config["stream_k"]:
+                yield {
+                    "swizzle": 1,
+                    "swizzle_dir": direction,
+                    "deal": 1,
+                    "l1_k": depth,
+                    "l1_stages": 3,
+                    "block_k": min(config["block_k"], depth),
+                    "l0c_stages": accumulators,
+                }
 
     def _depths(self, config: Config) -> Config:
         """The deepest power of two that L0 holds twice, and whole lines in L1."""
@@ -135,10 +158,6 @@ class _Ranking:
         down = ceil_div(self.problem.m, config["block_m"])
         for direction, width in itertools.product((0, 1), (down, 2, 4, 8, 16, 1)):
             yield {"swizzle": width, "swizzle_dir": direction}
-        # Runs of tiles that share an operand, with L1 blocks small enough to keep it resident.
-        for direction, depth in itertools.product((0, 1), (self.line // 2, self.line // 4)):
-            depths = {"l1_k": depth, "l1_ka": 0, "block_k": min(config["block_k"], depth)}
-            yield depths | {"swizzle": 1, "swizzle_dir": direction, "deal": 1, "l1_stages": 2}
 
     def _others(self, config: Config) -> Iterator[Config]:
         block_k = config["block_k"]

@@ -78,8 +78,9 @@ class Workload:
         for side, missed in misses.items():
             depth = min(side.depth, plan.problem.k)
             times, missed = 1 if is_first else self.block / depth, missed * (not side.is_repacked)
-            if not is_first and side.name in plan.resident and self._stays(side):
-                times, missed = times / self.turns, min(missed * self.turns, 1)
+            if not is_first and side.name in plan.resident:
+                reuse = self._reuse(side)
+                times, missed = times / reuse, min(missed * reuse, 1)
             rows, nbytes, bursts = self._copy(side, depth)
             # Cores that share data wait for the one that fetches it, the less so if staggered.
             felt = missed ** (0.6 if plan.rules & Rule.stagger_k else 0.25)
@@ -96,14 +97,19 @@ class Workload:
         item = ITEM_BYTES[plan.problem.out_dtype] + 8 * (not plan.is_direct)
         return self.size[plan.a] * self.size[plan.b] * item
 
-    def _stays(self, side: Side) -> bool:
-        """Whether a core's tiles all share this operand."""
+    def _reuse(self, side: Side) -> float:
+        """How many of a core's tiles in a row share this operand."""
         count, schedule = self.count[side], self.plan.schedule
-        if count * self.matrices == 1:
-            return True
+        banded, swept = self._banded()
         width = min(max(schedule.swizzle, 1), count)
         in_step = width == 1 if schedule.deal else width == count and self.cores % width == 0
-        return in_step and side is self._banded()[0]
+        if count * self.matrices == 1:
+            return self.turns
+        if not in_step or side is not banded:
+            return 1
+        if schedule.deal:  # a core's run of tiles seldom starts where a band does
+            return self.turns / (1 + (self.turns - 1) / self.count[swept])
+        return min(ceil_div(self.count[swept] * width, self.cores), self.turns)
 
     def _copy(self, side: Side, depth: int) -> tuple[int, int, float]:
         """One copy's rows, and the bytes and bursts of each."""
