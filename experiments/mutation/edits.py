@@ -44,7 +44,10 @@ def drop_flag_pair(text: str) -> Iterator[str]:
         if second := next(twins, None):
             yield _with(_with(text, second, ""), first, "")
     for event in dict.fromkeys(flag[2] for flag in flags):
-        yield _FLAG.sub(lambda flag, event=event: "" if flag[2] == event else flag[0], text)
+        mutant = text
+        for flag in reversed(flags):
+            mutant = _with(mutant, flag, "") if flag[2] == event else mutant
+        yield mutant
 
 
 def drop_barrier(text: str) -> Iterator[str]:

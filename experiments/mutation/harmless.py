@@ -92,8 +92,9 @@ def _output(kernel: EmulatedKernel, problem: Problem, operands: list[Operand]) -
     """Every cell that the problem defines. The operands are left as they were."""
     c, before = operands[2], [operand.memory.copy() for operand in operands[2:]]
     kernel.run(problem.m, operands)
-    defined = {"upper": np.triu, "lower": np.tril, None: np.asarray}[problem.triangle]
-    cells = b"".join(defined(c.read(index)).tobytes() for index in range(problem.batch))
+    cells = np.stack([c.read(index) for index in range(problem.batch)])
+    if problem.triangle:
+        cells = np.triu(cells) if problem.triangle == "upper" else np.tril(cells)
     for operand, memory in zip(operands[2:], before, strict=True):
         operand.memory[:] = memory
-    return cells
+    return cells.tobytes()
