@@ -88,8 +88,8 @@ def faults_at_end(home: Path, problems: int, seen: list[str]) -> list[str]:
     from mlflow import MlflowClient
 
     client = MlflowClient(f"sqlite:///{home / 'mlflow.db'}")
-    experiment = client.get_experiment_by_name("killed").experiment_id
-    runs = client.search_runs([experiment], max_results=50_000)
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    runs = client.search_runs(experiments, max_results=50_000)
     checks = {
         "a trial was repeated": len(seen) == len(set(seen)),
         "the record has another number of trials": recorded().total() == TRIALS * problems,
@@ -104,7 +104,8 @@ def one_round(home: Path, number: int, moments: list[float]) -> tuple[int, list[
     """Returns how many kills found the search running, and the faults."""
     config = home.with_name("killed.yaml")
     config.write_text(CONFIG.format(n=256 + 32 * number, trials=TRIALS))
-    kills, seen, faults = 0, [], []
+    kills, faults = 0, []
+    seen: list[str] = []
     for index, moment in enumerate(moments):
         before = recorded()
         new, was_running = kill_once(config, home, moment, everything=index % 2 == 0)
@@ -121,12 +122,13 @@ def one_round(home: Path, number: int, moments: list[float]) -> tuple[int, list[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=50)
-    parser.add_argument("--window", type=float, default=14, help="latest kill, in s of CPU")
+    parser.add_argument("--window", type=float, default=20, help="latest kill, in s of CPU")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ["AUTOTUNE_BUILD_DIR"] = str(build_library().parent)
-    rng, rounds, kills, faults = random.Random(options.seed), 0, 0, []
+    rng, rounds, kills = random.Random(options.seed), 0, 0
+    faults: list[str] = []
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder, "home")
         os.environ["AUTOTUNE_HOME"] = str(home)

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections import Counter
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,14 +69,14 @@ class Watch:
         return ", ".join(f"{role} {mib:.0f} MiB" for role, mib in largest.items())
 
     def cpu_times(self) -> str:
-        seconds: Counter[str] = Counter()
+        seconds: dict[str, float] = defaultdict(float)
         for usage in self._usages.values():
             if usage.role == "workers":
                 seconds["compilers"] += usage.children_cpu_s
             if usage.role != "compilers":  # most of them end between two samples
                 seconds[usage.role] += usage.cpu_s
-        parts = ", ".join(f"{role} {spent:.1f}" for role, spent in seconds.most_common())
-        return f"{seconds.total():.1f} s of CPU ({parts})"
+        parts = ", ".join(f"{role} {spent:.1f}" for role, spent in sorted(seconds.items()))
+        return f"{sum(seconds.values()):.1f} s of CPU ({parts})"
 
     def _sample(self) -> None:
         while not self._ended.wait(0.5):
