@@ -45,7 +45,6 @@ class Cube:
 
     def build(self) -> Program:
         core, plan = self.core, self.plan
-        self.output.prepare()
         if plan.zeroes:
             self._zero_split_tiles()
         if plan.repacks:

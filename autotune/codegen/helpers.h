@@ -48,11 +48,11 @@ __aicore__ inline DataCopyParams Bursts(int64_t count, int64_t length, int64_t s
     return params;
 }
 
-// A block is 32 bytes of L1, or a fractal of L0.
-__aicore__ inline InitConstValueParams<half> Zeros(int64_t blocks) {
+// Fills whole fractals of L0.
+__aicore__ inline InitConstValueParams<half> Zeros(int64_t fractals) {
     InitConstValueParams<half> params;
     params.repeatTimes = 1;
-    params.blockNum = blocks;
+    params.blockNum = fractals;
     params.dstGap = 0;
     params.initValue = static_cast<half>(0);
     return params;

@@ -52,8 +52,8 @@ class Operand:
         if side.is_repacked:
             panels = Panels.of(side, self.tensor)
             source, stride = panels.offset(frame.matrix, row, col), panels.width
-            # Whole sectors load faster, and the extra columns reach no cell that is stored.
-            if side.is_transposed and not frame.tensors["c"].is_packed:
+            # Whole sectors load faster, and the extra columns reach no cell of C.
+            if side.is_transposed:
                 cols = ir.smaller(round_up(cols, SECTOR_BLOCKS * self.c0), panels.width)
         copy = self._copy_packed if side.is_packed else self._copy_rows
         with self.core.mark("fetch", side.name):

@@ -53,13 +53,6 @@ class Output:
         if plan.cube_scales:
             self._l1_scale = core.local("l1Scale", "l1", "uint64", 2 * width)
 
-    def prepare(self) -> None:
-        """NZ output is written in whole fractals, so what pads the last one must be defined."""
-        if self.plan.is_direct and self.problem.layout_c == "nz" and self.problem.n % 16:
-            whole = self.core.view("l1Halves", "l1", "fp16")
-            with self.core.mark("ordered", "MTE2"):
-                self.core.call("InitConstValue", whole, pure("Zeros", self.core.size("l1") // 32))
-
     def accumulator(self, row: Expr, col: Expr) -> Expr:
         index = self._slot * self.plan.sub_tiles + row * self.right.side.steps + col
         return at(self._l0c, index * self._sub_size)

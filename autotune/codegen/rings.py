@@ -82,9 +82,6 @@ class Core(Builder):
         """Starts over in a memory whose buffers so far are no longer in use."""
         self._ends[memory] = 0
 
-    def size(self, memory: str) -> int:
-        return self._sizes[memory]
-
     def gm(self, pointer: str, dtype: str) -> Expr:
         name = f"gm{pointer[0].upper()}{pointer[1:]}"
         self._tensors[name] = f"auto {name} = Global<{C_TYPES[dtype]}>({pointer});"
