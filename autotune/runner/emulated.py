@@ -11,7 +11,7 @@ from autotune.emulator.constants import Constants, active_constants
 from autotune.emulator.timing import Trace
 from autotune.runner.backend import Kernel
 from autotune.runner.inputs import group_ends
-from autotune.runner.job import Failure, Outcome, Settings, Target, Variant, WorkerError
+from autotune.runner.job import Failure, Outcome, Settings, Status, Target, Variant, WorkerError
 from autotune.runner.operand import Array, Operand
 from autotune.runner.worker import deadline
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
@@ -41,7 +41,7 @@ class EmulatedKernel:
             self._compiled.check(self._chip, problem.m, self._outlines(problem, uneven_groups))
 
     def trace(self, problem: Problem) -> Trace:
-        with _blaming_the_kernel():
+        with _blaming_the_kernel("timing_error"):  # a right kernel may be too long to trace
             outlines = self._outlines(problem, uneven_groups=False)
             return self._compiled.trace(self._chip, problem.m, outlines)
 
@@ -118,8 +118,8 @@ def _buffer(name: str, nbytes: int, data: Array | None = None) -> emulator.Buffe
 
 
 @contextmanager
-def _blaming_the_kernel() -> Iterator[None]:
+def _blaming_the_kernel(status: Status = "wrong") -> Iterator[None]:
     try:
         yield
     except emulator.KernelError as error:
-        raise Failure("wrong", str(error)) from None
+        raise Failure(status, str(error)) from None

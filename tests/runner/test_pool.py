@@ -33,6 +33,7 @@ def test_a_right_kernel_gets_the_estimate_of_its_chip(pool):
         ({"statements": "return 0;"}, "wrong", ""),
         ({"statements": "return 3;"}, "wrong", "refused m = 40"),
         ({"statements": "a[5] += 1;"}, "wrong", "changed its input a"),
+        ({"statements": "static int runs; if (runs++) return 3;"}, "timing_error", "refused"),
         ({"statements": "no such words"}, "compile_error", "error"),
         ({"statements": "__builtin_trap();"}, "crash", "the worker crashed"),
         ({"statements": HANG}, "timeout", "2 s of running the kernel"),
