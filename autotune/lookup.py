@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
+from os import PathLike
 
 from autotune.cache.matching import Wanted, candidates, explain_miss
 from autotune.cache.memo import memo
@@ -73,7 +73,7 @@ def _analytic_pick(problem: Problem, chip: Chip) -> Schedule:
 
 
 def best_of_kernel(
-    problem: Problem, chip: str, file: Path, function: str
+    problem: Problem, chip: str, file: PathLike[str], function: str
 ) -> tuple[Winner | None, str | None]:
     """The nearest winner of a user's own kernel, and what differs unless it is of this key."""
     from autotune.runner.device.versions import user_toolchain

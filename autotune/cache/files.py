@@ -5,32 +5,31 @@ import os
 import warnings
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any
 
 from autotune.cache.memo import memo
 from autotune.cache.trust import vouch_for
 from autotune.cache.winner import Winner, family_tag
-from autotune.home import home_dir
+from autotune.home import home_dir, home_name
 from autotune.space import Problem
 
 MAX_FILE_BYTES = 4 * 2**20
 
-_warned: set[tuple[Path, str]] = set()
+_warned: set[tuple[str, str]] = set()
 
 
 class CacheWarning(UserWarning):
     """A file in the cache cannot be used."""
 
 
-def best_dir() -> Path:
-    return home_dir() / "best"
+def best_dir() -> str:
+    return os.path.join(home_name(), "best")
 
 
 def file_names(part: str = "") -> list[str]:
     """The names that contain `part`."""
     try:
-        names = os.listdir(best_dir())  # noqa: PTH208 (a Path for each costs 10 times the listing)
+        names = os.listdir(best_dir())
     except FileNotFoundError:
         return []
     except OSError as error:
@@ -39,18 +38,19 @@ def file_names(part: str = "") -> list[str]:
     return [name for name in names if part in name and name.endswith(".json") and name[0] != "."]
 
 
-def read_json(path: Path, limit: int = MAX_FILE_BYTES) -> Any:
-    if path.stat().st_size > limit:
+def read_json(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> Any:
+    if os.path.getsize(path) > limit:
         raise ValueError(f"it is larger than {limit // 2**20} MiB")
     try:
-        return json.loads(path.read_text(encoding="utf-8-sig"))
+        with open(path, encoding="utf-8-sig") as file:
+            return json.load(file)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not valid JSON ({error})") from None
 
 
 def read(name: str) -> Winner | None:
     """The winner in this file. One that cannot be used costs a warning, and stays where it is."""
-    path = best_dir() / name
+    path = os.path.join(best_dir(), name)
     try:
         return Winner.from_dict(read_json(path))
     except FileNotFoundError:
@@ -104,33 +104,33 @@ def locked() -> AbstractContextManager[object]:
     """The writers' lock. It lies outside `best/`, which a team commits."""
     from filelock import FileLock  # readers do without it
 
-    best_dir().mkdir(parents=True, exist_ok=True)
+    os.makedirs(best_dir(), exist_ok=True)
     return FileLock(home_dir() / "best.lock")
 
 
 def write(winner: Winner) -> None:
     """Replaces the key's file in one step. The caller holds the lock."""
-    path = best_dir() / winner.file_name
-    draft = path.with_name(".draft")  # one name, so killed writers leave at most one behind
-    with draft.open("w", encoding="utf-8") as file:
+    path = os.path.join(best_dir(), winner.file_name)
+    draft = os.path.join(best_dir(), ".draft")  # one name, so killed writers leave at most one
+    with open(draft, "w", encoding="utf-8") as file:
         file.write(json.dumps(winner.to_dict(), indent=1) + "\n")
         file.flush()
         os.fsync(file.fileno())
-    if path.exists() and not stored_as(winner):
+    if os.path.exists(path) and not stored_as(winner):
         _set_aside(path)
-    draft.replace(path)
+    os.replace(draft, path)
     memo.forget()
 
 
-def _set_aside(path: Path) -> None:
+def _set_aside(path: str) -> None:
     """Keeps a file that we cannot read: it may be a later release's, or a merge to finish."""
     number = 1
-    while (kept := path.with_name(f"{path.name}.unread{number}")).exists():
+    while os.path.exists(kept := f"{path}.unread{number}"):
         number += 1
-    path.rename(kept)
+    os.rename(path, kept)
 
 
-def _warn_once(path: Path, error: Exception) -> None:
+def _warn_once(path: str, error: Exception) -> None:
     if (path, str(error)) not in _warned:
         _warned.add((path, str(error)))
         warnings.warn(f"ignoring {path}: {error}", CacheWarning, stacklevel=2)

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from autotune.cann import find_cann
-from autotune.home import home_dir
+from autotune.home import home_name
 
 # Another process's writes are noticed this late at most. Ours are noticed at once.
 RECHECK_S = 0.05
@@ -39,9 +39,9 @@ class Memo:
 
 
 def _stamp() -> object:
-    folder = home_dir() / "best"
+    folder = os.path.join(home_name(), "best")
     try:
-        changed = folder.stat().st_mtime
+        changed = os.stat(folder).st_mtime
     except OSError:
         return folder
     if abs(time.time() - changed) < RECHECK_S:

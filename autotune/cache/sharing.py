@@ -125,5 +125,5 @@ def remove(winners: dict[str, Winner]) -> None:
     with files.locked():
         for name, winner in winners.items():
             if files.read(name) == winner:  # no search has replaced it meanwhile
-                (files.best_dir() / name).unlink()
+                Path(files.best_dir(), name).unlink()
     memo.forget()

@@ -5,14 +5,17 @@ text that was validated or generated here.
 """
 
 from contextlib import suppress
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from autotune.cache.winner import Winner, digest
 from autotune.home import home_dir
 from autotune.version import GENERATOR
 
+if TYPE_CHECKING:
+    from pathlib import Path
 
-def receipt(winner: Winner) -> Path:
+
+def receipt(winner: Winner) -> "Path":
     # The key and schedule are digested too, or one winner's text could be pasted into another.
     vouched = [winner.problem.to_dict(), winner.chip, winner.generator, str(winner.schedule)]
     return home_dir() / "trusted" / f"v1-{digest([*vouched, winner.source])}"

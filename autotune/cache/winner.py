@@ -2,9 +2,9 @@
 
 import json
 import math
+import os
 import re
 from dataclasses import dataclass, fields
-from pathlib import Path
 from types import NoneType
 from typing import Any
 from zlib import crc32
@@ -56,6 +56,8 @@ class Winner:
     def __post_init__(self) -> None:
         if self.origin not in ("measured", "estimated"):
             raise ValueError(f"origin: {self.origin!r} is neither measured nor estimated")
+        if self.l2 not in ("cold", "warm"):
+            raise ValueError(f"l2: {self.l2!r} is neither cold nor warm")
         for name in ("time_us", "baseline_us", "library_us"):
             time = getattr(self, name)
             if (time is not None or name == "time_us") and not 0 < time < math.inf:
@@ -119,10 +121,10 @@ def check_format(stored: Any) -> None:
         raise ValueError(f"it has format {stored['format']}; upgrade ascend-autotune to read it")
 
 
-def kernel_key(file: Path, function: str) -> tuple[str, str]:
+def kernel_key(file: os.PathLike[str], function: str) -> tuple[str, str]:
     """`kernel` and `generator` of a user's kernel. They survive moving the file, not edits."""
-    text = file.read_text(encoding="utf-8-sig")
-    return f"{file.name}:{function}", digest(text)[:8]
+    with open(file, encoding="utf-8-sig") as text:
+        return f"{os.path.basename(file)}:{function}", digest(text.read())[:8]
 
 
 def family_tag(problem: Problem, chip: str, kernel: str | None) -> str:
