@@ -22,6 +22,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000  # an alias counts as all that it stands for
 MAX_TEXT = 4096
 
+_CSV_HINT = "a file of shapes is given as `problems: [{csv: shapes.csv}]`"
 _CODE_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
@@ -56,6 +57,10 @@ class Node:
     quoted: bool = False
     aliased: bool = False
 
+    @property
+    def names_csv(self) -> bool:
+        return isinstance(self.value, str) and self.value.lower().endswith(".csv")
+
     def error(self, message: object) -> ConfigError:
         return ConfigError(f"{self.file}:{self.line}: {message}")
 
@@ -85,8 +90,14 @@ class Node:
         for name, node in self.value.items():
             if valid is not None and name not in valid:
                 inside = f" in {self.key}" if self.key else ""
-                raise node.error(f"unknown key {node.key!r}{inside}; {did_you_mean(name, valid)}")
+                hint = _CSV_HINT if node.names_csv else did_you_mean(name, valid)
+                raise node.error(f"unknown key {node.key!r}{inside}; {hint}")
         return {name: node for name, node in self.value.items() if node.value is not None}
+
+    def holds_used_anchor(self) -> bool:
+        inner = self.value.values() if isinstance(self.value, dict) else self.value
+        is_leaf = not isinstance(self.value, dict | list)
+        return self.aliased or (not is_leaf and any(node.holds_used_anchor() for node in inner))
 
     def _kind(self) -> str:
         kinds = {list: "a list", dict: "keys and values", type(None): "nothing"}

@@ -22,6 +22,7 @@ FIELDS = tuple(field.name for field in fields(Problem))
 SIZES = ("m", "n", "k")
 COLUMNS = (*FIELDS, "name", "count")
 PROBLEM_KEYS = (*COLUMNS, "csv")
+EXAMPLE = "`- {m: 16, n: 4096, k: 4096}`"
 _SECOND_DTYPES = ("dtype_a", "dtype_b", "a_dtype", "b_dtype")
 
 
@@ -55,8 +56,10 @@ def _lines(node: Node) -> list[tuple[Node, dict[str, Node], list[list[Node]]]]:
 
 
 def _rows(item: Node) -> Iterator[tuple[Node, dict[str, Node]]]:
-    if isinstance(item.value, str) and item.value.lower().endswith(".csv"):
+    if item.names_csv:
         keys = {"csv": item}
+    elif not isinstance(item.value, dict):
+        raise item.error(f"{item.key}: expected keys and values, as in {EXAMPLE}")
     else:
         _refuse_two_dtypes(item.mapping())
         keys = item.mapping(PROBLEM_KEYS)

@@ -17,7 +17,7 @@ from autotune.config.model import (
     KernelFile,
     SearchOptions,
 )
-from autotune.config.problems import read_problems
+from autotune.config.problems import EXAMPLE, read_problems
 from autotune.space import CHIPS, find_chip
 from autotune.space.schedule import KNOBS
 
@@ -54,11 +54,11 @@ def load(path: str | os.PathLike[str]) -> Config:
 
 def _top_level(root: Node) -> dict[str, Node]:
     for name, node in root.mapping().items():
-        if name not in KEYS and (name.startswith("x_") or node.aliased):
+        if name not in KEYS and (name.startswith("x_") or node.holds_used_anchor()):
             del root.value[name]  # it is there to hold anchors
     keys = root.mapping(KEYS)
     if "problems" not in keys:
-        raise root.error("problems: none is listed; one looks like `- {m: 16, n: 4096, k: 4096}`")
+        raise root.error(f"problems: none is listed; one looks like {EXAMPLE}")
     return keys
 
 

@@ -109,6 +109,11 @@ def test_masks_by_name(read):
     assert config.space == {"rule_mask": [2, 33, 5]}
 
 
+def test_anchors_may_be_gathered_under_any_key(read):
+    text = "defaults:\n  small: &small {n: 64, k: 32}\nproblems: [{<<: *small, m: 16}]"
+    assert problems(read(text)) == problems(read(ONE))
+
+
 def test_anchors_and_merge_keys(read):
     config = read("""
         weights: &weights {dtype: int8, N: 64, k: 32}
@@ -169,6 +174,9 @@ FAULTS = {
     ONE + "search: {trials: many}": "trials: expected a whole number, got 'many'",
     ONE + "search: {trials: 0}": "trials: 0 is outside",
     ONE + "search: {seconds: nan}": "seconds: expected a positive number",
+    "shapes: mine.CSV": "a file of shapes is given as",
+    "problems: [[16, 64, 32]]": "expected keys and values, as in",
+    ONE + "unused: {a: &a 1}": "unknown key 'unused'",
     ONE + "search: 32": "search: expected keys and values",
     ONE + "space: {block_m: []}": "block_m: the list is empty",
     ONE + "space: {block_m: [16, null]}": "block_m: expected one value, got nothing",
