@@ -7,43 +7,62 @@ from typing import Annotated, Any
 
 import typer
 
-from autotune.cli.options import ChipOption, JsonOption, StrictOption, expand_flags
+from autotune.cli.options import (
+    ConfigArgument,
+    JsonOption,
+    OnlyOption,
+    StrictOption,
+    TunedChipOption,
+    expand_flags,
+)
 from autotune.cli.table import print_table, show_time
-from autotune.cli.winners import best_mentioned
-from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
+from autotune.cli.winners import asked_for, best_mentioned, generated_chip
+from autotune.config.model import L2_STATES
+from autotune.space import Problem, Schedule
 from autotune.space.spelling import one_of
 
 
 @expand_flags
 def explain(
-    problem: Problem,
+    problem: Problem | None,
     schedule: Schedule | None,
-    chip: ChipOption = DEFAULT_CHIP,
+    config: ConfigArgument = None,
+    only: OnlyOption = None,
+    chip: TunedChipOption = None,
     l2: Annotated[
         str | None, typer.Option("--l2", metavar="NAME", help="cold, or warm. Default: as tuned.")
     ] = None,
     timeline: Annotated[
-        Path, typer.Option(metavar="FILE", help="Where to write the timeline for Perfetto.")
+        Path,
+        typer.Option("--timeline", "-o", metavar="FILE", help="For Perfetto; several get numbers."),
     ] = Path("timeline.json"),
     strict: StrictOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show where the estimated time of a winner, or of the schedule given, goes."""
-    found = None
-    if schedule is None:
-        found = best_mentioned(problem, chip, strict)
-        schedule = found.schedule
-    l2 = l2 or (found.winner.l2 if found and found.winner else "cold")
-    l2 = one_of("l2", l2, {"cold": "cold", "warm": "warm"})
+    asked = asked_for(problem, config, only, chip)
+    target, l2 = generated_chip(asked), l2 and one_of("l2", l2, {x: x for x in L2_STATES})
     from autotune.estimates.explanation import explain_schedule
 
-    facts = explain_schedule(problem, schedule, find_chip(chip), l2, timeline)
-    facts["measured_us"] = found.time_us if found and found.origin == "measured" else None
+    results = []
+    for number, entry in enumerate(asked.problems, 1):
+        used, winner, measured_us = schedule, None, None
+        if used is None:
+            best = best_mentioned(entry.problem, target, strict)
+            used, winner = best.schedule, best.winner
+            measured_us = best.time_us if best.origin == "measured" else None
+        state = l2 or (winner or asked).l2
+        file = timeline.with_stem(f"{timeline.stem}-{number}") if asked.problems[1:] else timeline
+        facts = explain_schedule(entry.problem, used, target, state, file)
+        facts["measured_us"] = measured_us
+        results.append(facts)
+        if not as_json:
+            gap = "\n" if number > 1 else ""
+            typer.echo(f"{gap}{entry.problem} on {target.name}, {state} L2\nschedule: {used}\n")
+            _print_tables(facts)
+            _print_summary(facts)
     if as_json:
-        return typer.echo(json.dumps(facts, indent=1))
-    typer.echo(f"{problem} on {facts['chip']}, {l2} L2\nschedule: {schedule}\n")
-    _print_tables(facts)
-    _print_summary(facts)
+        typer.echo(json.dumps(results[0] if problem else {"results": results}, indent=1))
 
 
 def _print_tables(facts: dict[str, Any]) -> None:
@@ -55,9 +74,9 @@ def _print_tables(facts: dict[str, Any]) -> None:
     ]
     print_table(["buffer", "bytes used", "of", "share"], buffers)
     typer.echo()
+    mean, total = facts["busy_us"], facts["time_us"]
     pipes = [
-        [pipe, PIPE_JOBS[pipe], show_time(facts["busy_us"][pipe]), show_time(most)]
-        + [f"{most / facts['time_us']:.0%}"]
+        [pipe, PIPE_JOBS[pipe], show_time(mean[pipe]), show_time(most), f"{most / total:.0%}"]
         for pipe, most in facts["busiest_us"].items()
     ]
     print_table(["pipe", "job", "mean busy", "busiest core", "of the time"], pipes)

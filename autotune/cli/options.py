@@ -5,15 +5,27 @@ from dataclasses import MISSING, fields
 from functools import wraps
 from inspect import Parameter, signature
 from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from autotune.config.meanings import MEANINGS
-from autotune.space import Problem, Schedule
+from autotune.space import DEFAULT_CHIP, Problem, Schedule
 
 ChipOption = Annotated[str, typer.Option("--chip", metavar="NAME", help="Such as 910B3.")]
+TunedChipOption = Annotated[
+    str | None,
+    typer.Option("--chip", metavar="NAME", help=f"Default: the config's, else {DEFAULT_CHIP}."),
+]
 StrictOption = Annotated[bool, typer.Option("--strict", help="Fail unless exactly this is tuned.")]
+ConfigArgument = Annotated[
+    Path | None, typer.Argument(metavar="[CONFIG]", help="Its problems, in place of --m and so on.")
+]
+OnlyOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILTER", help="Only these problems, as `search --only` picks them."),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
 _RECORDS: dict[str, Any] = {"problem": Problem, "schedule": Schedule}
@@ -50,6 +62,7 @@ def _flags(record: Any, needed: bool) -> list[Parameter]:
         is_switch = field.default is False
         option = typer.Option(
             _flag(field.name),
+            *([f"-{field.name}"] if len(field.name) == 1 else []),
             help=MEANINGS[field.name],
             metavar=None if is_switch else "NAME" if "str" in str(field.type) else "N",
             show_default=False,

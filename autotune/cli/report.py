@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from autotune.cli.options import OnlyOption
+
 DEFAULT_PAGE = "report.html"
 
 
@@ -14,10 +16,7 @@ def report(
         Path | None,
         typer.Argument(metavar="[CONFIG]", help="Only this config's problems. Default: all."),
     ] = None,
-    only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FILTER", help="Only these problems, as `search --only` picks them."),
-    ] = None,
+    only: OnlyOption = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -30,11 +29,14 @@ def report(
 ) -> None:
     """Write one HTML page on what the searches found, and log it to MLflow."""
     from autotune.config import load
-    from autotune.report.spreadsheet import write_csv
+    from autotune.report.spreadsheet import is_trials_table, write_csv
     from autotune.report.tuned import read_tuned
 
-    if file and file.suffix.lower() in (".csv", ".html") and not file.exists():
-        raise ValueError(f"there is no config {file}; to write that file, give `-o {file}`")
+    if file and not output and as_csv and file.suffix.lower() == ".csv":
+        # `--csv trials.csv` names the output. A CSV of shapes is a config, and is never replaced.
+        file, output = (None, file) if not file.exists() or is_trials_table(file) else (file, None)
+    if file and file.suffix.lower() == ".html":
+        raise ValueError(f"{file} is no config; to write that file, give `-o {file}`")
     everything = read_tuned(load(file) if file else None, only or [])
     if as_csv and output:
         with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as table:

@@ -1,54 +1,85 @@
 """`autotune best`, `emit` and `export`: one answer of the cache, in three forms."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from autotune import config as configs
 from autotune.cache import Winner, safe_source
 from autotune.cache.sharing import all_winners
 from autotune.cli.cache import list_winners
-from autotune.cli.options import ChipOption, JsonOption, StrictOption, expand_flags
+from autotune.cli.options import (
+    ConfigArgument,
+    JsonOption,
+    OnlyOption,
+    StrictOption,
+    TunedChipOption,
+    expand_flags,
+)
 from autotune.cli.table import print_table, show_config, show_time
+from autotune.config import Config, Entry, KernelFile, load, select
 from autotune.config.reader import find_kernel
 from autotune.lookup import Best, best_config, best_of_kernel
-from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
+from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 
 KernelOption = Annotated[
-    str | None, typer.Option(metavar="FILE.py:FUNCTION", help="A tuned kernel of your own.")
-]
-DeviceOption = Annotated[
     str | None,
-    typer.Option(
-        "--chip",
-        metavar="NAME",
-        help=f"Default: {DEFAULT_CHIP}; for a kernel of your own, the device it was tuned on.",
-    ),
+    typer.Option(metavar="FILE.py:FUNCTION", help="Your own; --chip defaults to its device."),
 ]
+
+
+def asked_for(
+    problem: Problem | None,
+    config: Path | None,
+    only: list[str] | None,
+    chip: str | None,
+    kernel: str | None = None,
+) -> Config:
+    """What a command line names, by flags or by a file. Flags override the file's keys."""
+    if problem and not config:
+        read = Config(name="the command line", problems=(Entry(problem),))
+    elif config and not problem:
+        read = load(config)
+    else:
+        raise ValueError("give either a config or --m, --n and --k")
+    own = find_kernel(kernel, Path()) if kernel else read.kernel
+    return replace(select(read, only or []), chip=chip or read.chip, kernel=own)
+
+
+def generated_chip(asked: Config) -> Chip:
+    """For the commands that know only our own kernels."""
+    if asked.kernel:
+        raise ValueError(f"this needs a generated kernel, and {asked.kernel.function} is your own")
+    return find_chip(asked.chip or DEFAULT_CHIP)
+
+
+def _sole_problem(asked: Config) -> Problem:
+    first, *others = (entry.problem for entry in asked.problems)
+    if others:
+        raise ValueError(
+            f"{asked.name} has {1 + len(others)} problems; pick one, as with "
+            f"--only {first.m}x{first.n}x{first.k},dtype={first.dtype}"
+        )
+    return first
 
 
 @expand_flags
 def best(
     problem: Problem | None,
-    config: Annotated[Path | None, typer.Argument(help="Look up all of its problems.")] = None,
-    chip: DeviceOption = None,
+    config: ConfigArgument = None,
+    only: OnlyOption = None,
+    chip: TunedChipOption = None,
     kernel: KernelOption = None,
     strict: StrictOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show the best known schedule of a problem or a config."""
-    own = find_kernel(kernel, Path()) if kernel else None
-    if problem and config:
-        raise ValueError("give a config or --m, --n and --k, not both")
-    if problem:
-        answers = [_answer(problem, chip, own)]
-    elif config:
-        read = configs.load(config)
-        answers = [_answer(e.problem, chip or read.chip, own or read.kernel) for e in read.problems]
-    else:
+    if not (problem or config or only or chip or kernel):
         return list_winners(as_json)
+    asked = asked_for(problem, config, only, chip, kernel)
+    answers = [_answer(entry.problem, asked.chip, asked.kernel) for entry in asked.problems]
     if as_json:
         typer.echo(json.dumps(answers[0] if problem else {"results": answers}, indent=1))
     else:
@@ -57,7 +88,7 @@ def best(
         _mention(answer["reason"], strict)
 
 
-def _answer(problem: Problem, chip: str | None, own: configs.KernelFile | None) -> dict[str, Any]:
+def _answer(problem: Problem, chip: str | None, own: KernelFile | None) -> dict[str, Any]:
     schedule: dict[str, Any] | None
     if own:
         chip = chip or _device_of(own)
@@ -80,7 +111,7 @@ def _answer(problem: Problem, chip: str | None, own: configs.KernelFile | None) 
     }
 
 
-def _device_of(own: configs.KernelFile) -> str:
+def _device_of(own: KernelFile) -> str:
     kernel = f"{own.file.name}:{own.function}"
     devices = sorted({winner.chip for winner in all_winners() if winner.kernel == kernel})
     if len(devices) > 1:
@@ -103,7 +134,7 @@ def _mention(reason: str | None, strict: bool) -> None:
         raise typer.Exit(1)
 
 
-def best_mentioned(problem: Problem, chip: str, strict: bool) -> Best:
+def best_mentioned(problem: Problem, chip: Chip, strict: bool) -> Best:
     found = best_config(problem, chip)
     _mention(found.reason, strict)
     if found.reason:
@@ -114,28 +145,34 @@ def best_mentioned(problem: Problem, chip: str, strict: bool) -> Best:
 
 @expand_flags
 def emit(
-    problem: Problem,
+    problem: Problem | None,
     schedule: Schedule | None,
-    chip: ChipOption = DEFAULT_CHIP,
+    config: ConfigArgument = None,
+    only: OnlyOption = None,
+    chip: TunedChipOption = None,
     strict: StrictOption = False,
 ) -> None:
     """Print the Ascend C of a winner, or of the schedule given."""
+    asked = asked_for(problem, config, only, chip)
+    problem, target = _sole_problem(asked), generated_chip(asked)
     if schedule is None:
-        found = best_mentioned(problem, chip, strict)
+        found = best_mentioned(problem, target, strict)
         if found.winner:
             return typer.echo(safe_source(found.winner), nl=False)
         schedule = found.schedule
     from autotune.codegen import generate
 
-    typer.echo(generate(problem, schedule, chip), nl=False)
+    typer.echo(generate(problem, schedule, target), nl=False)
 
 
 @expand_flags
 def export(
     to: Annotated[str, typer.Argument(help="tilelang, triton, catlass or tcubetiling.")],
-    problem: Problem,
+    problem: Problem | None,
     schedule: Schedule | None,
-    chip: DeviceOption = None,
+    config: ConfigArgument = None,
+    only: OnlyOption = None,
+    chip: TunedChipOption = None,
     kernel: KernelOption = None,
     strict: StrictOption = False,
     as_json: JsonOption = False,
@@ -143,14 +180,14 @@ def export(
     """Print a winner, or the schedule given, for another compiler."""
     from autotune import exports
 
-    if kernel and schedule:
-        raise ValueError("give --kernel or a schedule, not both")
-    if kernel:
-        answer = _answer(problem, chip, find_kernel(kernel, Path()))
+    asked = asked_for(problem, config, only, chip, kernel)
+    problem = _sole_problem(asked)
+    if asked.kernel and not schedule:
+        answer = _answer(problem, asked.chip, asked.kernel)
         _mention(answer["reason"], strict or answer["schedule"] is None)
         made = exports.export_keywords(answer["schedule"], to)
     else:
-        chip = chip or DEFAULT_CHIP
-        schedule = schedule or best_mentioned(problem, chip, strict).schedule
-        made = exports.export(problem, to, schedule, chip)
+        target = generated_chip(asked)
+        schedule = schedule or best_mentioned(problem, target, strict).schedule
+        made = exports.export(problem, to, schedule, target)
     typer.echo(json.dumps(vars(made), indent=1) if as_json else made)

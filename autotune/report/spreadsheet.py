@@ -3,6 +3,7 @@
 import csv
 from dataclasses import fields
 from datetime import datetime, timezone
+from pathlib import Path
 from typing import TextIO
 
 from autotune.report.tuned import Tuned, spell
@@ -34,6 +35,13 @@ def write_csv(everything: list[Tuned], file: TextIO) -> None:
         for trial in tuned.variants:
             row = _row(tuned, trial)
             writer.writerow(_cell(row.get(column)) for column in columns)
+
+
+def is_trials_table(path: Path) -> bool:
+    """Whether `write_csv` wrote this file."""
+    header = ",".join(_COLUMNS).encode()
+    with path.open("rb") as file:
+        return file.read(len(header)) == header
 
 
 def _row(tuned: Tuned, trial: Trial) -> dict[str, object]:

@@ -26,7 +26,9 @@ def test_init_writes_a_config_and_overwrites_nothing(tmp_path, monkeypatch):
     [
         (["best", "[/gone].yaml"], "error: [/gone].yaml: No such file or directory\n"),
         (["best", *FLAGS, "--chip", "[/b]"], "unknown chip '[/b]'"),
-        (["best", "--m", "1"], "a problem also needs --n, --k"),
+        (["best", "-M", "1"], "a problem also needs --n, --k"),
+        (["emit"], "either a config or --m"),
+        (["emit", "job.yaml", *FLAGS], "either a config or --m"),
         (["emit", *FLAGS, "--out-dtype", "fp16"], "Supported: "),
         (["emit", *FLAGS, "--block-m", "16"], "a schedule also needs --block-n, --block-k, --l1-k"),
         (["emit", *FLAGS, *TILE, "--l0-stages", "9"], "L0B needs"),
@@ -75,6 +77,16 @@ def test_export():
     assert "'block_M': 48" in run("export", "TileLang", *FLAGS).stdout
     given = json.loads(run("export", "tcubetiling", *FLAGS, *TILE, "--json").stdout)
     assert given["fields"]["baseM"] == 32
+
+
+def test_a_config_names_the_problem_and_the_chip(tmp_path):
+    store(winner(chip="Ascend910B4"))
+    job = tmp_path / "job.yaml"
+    job.write_text(json.dumps({"chip": "910b4", "problems": PROBLEM.to_dict() | {"m": [16, 8]}}))
+    suggested = run("emit", job, status=2).stderr.split()[-2:]
+    assert run("emit", job, *suggested).output == "// validated\n"
+    assert "'block_M': 48" in run("export", "tilelang", job, "--only", "m=16", "--strict").stdout
+    run("export", "tilelang", job, "--only", "m=16", "--chip", "910b3", "--strict", status=1)
 
 
 def test_a_users_kernel(tmp_path):

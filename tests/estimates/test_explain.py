@@ -56,6 +56,17 @@ def test_without_a_schedule_it_explains_the_winner(tmp_path):
     assert facts["time_us"] == pytest.approx(winner["time_us"], rel=1e-3)
 
 
+def test_each_problem_of_a_config_gets_a_timeline(tmp_path):
+    (tmp_path / "two.yaml").write_text("chip: 910b4\nl2: warm\nproblems: {m: [1, 48], n: 9, k: 9}")
+    results = json.loads(run("explain", "two.yaml", *TILES, "--json").stdout)["results"]
+    assert [(r["problem"]["m"], r["chip"], r["l2"], r["timeline"]) for r in results] == [
+        (1, "Ascend910B4", "warm", "timeline-1.json"),
+        (48, "Ascend910B4", "warm", "timeline-2.json"),
+    ]
+    run("explain", "two.yaml", *TILES, "--only", "m=48", "-o", "one.json")
+    assert (tmp_path / "one.json").read_text() == (tmp_path / "timeline-2.json").read_text()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -50,6 +50,18 @@ def test_users_knobs_keep_their_values_and_never_become_formulas(tmp_path):
     ]
 
 
+def test_a_file_after_csv_is_the_output_unless_it_holds_shapes(tmp_path):
+    trials, shapes = tmp_path / "trials.csv", tmp_path / "shapes.csv"
+    for m in (1, 2):
+        add_study([(schedule(), 1.0)], m=m)
+        assert run("report", "--csv", trials).stdout == ""
+        assert len(trials.read_text().splitlines()) == 1 + m
+
+    shapes.write_text("M,N,K,dtype\n2,256,512,int8\n")
+    assert [row["m"] for row in table(shapes)] == ["2"]
+    assert shapes.read_text().startswith("M,N,K")
+
+
 def test_a_config_and_filters_pick_the_problems(tmp_path):
     add_study([(schedule(), 1.0)], m=1, names=("qkv",))
     add_study([(schedule(), 2.0)], m=2)
@@ -73,7 +85,7 @@ def test_a_config_and_filters_pick_the_problems(tmp_path):
     ("arguments", "said"),
     [
         (["--only", "m=7"], "no problem of the trial record matches 'm=7'"),
-        (["--csv", "trials.csv"], "give `-o trials.csv`"),
+        (["page.html"], "give `-o page.html`"),
         (["-o", "nowhere/page.html"], "nowhere/page.html: No such file or directory"),
     ],
 )
