@@ -1,7 +1,10 @@
+import sys
 from pathlib import Path
 
 import pytest
 
+from autotune.runner.device.card import Card
+from autotune.runner.device.user import FunctionKernel
 from autotune.runner.job import UserKernel, WorkerError
 from autotune.runner.pool import Pool
 from autotune.space import Problem
@@ -88,11 +91,20 @@ def test_a_file_may_import_its_neighbours_and_have_any_name(pool, tmp_path):
     assert trial(pool, "f", file=tmp_path / "torch.py").ok
 
 
-def test_mistakes_in_the_file_or_the_space_are_no_variants_fault(pool, tmp_path):
-    with pytest.raises(WorkerError, match=r"no function 'blokced'.*blocked"):
-        trial(pool, "blokced", block_k=1)
-    with pytest.raises(WorkerError, match=r"cannot call blocked\(a, b, c, block_K=...\)"):
-        trial(pool, "blocked", block_K=1)
-    (tmp_path / "broken.py").write_text("import a_missing_compiler")
-    with pytest.raises(WorkerError, match=r"broken\.py cannot be imported.*a_missing_compiler"):
-        trial(pool, "f", file=tmp_path / "broken.py")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("def gemn(a, b, c, tile): ...", r"no function 'gemm'.*gemn"),
+        ("def gemm(a, b, c, Tile): ...", r"cannot call gemm\(a, b, c, tile=...\)"),
+        ("import a_missing_compiler", r"mine\.py cannot be imported.*a_missing_compiler"),
+    ],
+)
+def test_mistakes_in_the_file_or_the_space_are_no_variants_fault(
+    tmp_path, monkeypatch, text, message
+):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "mine.py").write_text(text)
+    with pytest.raises(WorkerError, match=message):
+        FunctionKernel(
+            Card("cpu", 0), PROBLEM, UserKernel(tmp_path / "mine.py", "gemm", {"tile": 1})
+        )

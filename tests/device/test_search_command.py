@@ -5,10 +5,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 PROBLEM = {"m": 20, "n": 48, "k": 200, "dtype": "int8", "layout_b": "col"}
 KERNELS = Path(__file__).with_name("own_kernels.py")
+
+
+@pytest.fixture(autouse=True)
+def quick_mlflow(tmp_path, monkeypatch):
+    """A folder, since setting up MLflow's database takes seconds."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", str(tmp_path / "mlruns"))
 
 
 def python(*arguments):
