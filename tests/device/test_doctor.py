@@ -38,7 +38,7 @@ def no_card(monkeypatch):
 
 @pytest.fixture
 def card(with_card, monkeypatch):
-    monkeypatch.setattr(device, "card_nodes", lambda: [Path("/dev/davinci0")])
+    monkeypatch.setattr(device, "card_nodes", lambda: ["/dev/davinci0"])
 
 
 def test_a_machine_without_a_card_is_in_order(no_card, folder):

@@ -38,7 +38,7 @@ def compilations(root):
 def test_supported_versions_are_found(root, version):
     set_version(root, version)
     cann = bisheng.require_cann()
-    assert (cann.version, cann.bisheng) == (version, root / "bin/bisheng")
+    assert (cann.version, cann.bisheng) == (version, f"{root}/bin/bisheng")
 
 
 @pytest.mark.parametrize("version", ["8.2.RC1", "7.0.0", "10.0.0", "master"])
@@ -52,7 +52,7 @@ def test_the_compiler_is_found_where_cann_8_keeps_it(root):
     older = root / "compiler/ccec_compiler/bin"
     older.mkdir(parents=True)
     (root / "bin/bisheng").rename(older / "bisheng")
-    assert find_cann().bisheng == older / "bisheng"
+    assert find_cann().bisheng == f"{older}/bisheng"
 
 
 def test_a_default_install_is_found_unless_another_is_selected(root, tmp_path, monkeypatch):

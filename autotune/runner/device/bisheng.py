@@ -79,8 +79,8 @@ def flags(cann: Cann) -> list[str]:
     return [
         *("--npu-arch=dav-2201", "-O2", "-std=c++17", "-xasc"),
         *("-Wno-macro-redefined", "-Wno-ignored-attributes"),
-        *(f"-I{cann.root / folder}" for folder in _INCLUDES),
-        f"-L{cann.root / 'lib64'}",
+        *(f"-I{cann.root}/{folder}" for folder in _INCLUDES),
+        f"-L{cann.root}/lib64",
         *(f"-l{name}" for name in _LIBRARIES),
         *("-fPIC", "--shared"),
     ]
