@@ -70,7 +70,7 @@ def idle_calls() -> dict[str, Callable[[], object]]:
     }
 
 
-def measure(scratch: Path, clock: Callable[[], float], rounds: int = 41, calls: int = 2000) -> None:
+def measure(scratch: Path, clock: Callable[[], float], rounds: int = 401, calls: int = 200) -> None:
     import torch
     import torch_npu  # noqa: F401
 

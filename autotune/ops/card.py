@@ -19,7 +19,7 @@ def load(choice: Choice, device: torch.device) -> Launcher | str:
     if choice not in loaded:
         try:
             loaded[choice] = _proved(choice, build(choice), device)
-        except (ValueError, OSError, Failure, bisheng.BuildError) as error:
+        except (ValueError, OSError, RuntimeError, Failure, bisheng.BuildError) as error:
             loaded[choice] = str(error)
     return loaded[choice]
 

@@ -43,11 +43,10 @@ def bucket(problem: Problem) -> Problem:
 
 
 def measured_faster(problem: Problem, chip: str) -> Choice | None:
-    """The kernel for this M, if a card with this software has shown that it is worth running."""
+    """The kernel for this M, if it beat the library on a card with this software."""
     winner = _covering(problem, chip)
-    if winner and _is_current(winner) and winner.time_us <= (winner.library_us or winner.time_us):
-        return _of(winner)
-    return None
+    is_faster = winner and winner.library_us and winner.time_us <= winner.library_us
+    return _of(winner) if winner and is_faster and _is_current(winner) else None
 
 
 def best_known(problem: Problem, chip: str) -> Choice:

@@ -18,7 +18,7 @@ def matmul(
     b: Tensor,
     *,
     bias: Tensor | None = None,
-    scale: Tensor | None = None,
+    scale: Tensor | float | None = None,
     token_scale: Tensor | None = None,
     group_ends: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
@@ -31,16 +31,21 @@ def matmul(
     On a card `use="auto"` launches a kernel only where it was measured faster than the library;
     "kernel" and "library" insist. CPU tensors run in the emulator, with the winners of `chip`.
     """
+    if isinstance(scale, (float, int)):
+        scale = torch.full((1,), scale, dtype=torch.float32, device=a.device)
     tensors = a, b, bias, scale, token_scale, group_ends
     call = _OP if torch.compiler.is_compiling() or _is_observed(tensors) else run
     return call(*tensors, out_dtype, relu, use, chip)
 
 
 def _is_observed(tensors: tuple[Tensor | None, ...]) -> bool:
-    """Whether anything needs the call to pass torch's dispatcher, which doubles our host time."""
+    """Whether anything needs the call to pass torch's dispatcher, which adds to our host time."""
     has_grad = torch.is_grad_enabled()
     for x in tensors:
-        if x is not None and (type(x) not in _PLAIN or (has_grad and x.requires_grad)):
+        if x is None:
+            continue
+        # A view with the negative bit, such as `z.conj().imag`, holds the opposite of its values.
+        if type(x) not in _PLAIN or x.is_neg() or (has_grad and x.requires_grad):
             return True
     return bool(
         watch.listeners

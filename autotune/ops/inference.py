@@ -12,6 +12,7 @@ from autotune.ops.formats import nz_layout, packing_of
 from autotune.ops.gemm import Gemm, Operands, Shape
 from autotune.runner.device.tensors import TORCH_DTYPES
 from autotune.space import Problem
+from autotune.space.problem import SUPPORTED
 from autotune.space.problem import MAX_EXTENT
 
 
@@ -41,12 +42,14 @@ def _batch_shape(x: Operands) -> Shape:
 
 def _typed(x: Operands, out_dtype: torch.dtype | None) -> Problem:
     """A problem of one element with the operands' types, which it checks."""
-    wanted = {"b": x.a.dtype, "token_scale": torch.float32, "group_ends": torch.int64}
+    wanted = {"token_scale": torch.float32, "group_ends": torch.int64}
     for name, tensor in x.given().items():
         if tensor.device != x.a.device:
             raise ValueError(f"a is on {x.a.device}, and {name} on {tensor.device}")
         if tensor.dtype != wanted.get(name, tensor.dtype):
             raise ValueError(f"{name}: expected {wanted[name]}, got {tensor.dtype}")
+    if x.a.dtype != x.b.dtype:
+        raise ValueError(f"a is {x.a.dtype}, and b {x.b.dtype}. {SUPPORTED}")
     return Problem(
         m=1,
         n=1,

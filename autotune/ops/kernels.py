@@ -14,8 +14,9 @@ from autotune.space import DEFAULT_CHIP, Problem, find_chip
 
 # Takes M and the tensors of `Problem.tensors()`, and returns whether it has launched.
 Launch = Callable[..., bool]
+Problems = Iterable[Problem] | Problem | str | os.PathLike[str] | None
 
-COMPILERS = 8  # at once, in each rank
+_COMPILERS = 8  # at once, in each rank
 
 
 class NotPrepared(RuntimeError):
@@ -77,7 +78,7 @@ def _choose(problem: Problem, device: torch.device, use: str, chip: str) -> Choi
 
 
 def prepare(
-    problems: Iterable[Problem] | str | os.PathLike[str] | None = None,
+    problems: Problems = None,
     *,
     device: torch.device | str | int | None = None,
     use: str | None = None,
@@ -95,7 +96,7 @@ def prepare(
         from autotune.ops import card
 
         choices = {_choose(problem, device, use, chip) for problem in wanted}
-        with ThreadPoolExecutor(COMPILERS) as threads:
+        with ThreadPoolExecutor(_COMPILERS) as threads:
             for choice in filter(None, choices - card.loaded.keys()):
                 threads.submit(card.build, choice)  # loading meets any fault again, and reports it
     return [problem for problem in wanted if kernel_for(problem, device, use, chip)]
@@ -111,10 +112,10 @@ def _device(given: torch.device | str | int | None) -> torch.device:
     return device
 
 
-def _problems(
-    given: Iterable[Problem] | str | os.PathLike[str] | None, chip: str
-) -> Iterable[Problem]:
-    if isinstance(given, (str, os.PathLike)):
+def _problems(given: Problems, chip: str) -> Iterable[Problem]:
+    if isinstance(given, Problem):
+        given = [given]
+    elif isinstance(given, (str, os.PathLike)):
         from autotune.config import load
 
         given = [entry.problem for entry in load(given).problems]

@@ -74,6 +74,7 @@ def test_a_winner_is_compiled_once_and_serves_the_m_that_it_covers(launched):
     "fields",
     [
         {"library_us": 9.0},
+        {"library_us": None},
         {"origin": "estimated", "toolchain": "emulator", "library_us": None},
         {"toolchain": "8.3.RC1"},
         {"generator": 0},

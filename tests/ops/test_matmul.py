@@ -117,6 +117,19 @@ def test_bias_relu_and_a_wider_output_through_a_workspace():
     assert torch.equal(result, (product(x, WEIGHT.t()) + bias).relu().float())
 
 
+def test_a_lazily_negated_view_is_read_with_its_sign():
+    parts = integers(2, 5, 40, dtype=torch.float32)
+    a, b = torch.complex(*parts).conj().imag, integers(40, 24, dtype=torch.float32)
+    assert a.is_neg()
+    assert torch.equal(autotune.matmul(a, b), -parts[1] @ b)
+    assert torch.equal(autotune.matmul(torch._neg_view(parts[0]), b), -parts[0] @ b)
+
+
+def test_a_scale_may_be_a_number():
+    a, b = int8(5, 40), int8(40, 24)
+    assert torch.equal(autotune.matmul(a, b, scale=2**-4), (product(a, b) / 16).half())
+
+
 def test_groups_take_their_own_weights():
     x, weights, ends = int8(20, 40), int8(3, 40, 24), torch.tensor([7, 7, 20])
     right = torch.cat([product(x[:7], weights[0]), product(x[7:], weights[2])])
@@ -160,7 +173,7 @@ def test_the_library_can_be_asked_for(launches, monkeypatch):
     [
         (integers(4, 8), integers(9, 4), {}, r"\(4, 8\) and b \(9, 4\) cannot be multiplied"),
         (integers(2, 4, 8), integers(3, 8, 4), {}, "do not broadcast"),
-        (int8(4, 8), integers(8, 4), {}, "b: expected torch.int8, got torch.float16"),
+        (int8(4, 8), integers(8, 4), {}, "a is torch.int8, and b torch.float16. Supported"),
         (integers(4, 8).double(), integers(8, 4).double(), {}, "float64.*Supported"),
         (int8(4, 8), int8(8, 4), {"out_dtype": torch.float16}, "without a scale.*Supported"),
         (integers(4, 8), integers(8, 4).to("meta"), {}, "a is on cpu, and b on meta"),
