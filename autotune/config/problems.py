@@ -12,8 +12,7 @@ from autotune.config.document import Node, fold
 from autotune.config.model import Config, Entry
 from autotune.config.shapes import read_rows
 from autotune.space import Problem
-from autotune.space.problem import _SUPPORTED as SUPPORTED
-from autotune.space.problem import CHOICES, MAX_EXTENT
+from autotune.space.problem import CHOICES, MAX_EXTENT, SUPPORTED
 from autotune.space.spelling import did_you_mean, one_of, switch, whole_number
 
 MAX_PROBLEMS = 10_000

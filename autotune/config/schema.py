@@ -76,6 +76,8 @@ def _field(name: str) -> Schema:
         found = _names(
             [str(meaning).lower() for meaning in spellings.values()], spellings, r"(torch\.)?"
         )
+        if name == "bias":
+            found["anyOf"].append({"type": "boolean"})
     elif name in ("token_scale", "relu"):
         found = {
             "anyOf": [

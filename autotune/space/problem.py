@@ -1,5 +1,6 @@
 """One GEMM: its sizes, types, layouts and what is fused into it."""
 
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -45,7 +46,7 @@ _OUT_DTYPES = {
     "fp32": ("fp32",),
 }
 _SCALED_OUT_DTYPES = ("fp16", "bf16", "int8")
-_SUPPORTED = (
+SUPPORTED = (
     "Supported: A and B of one type; int8 -> int32; int8 with a scale -> fp16, bf16 or int8; "
     "fp16 -> fp16 or fp32; bf16 -> bf16 or fp32; fp32 -> fp32"
 )
@@ -89,14 +90,16 @@ class Problem:
         values["groups"] = whole_number("groups", self.groups, 0, 65535)
         for name in ("token_scale", "relu"):
             values[name] = switch(name, values[name])
+        try:
+            values["dtype"] = one_of("dtype", self.dtype, DTYPES)
+        except ValueError as error:
+            raise ValueError(f"{error}. {SUPPORTED}") from None
+        with suppress(ValueError):  # a plain yes asks for the usual type
+            usual = "int32" if self.dtype == "int8" else self.dtype
+            values["bias"] = usual if switch("bias", self.bias) else None
         for name, spellings in CHOICES.items():
             if name != "out_dtype" or self.out_dtype:
-                try:
-                    values[name] = one_of(name, values[name], spellings)
-                except ValueError as error:
-                    raise ValueError(
-                        f"{error}. {_SUPPORTED}" if name == "dtype" else error
-                    ) from None
+                values[name] = one_of(name, values[name], spellings)
         if not self.out_dtype:
             values["out_dtype"] = "fp16" if self.scale else _OUT_DTYPES.get(self.dtype, ("",))[0]
         for name in ("lda", "ldb", "ldc"):
@@ -117,7 +120,7 @@ class Problem:
             asked = f"{self.dtype} -> {self.out_dtype or self.dtype}"
             raise ValueError(
                 f"{asked} {'with' if self.scale else 'without'} a scale is not supported. "
-                f"{_SUPPORTED}"
+                f"{SUPPORTED}"
             )
 
     def _check_epilogue(self) -> None:

@@ -12,6 +12,12 @@ def test_spellings_of_a_type_are_one_problem(spelling):
     assert Problem(**SHAPE, dtype=spelling) == Problem(**SHAPE, dtype="fp16", out_dtype="fp16")
 
 
+@pytest.mark.parametrize(("dtype", "usual"), [("bf16", "bf16"), ("INT8", "int32")])
+def test_a_bias_that_is_just_switched_on_has_the_usual_type(dtype, usual):
+    assert Problem(**SHAPE, dtype=dtype, bias=True).bias == usual
+    assert Problem(**SHAPE, dtype=dtype, bias="no").bias is None
+
+
 def test_a_tight_leading_dimension_is_the_same_problem():
     assert Problem(**SHAPE, lda=64, ldb=32, ldc=32) == Problem(**SHAPE)
     assert Problem(**SHAPE, lda=65) != Problem(**SHAPE)
