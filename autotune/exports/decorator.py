@@ -24,24 +24,28 @@ _FIELDS = [field.name for field in fields(Problem)]
 # A kernel's `bias` and `scale` arguments are tensors, so only these are read from a call.
 _FROM_CALL = ("m", "n", "k", "dtype", "out_dtype", "layout_a", "layout_b", "layout_c", "batch")
 _OPERANDS = {"a", "b", "c", "group_ends", *_FIELDS}
+_NO_TARGET = "For a generated kernel's tiling, name the compiler: @autotune.tuned('tilelang')"
 
 
 def tuned(
-    to: str | None = None,
+    to: str | Callable[..., Any] | None = None,
     *,
     kernel: str | None = None,
     chip: str | None = None,
     strict: bool = False,
     **problem: Any,
-) -> Callable[[Callable[..., T]], Callable[..., T]]:
+) -> Callable[..., Any]:
     """Decorates a function that takes M, N and K, or the tensors a and b first.
 
     With `to`, its tile arguments come from the generated kernel's winner, in that compiler's
     names. Otherwise they are the winner of `kernel` (`file.py:function`), by default the decorated
     function. `problem` holds the fields that a call does not show. See docs/exports.md.
     """
-    if callable(to):
-        raise ValueError("tuned needs parentheses: @autotune.tuned()")
+    if callable(to):  # used without parentheses
+        decorated: Callable[..., Any] = tuned(kernel=kernel, chip=chip, strict=strict, **problem)(
+            to
+        )
+        return decorated
     if to and kernel:
         raise ValueError("tuned takes `to` or `kernel`, not both")
     if unknown := [name for name in problem if name not in _FIELDS]:
@@ -87,8 +91,6 @@ def _from_tensors(a: Any, b: Any = None, c: Any = None) -> Keywords:
 
 @dataclass(eq=False)
 class _Filler:
-    """A call that passes any of the tuned arguments is left as it is, as the tuner's own are."""
-
     function: Callable[..., Any]
     parameters: dict[str, inspect.Parameter]
     to: str | None
@@ -109,13 +111,15 @@ class _Filler:
         exported, kept, _ = TARGETS[to](check(problem, best.schedule, chip))
         if not (filled := self._accepted(exported)):
             raise ValueError(f"{self._name} has none of the arguments {', '.join(exported)}")
-        if filled.keys() & given.keys():
+        if not (missing := {name: value for name, value in filled.items() if name not in given}):
             return {}
         if self.strict and best.time_us is None:
             raise NotTuned(best.reason)
-        for tail in tails(problem, kept):
-            warnings.warn(f"{self._name}: {tail}", stacklevel=4)
-        return filled
+        passed = set(map(_fold, given))
+        for axis, tail in tails(problem, kept).items():
+            if _fold(f"block_{axis}") not in passed:
+                warnings.warn(f"{self._name}: {tail}", stacklevel=4)
+        return missing
 
     def _own(self, problem: Problem, device: Any, given: Keywords) -> Keywords:
         here = Path(inspect.getfile(inspect.unwrap(self.function))).resolve()
@@ -126,13 +130,13 @@ class _Filler:
         if winner is None:
             passes_knobs = any(name.lower() not in _OPERANDS for name in given)
             if self._lacks_arguments(given) or (self.strict and not passes_knobs):
-                raise NotTuned(reason)
+                raise NotTuned(f"{reason}. {_NO_TARGET}")
             return {}
         filled = self._accepted(winner.config)
         if any(p.kind is p.VAR_KEYWORD for p in self.parameters.values()):
             taken = set(map(_fold, filled))
             filled |= {name: v for name, v in winner.config.items() if _fold(name) not in taken}
-        if filled.keys() & given.keys():
+        if filled.keys() & given.keys():  # the tuner's own calls must stay as they are
             return {}
         if reason and self.strict:
             raise NotTuned(reason)

@@ -33,24 +33,24 @@ def tilelang(plan: Plan) -> Translation:
         "S1": kept.l1_stages,
         "S2": kept.l0_stages,
     }
-    cautions = tails(plan.problem, kept)
+    cautions = [*tails(plan.problem, kept).values()]
     if (kept.l1_stages, kept.l0_stages, kept.l1_k) != (2, 2, 4 * kept.block_k):
         cautions.append("the flags of its pipelined example need S1 = S2 = 2, K_L1 = 4 * block_K")
     return Translation(fields, kept, cautions)
 
 
-def tails(problem: Problem, kept: Schedule) -> list[str]:
-    """A kernel that assumes whole tiles is silently wrong with these."""
+def tails(problem: Problem, kept: Schedule) -> dict[str, str]:
+    """By axis. A kernel that assumes whole tiles is silently wrong with these."""
     axes = {
         "M": (problem.m, kept.block_m),
         "N": (problem.n, kept.block_n),
         "K": (problem.k, kept.l1_k),
     }
-    return [
-        f"tiles of {tile} do not divide {axis} = {extent}, so the kernel must handle a tail"
+    return {
+        axis: f"tiles of {tile} do not divide {axis} = {extent}, so the kernel must handle a tail"
         for axis, (extent, tile) in axes.items()
         if extent % tile
-    ]
+    }
 
 
 def triton(plan: Plan) -> Translation:
@@ -68,7 +68,7 @@ def triton(plan: Plan) -> Translation:
         "unit_flag": bool(kept.rule_mask),
     }
     cautions = ["BLOCK_K is the L1 depth; the compiler chooses block_k and l0_stages itself"]
-    cautions += tails(plan.problem, kept)
+    cautions += tails(plan.problem, kept).values()
     if any(size & (size - 1) for size in (kept.block_m, kept.block_n, kept.l1_k)):
         cautions.append("a block is not a power of two, which upstream Triton's tl.arange refuses")
     return Translation(fields, kept, cautions)

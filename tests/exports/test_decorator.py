@@ -1,4 +1,5 @@
 import runpy
+import warnings
 from dataclasses import replace
 from functools import wraps
 
@@ -27,6 +28,9 @@ def test_a_factory_gets_the_tiles_that_it_takes():
     assert factory(16, 512, 1024) == (16, 128, 256)
     assert factory(M=32, N=512, K=1024) == (16, 128, 256)
     assert factory(16, 512, 1024, 1, 2, K_L1=3) == (1, 2, 3)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")  # the tail along M is now the caller's
+        assert factory(17, 512, 1024, block_M=17) == (17, 128, 256)
     with pytest.warns(UserWarning, match="factory: tiles of 16 do not divide M = 17"):
         factory(17, 512, 1024)
 
@@ -86,7 +90,7 @@ def test_a_users_kernel_gets_its_own_winner(tmp_path):
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda: tuned(len), "needs parentheses"),
+        (lambda: tuned(lambda m, n, k, block_m: 0)(1, 1, 1), "name the compiler"),
         (lambda: tuned("tilelang", dtpye="int8"), "did you mean 'dtype'"),
         (lambda: tuned("tilelang")(lambda size, block_M: 0)(1), "must take M, N and K"),
         (lambda: tuned("tilelang")(lambda m, n, k, tile=1: 0)(1, 1, 1), "has none of"),
