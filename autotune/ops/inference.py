@@ -12,8 +12,7 @@ from autotune.ops.formats import nz_layout, packing_of
 from autotune.ops.gemm import Gemm, Operands, Shape
 from autotune.runner.device.tensors import TORCH_DTYPES
 from autotune.space import Problem
-from autotune.space.problem import SUPPORTED
-from autotune.space.problem import MAX_EXTENT
+from autotune.space.problem import MAX_EXTENT, SUPPORTED
 
 
 def output_shape(x: Operands) -> Shape:
