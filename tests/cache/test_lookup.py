@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +13,7 @@ from autotune.cache import CacheWarning, store
 from autotune.cache.memo import RECHECK_S
 from autotune.space.legality import check
 from autotune.version import GENERATOR
-from tests.cache.winners import PROBLEM, bare_python, install_cann, schedule, winner
+from tests.cache.winners import PROBLEM, ROOT, bare_python, install_cann, schedule, winner
 
 
 def test_an_empty_cache_gives_a_legal_pick_and_writes_nothing(home):
@@ -117,6 +119,7 @@ DAMAGE = {
     "unknown knob": edited(schedule=schedule().to_dict() | {"warps": 4}),
     "unknown field": edited(problem=PROBLEM.to_dict() | {"sparsity": 2}),
     "no time": edited(time_us=float("nan")),
+    "unknown l2": edited(l2="tepid"),
     "text for a time": edited(time_us="fast"),
     "numbers for source": edited(source=[1]),
 }
@@ -170,6 +173,19 @@ def test_a_bare_process_hits_a_read_only_cache(home, seed):
     )
     assert bare_python(code, PYTHONHASHSEED=seed).communicate()[0] == "estimated // validated\n"
     assert {path: path.stat().st_mtime_ns for path in [home, *home.rglob("*")]} == before
+
+
+def test_a_hit_leaves_out_the_slow_imports(monkeypatch, tmp_path):
+    install_cann(monkeypatch, tmp_path, "9.1.0")
+    store(winner())
+    code = f"""
+import sys
+from autotune import Problem, best_config
+print(best_config({PROBLEM!r}).origin, *sys.modules)
+"""
+    origin, *loaded = subprocess.check_output([sys.executable, "-S", "-c", code], cwd=ROOT).split()
+    assert origin == b"estimated"
+    assert not {b"pathlib", b"hashlib", b"difflib", b"autotune.space.ranking"} & set(loaded)
 
 
 def test_threads_read_their_own_writes():
