@@ -8,6 +8,7 @@ Edit = Callable[[str], Iterator[str]]
 
 _FLAG = re.compile(r"\b(?:CrossCore)?(Set|Wait)Flag(?:<(HardEvent::\w+)>|<[^>]*>)?\(([^;]*)\);")
 _INDEX = r"\[([^\[\]]+)\]"
+_ARGUMENT = r"(?:[^,()]|\((?:[^()]|\([^()]*\))*\))+"
 _ELEMENTS = (1, 16, 32, 256, 512, -16, -256)  # most keep the address aligned
 
 
@@ -80,7 +81,7 @@ def reset_offset(text: str) -> Iterator[str]:
 
 def reset_stride(text: str) -> Iterator[str]:
     """A copy or a store takes the tile's width for the matrix's row stride."""
-    for call in _matches(r"(?:RowsToNz\(|Drain\([^,]+,)([^,]+),([^,]+),([^,]+),", text):
+    for call in _matches(rf"(?:RowsToNz\(|Drain\({_ARGUMENT},)" + f"({_ARGUMENT})," * 3, text):
         width = call[2] if call[0].startswith("RowsToNz") else call[1]
         yield _with(text, call, width, 3)
 
