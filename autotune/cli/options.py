@@ -20,7 +20,7 @@ TunedChipOption = Annotated[
 ]
 StrictOption = Annotated[bool, typer.Option("--strict", help="Fail unless exactly this is tuned.")]
 ConfigArgument = Annotated[
-    Path | None, typer.Argument(metavar="[CONFIG]", help="Its problems, in place of --m and so on.")
+    Path | None, typer.Argument(metavar="CONFIG", help="Its problems, in place of --m and so on.")
 ]
 OnlyOption = Annotated[
     list[str] | None,

@@ -14,7 +14,7 @@ DEFAULT_PAGE = "report.html"
 def report(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[CONFIG]", help="Only this config's problems. Default: all."),
+        typer.Argument(metavar="CONFIG", help="Only this config's problems. Default: all."),
     ] = None,
     only: OnlyOption = None,
     output: Annotated[

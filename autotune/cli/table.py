@@ -25,4 +25,4 @@ def show_config(config: dict[str, Any], kernel: str | None) -> str:
 
 
 def show_time(time_us: float | None) -> str:
-    return f"{time_us:,.1f} us" if time_us else "-"
+    return f"{time_us:,.{1 if time_us >= 1 else 2}f} us" if time_us else "-"

@@ -58,10 +58,12 @@ def generated_chip(asked: Config) -> Chip:
 def _sole_problem(asked: Config) -> Problem:
     first, *others = (entry.problem for entry in asked.problems)
     if others:
-        raise ValueError(
-            f"{asked.name} has {1 + len(others)} problems; pick one, as with "
-            f"--only {first.m}x{first.n}x{first.k},dtype={first.dtype}"
+        telling = ",".join(
+            f"{name}={value}"
+            for name, value in vars(first).items()
+            if any(getattr(other, name) != value for other in others)
         )
+        raise ValueError(f"{asked.name} has several problems; pick one, as with --only {telling}")
     return first
 
 

@@ -133,4 +133,4 @@ def _matches(entry: Entry, term: str) -> bool:
         return bool(value == one_of(name, text, CHOICES[name]))
     if isinstance(value, bool):
         return value == switch(name, text)
-    return value == whole_number(name, text, 0, MAX_EXTENT)
+    return value == (None if text == "none" else whole_number(name, text, 0, MAX_EXTENT))
