@@ -1,10 +1,9 @@
 """One GEMM: its sizes, types, layouts and what is fused into it."""
 
-from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any
 
-from autotune.space.spelling import one_of, switch, whole_number
+from autotune.space.spelling import SWITCHES, one_of, switch, whole_number
 from autotune.space.tensor import Tensor
 
 MAX_EXTENT = 2**30 - 1  # so that a row of four-byte elements fits a 32-bit stride field
@@ -94,7 +93,7 @@ class Problem:
             values["dtype"] = one_of("dtype", self.dtype, DTYPES)
         except ValueError as error:
             raise ValueError(f"{error}. {SUPPORTED}") from None
-        with suppress(ValueError):  # a plain yes asks for the usual type
+        if str(self.bias).strip().lower() in SWITCHES:  # a plain yes asks for the usual type
             usual = "int32" if self.dtype == "int8" else self.dtype
             values["bias"] = usual if switch("bias", self.bias) else None
         for name, spellings in CHOICES.items():

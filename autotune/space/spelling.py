@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)
+SWITCHES |= dict.fromkeys(("false", "no", "off", "0"), False)
+
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest valid spelling, and all of them."""
@@ -46,5 +49,4 @@ def whole_number(field: str, value: Any, low: int, high: int) -> int:
 
 
 def switch(field: str, value: object) -> bool:
-    on = dict.fromkeys(("true", "yes", "on", "1"), True)
-    return one_of(field, value, on | dict.fromkeys(("false", "no", "off", "0"), False))
+    return one_of(field, value, SWITCHES)
