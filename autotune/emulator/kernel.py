@@ -70,6 +70,7 @@ class _Call(ctypes.Structure):
         ("buffer_count", ctypes.c_int32),
         ("cores", ctypes.c_int32),
         ("mode", ctypes.c_int32),
+        ("flags_need_replies", ctypes.c_int32),
         ("launcher_status", ctypes.c_int32),
         ("trace", ctypes.c_void_p),
         ("error", ctypes.c_char * 4096),
@@ -79,8 +80,8 @@ class _Call(ctypes.Structure):
 class Kernel:
     """A compiled kernel. Leaving its `with` block unloads it."""
 
-    def __init__(self, module: ctypes.CDLL) -> None:
-        self._module = module
+    def __init__(self, module: ctypes.CDLL, flags_need_replies: bool) -> None:
+        self._module, self._flags_need_replies = module, flags_need_replies
         self._unload = weakref.finalize(self, _ctypes.dlclose, module._handle)
 
     def __enter__(self) -> "Kernel":
@@ -131,6 +132,7 @@ class Kernel:
             role = _ROLES.index(buffer.role)
             arguments[i] = _BufferArgument(buffer.name.encode(), address, buffer.nbytes, role)
         call = _Call(self._address_of("gemm_launch"), m, arguments, len(buffers), chip.cores, mode)
+        call.flags_need_replies = self._flags_need_replies
         load_library().autotune_execute(ctypes.byref(call))
         if call.error:
             raise KernelError(call.error.decode(errors="replace"))
@@ -144,8 +146,12 @@ def compile_kernel(
     name: str = "kernel.cpp",
     include_dirs: Sequence[str | Path] = (),
     defines: Mapping[str, object] | None = None,
+    flags_need_replies: bool = False,
 ) -> Kernel:
-    """`name` is what messages call the text. Nothing stays on disk."""
+    """`name` is what messages call the text. Nothing stays on disk.
+
+    `flags_need_replies` refuses the vendor's habit of repeating a set and its wait with no reply.
+    """
     load_library()
     flags = [*_KERNEL_FLAGS, *(f"-I{folder}" for folder in (INCLUDE_DIR, *include_dirs))]
     flags += [f"-D{macro}={value}" for macro, value in (defines or {}).items()]
@@ -162,7 +168,7 @@ def compile_kernel(
         exports.write_text("{ global: gemm_launch; gemm_workspace_bytes; local: *; };")
         run_compiler([*flags, "-Xlinker", f"--version-script={exports}", file, "-o", binary])
         try:
-            kernel = Kernel(ctypes.CDLL(str(binary)))
+            kernel = Kernel(ctypes.CDLL(str(binary)), flags_need_replies)
         except OSError as error:
             reason = str(error).removeprefix(f"{binary}: ")
             raise CompileError(f"{name}: uses something the emulator lacks: {reason}") from None

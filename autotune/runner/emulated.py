@@ -86,7 +86,7 @@ class EmulatorBackend:
             raise WorkerError("The emulator runs Ascend C, and no Python kernel.")
         try:
             with deadline(_COMPILE_LIMIT_S, "compiling"):
-                compiled = emulator.compile_kernel(variant)
+                compiled = emulator.compile_kernel(variant, flags_need_replies=True)
         except emulator.CompileError as error:
             raise Failure("compile_error", str(error)) from None
         except emulator.ToolchainError as error:

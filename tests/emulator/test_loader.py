@@ -103,6 +103,12 @@ def test_nothing_is_left_on_disk_or_in_memory(tmp_path, monkeypatch):
         kernel.check(CHIP, 1, outlines(1))
 
 
+def test_the_vendors_unanswered_flags_can_be_refused():
+    kernel = compile_kernel(SOURCE, defines={"N": N, "K": K}, flags_need_replies=True)
+    with kernel, pytest.raises(KernelError, match="MTE1_M id 0 can be set twice"):
+        kernel.check(CHIP, 1, outlines(1))
+
+
 def test_headers_in_the_current_folder_are_ignored(tmp_path, monkeypatch):
     (tmp_path / "kernel_operator.h").write_text("#error the vendor's own")
     monkeypatch.chdir(tmp_path)

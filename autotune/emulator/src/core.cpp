@@ -123,7 +123,7 @@ void set_flag(HardEvent event, int32_t id, const Site& at) {
 void wait_flag(HardEvent event, int32_t id, const Site& at) {
     Core& core = this_core();
     check_flag(core, event, id, at);
-    core.pipes.wait_flag(event, id, at);
+    core.pipes.wait_flag(event, id, core.session.flags_need_replies, at);
     if (core.session.trace)
         core.program.wait_flag(timed(source_of(event)), timed(target_of(event)), id, at.line);
 }

@@ -22,6 +22,7 @@ struct Call {
     int32_t buffer_count;
     int32_t cores;
     Mode mode;
+    int32_t flags_need_replies;
     // The results:
     int32_t launcher_status;
     timing::Trace* trace;  // the caller frees it
@@ -32,8 +33,12 @@ namespace {
 
 void execute(Call& call) {
     auto trace = call.mode == Mode::kTrace ? std::make_unique<timing::Trace>() : nullptr;
-    Session session{
-        call.mode == Mode::kRun, call.mode != Mode::kTrace, call.cores, trace.get(), {}};
+    Session session{call.mode == Mode::kRun,
+                    call.mode != Mode::kTrace,
+                    call.flags_need_replies != 0,
+                    call.cores,
+                    trace.get(),
+                    {}};
     for (int i = 0; i < call.buffer_count; ++i) {
         const BufferArgument& given = call.buffers[i];
         const bool is_tracked = session.checks && given.role == Role::kWorkspace;

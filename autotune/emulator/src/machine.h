@@ -53,6 +53,7 @@ struct LocalMemory {
 struct Session {
     bool computes;
     bool checks;  // for races and unwritten data; fields, bounds and flag pairing always are
+    bool flags_need_replies;
     int physical_cores;
     timing::Trace* trace;  // null unless instructions are recorded
     std::vector<GlobalBuffer> buffers;

@@ -34,7 +34,7 @@ void Pipes::set_flag(AscendC::HardEvent event, int id, const Site& at) {
     flag.instructions_at_set = instructions_;
 }
 
-void Pipes::wait_flag(AscendC::HardEvent event, int id, const Site& at) {
+void Pipes::wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at) {
     Flag& flag = flags_[static_cast<int>(event)][id];
     const pipe_t target = target_of(event);
     if (!flag.is_set)
@@ -42,7 +42,7 @@ void Pipes::wait_flag(AscendC::HardEvent event, int id, const Site& at) {
     flag.is_set = false;
     flag.waited_at = at;
     // The vendor's kernels repeat a set with its wait right behind it, on one id and with no reply.
-    flag.wait = flag.instructions_at_set == instructions_ ? 0 : ++issued_[target];
+    flag.wait = !needs_reply && flag.instructions_at_set == instructions_ ? 0 : ++issued_[target];
     if (target == PIPE_S) learn_everywhere(flag.clock);
     learn(target, flag.clock);
 }

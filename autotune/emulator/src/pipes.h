@@ -50,7 +50,7 @@ class Pipes {
     }
 
     void set_flag(AscendC::HardEvent event, int id, const Site& at);
-    void wait_flag(AscendC::HardEvent event, int id, const Site& at);
+    void wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at);
     void barrier(pipe_t pipe);
     void check_exit() const;
 
