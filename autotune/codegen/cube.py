@@ -22,7 +22,7 @@ LOCATE = "const Tile tile = walk.At({});"
 class Span:
     """A stretch of a tile's K. First and last are in the order of execution."""
 
-    k0: Expr | None  # None multiplies zeros
+    k0: Expr  # None multiplies zeros
     depth: Expr
     is_first: Expr
     is_last: Expr
