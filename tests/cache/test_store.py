@@ -60,7 +60,7 @@ def test_four_writers_and_a_fifth_killed_while_saving(home):
     assert [job.wait() for job in jobs] == [-signal.SIGKILL, 0, 0, 0, 0]
     times = {found.problem.m: found.time_us for found in all_winners()}
     assert times == {1: 91.0, 2: 91.0, 3: 91.0, 4: 91.0, 16: 11.0}
-    assert len([json.loads(path.read_text()) for path in (home / "best").iterdir()]) == 5
+    assert len([json.loads(path.read_text()) for path in home.glob("best/*.json")]) == 5
 
 
 def test_source_validated_here_is_trusted():

@@ -91,7 +91,8 @@ assert "tvm" not in sys.modules
 
 def test_the_printer_neither_guesses_at_a_node_nor_at_a_sign():
     code = """
-import json
+import json, sys
+sys.modules["torch"] = None  # TVM would load it
 from tvm import sym, tirx
 from autotune.codegen import ir
 from autotune.codegen.printer import Printer

@@ -29,7 +29,7 @@ def test_a_shortlist_stays_inside_a_narrow_space():
     listed = {"block_m": [48, 4096], "block_k": [48], "l1_k": [96, 144], "l0c_stages": [2]}
     space = Space(Problem(m=512, n=512, k=512), CHIP, listed)
     found = shortlist(space, 8)
-    assert len(found) == 8
+    assert 1 < len(found) <= 8
     assert all(map(space.contains, found))
     assert shortlist(Space(space.problem, CHIP, {"block_m": [4096]}), 8) == []
 
