@@ -25,7 +25,7 @@ pytest.importorskip("ray")
 CONFIG = """
 backend: {backend}
 l2: warm
-problems: [{{m: 40, n: 96, k: 256, dtype: int8}}]
+problems: [{{m: {size}, n: {size}, k: {size}, dtype: int8}}]
 search: {{trials: {trials}}}
 """
 
@@ -47,9 +47,9 @@ def recorded_trials():
         return [trial for study in record.studies() for trial in record.trials(study)]
 
 
-def start_search(folder, head, backend, trials):
+def start_search(folder, head, backend, trials, size=96):
     config = folder / "config.yaml"
-    config.write_text(CONFIG.format(backend=backend, trials=trials))
+    config.write_text(CONFIG.format(backend=backend, trials=trials, size=size))
     return subprocess.Popen(
         [sys.executable, "-m", "autotune", "search", config, "--json", "--ray", head.address],
         stdout=subprocess.PIPE,
@@ -70,14 +70,15 @@ def test_cards_are_found_by_their_resource_and_chips_never_mix(nodes, tmp_path):
 
 
 def test_a_node_killed_in_mid_search_costs_no_trial(nodes, tmp_path):
-    with start_search(tmp_path, nodes[0], "emulator", trials=10) as search:
+    # Trials must be slower than their proposal, or one worker could do them all.
+    with start_search(tmp_path, nodes[0], "emulator", trials=16, size=2560) as search:
         while search.poll() is None and len(recorded_trials()) < 3:
             time.sleep(0.05)
         nodes[1].kill_all()
         out, err = search.communicate()
     assert search.returncode == 0, err
     assert "Going on without worker" in err
-    assert json.loads(out)["results"][0]["new_trials"] == 10
+    assert json.loads(out)["results"][0]["new_trials"] == 16
     trials = recorded_trials()
     assert all(trial.outcome.ok for trial in trials)
     assert len({trial.digest for trial in trials}) == len(trials)
