@@ -5,24 +5,24 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from queue import Empty, LifoQueue
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from autotune import evidence
+from autotune.child import Children
 from autotune.codegen import generate
 from autotune.emulator import Estimate
+from autotune.errors import Failure
 from autotune.estimates.tracing import trace_schedule
 from autotune.runner import tasks
 from autotune.runner.arguments import operands_from_arrays
 from autotune.runner.case import new_workspace
 from autotune.runner.emulated import EmulatedKernel, EmulatorBackend
-from autotune.runner.job import Failure, Outcome, Settings
+from autotune.runner.job import Outcome, Settings
 from autotune.runner.operand import Array
 from autotune.runner.sites import new_worker
 from autotune.runner.validation import trial_checks
-from autotune.runner.worker import Worker
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 from autotune.space.legality import check
 from autotune.space.spelling import one_of
@@ -72,11 +72,11 @@ def validate(
     check(problem, schedule, chip)
     source = generate(problem, schedule, chip) if source is None else source
     job = functools.partial(tasks.validate, problem, (source, None), trial_checks(problem))
-    with _idle_worker(chip) as worker:
-        try:
-            return worker.call(job)
-        except Failure as failure:
-            return failure.outcome
+    workers = _workers(chip.name, *map(os.environ.get, _WORKER_ENVIRONMENT))
+    try:
+        return workers.call(job)
+    except Failure as failure:
+        return Outcome.of(failure)
 
 
 def estimate(
@@ -97,18 +97,6 @@ def _generated(problem: Problem, schedule: Schedule, chip: str | Chip) -> Iterat
         yield kernel
 
 
-@contextmanager
-def _idle_worker(chip: Chip) -> Iterator[Worker]:
-    """Workers stay for the next call, one for each thread that calls at the same time."""
-    idle = _idle_workers(chip, os.getpid(), *map(os.environ.get, _WORKER_ENVIRONMENT))
-    try:
-        worker = idle.get_nowait()
-    except Empty:
-        worker = new_worker(Settings("emulator", chip.name))
-    yield worker
-    idle.put(worker)
-
-
 @functools.lru_cache(maxsize=4)
-def _idle_workers(*_key: object) -> LifoQueue[Worker]:
-    return LifoQueue()
+def _workers(chip: str, *_environment: str | None) -> Children:
+    return Children(functools.partial(new_worker, Settings("emulator", chip)))

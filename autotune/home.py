@@ -16,3 +16,24 @@ def home_dir() -> "Path":
     from pathlib import Path
 
     return Path(home_name())
+
+
+def build_dir() -> "Path":
+    """For what can be compiled again."""
+    own = os.environ.get("AUTOTUNE_BUILD_DIR")
+    return home_dir() / (os.path.abspath(own) if own else "build")
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes, is_locked: bool = False) -> None:
+    """Readers see the old file or the new one, even if this process is killed.
+
+    Writers that share a lock also share a draft, so that killed ones leave at most one behind.
+    """
+    folder, name = os.path.split(os.path.abspath(path))
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, ".draft" if is_locked else f".{name}.{os.getpid()}")
+    with open(draft, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(draft, path)

@@ -7,11 +7,12 @@ from os import PathLike
 from autotune.cache.matching import Wanted, candidates, explain_miss
 from autotune.cache.memo import memo
 from autotune.cache.winner import Winner, kernel_key
+from autotune.errors import UserError
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 from autotune.space.legality import Illegal, check
 
 
-class NotTuned(LookupError, ValueError):
+class NotTuned(LookupError, UserError):
     """What a strict look-up raises. It names the fields that differ."""
 
 

@@ -13,9 +13,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from autotune.runner.job import Failure
+from autotune.child import Child
+from autotune.errors import Failure
 from autotune.runner.validation import trial_checks
-from autotune.runner.worker import Worker
 from experiments.mutation.edits import EDITS, Edit, difference
 from experiments.mutation.harmless import compare_with_original
 from experiments.random_variants import Variant, describe_features, emulator_worker, rejection
@@ -46,11 +46,11 @@ def draw_mutants(indices: Iterable[int], edits: Iterable[Edit] = EDITS) -> Itera
                 yield Mutant(index, variant, edit.__name__, source)
 
 
-def judge(worker: Worker, mutant: Mutant) -> tuple[str, str]:
+def judge(worker: Child, mutant: Mutant) -> tuple[str, str]:
     """Its fate, and the reason."""
     variant = mutant.variant
     if failure := rejection(worker, mutant.source, trial_checks(variant.problem)):
-        compiles = failure.outcome.status != "compile_error"
+        compiles = failure.status != "compile_error"
         return "caught" if compiles else "does not compile", str(failure)
     if failure := rejection(worker, mutant.source, variant.winner_checks()):
         return "caught as a winner", str(failure)

@@ -15,11 +15,12 @@ from functools import partial
 
 import autotune
 from autotune import Problem, Schedule
+from autotune.child import Child
+from autotune.errors import Failure
 from autotune.runner import tasks
-from autotune.runner.job import Failure, Settings
+from autotune.runner.job import Settings
 from autotune.runner.sites import new_worker
 from autotune.runner.validation import Check, trial_checks, winner_checks
-from autotune.runner.worker import Worker
 from autotune.space import DEFAULT_CHIP, find_chip
 from experiments.random_problems import random_problem
 
@@ -68,11 +69,11 @@ class Variant:
         return f"{self.problem} with {self.schedule}"
 
 
-def emulator_worker() -> Worker:
+def emulator_worker() -> Child:
     return new_worker(Settings("emulator", CHIP.name))
 
 
-def rejection(worker: Worker, source: str, checks: Sequence[Check]) -> Failure | None:
+def rejection(worker: Child, source: str, checks: Sequence[Check]) -> Failure | None:
     """What the tuner's own validation says against `source`."""
     try:
         worker.call(partial(tasks.validate, checks[0].problem, (source, None), checks))
@@ -81,7 +82,7 @@ def rejection(worker: Worker, source: str, checks: Sequence[Check]) -> Failure |
     return None
 
 
-def failures(worker: Worker, indices: Iterable[int], features: Counter[str]) -> list[str]:
+def failures(worker: Child, indices: Iterable[int], features: Counter[str]) -> list[str]:
     found = []
     for index in indices:
         variant = Variant.draw(index)

@@ -10,7 +10,8 @@ from typing import Any
 from autotune.cache.memo import memo
 from autotune.cache.trust import vouch_for
 from autotune.cache.winner import Winner, family_tag
-from autotune.home import home_dir, home_name
+from autotune.errors import UserError
+from autotune.home import home_dir, home_name, write_atomically
 from autotune.space import Problem
 
 MAX_FILE_BYTES = 4 * 2**20
@@ -40,12 +41,12 @@ def file_names(part: str = "") -> list[str]:
 
 def read_json(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> Any:
     if os.path.getsize(path) > limit:
-        raise ValueError(f"it is larger than {limit // 2**20} MiB")
+        raise UserError(f"it is larger than {limit // 2**20} MiB")
     try:
         with open(path, encoding="utf-8-sig") as file:
             return json.load(file)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"it is not valid JSON ({error})") from None
+        raise UserError(f"it is not valid JSON ({error})") from None
 
 
 def read(name: str) -> Winner | None:
@@ -55,7 +56,7 @@ def read(name: str) -> Winner | None:
         return Winner.from_dict(read_json(path))
     except FileNotFoundError:
         return None
-    except (ValueError, OSError) as error:
+    except (UserError, OSError) as error:
         _warn_once(path, error)
         return None
 
@@ -111,14 +112,9 @@ def locked() -> AbstractContextManager[object]:
 def write(winner: Winner) -> None:
     """Replaces the key's file in one step. The caller holds the lock."""
     path = os.path.join(best_dir(), winner.file_name)
-    draft = os.path.join(best_dir(), ".draft")  # one name, so killed writers leave at most one
-    with open(draft, "w", encoding="utf-8") as file:
-        file.write(json.dumps(winner.to_dict(), indent=1) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
     if os.path.exists(path) and not stored_as(winner):
         _set_aside(path)
-    os.replace(draft, path)
+    write_atomically(path, json.dumps(winner.to_dict(), indent=1).encode() + b"\n", is_locked=True)
     memo.forget()
 
 

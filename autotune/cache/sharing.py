@@ -12,6 +12,7 @@ from autotune.cache.matching import Wanted
 from autotune.cache.memo import memo
 from autotune.cache.trust import safe_source, vouch_for
 from autotune.cache.winner import FORMAT, Winner, check_format
+from autotune.errors import UserError
 from autotune.version import GENERATOR
 
 MAX_BUNDLE_BYTES = 2**30
@@ -39,7 +40,7 @@ def read_shared(path: Path) -> list[Winner]:
     winners = [item for item in found if isinstance(item, Winner)]
     faults = [item for item in found if isinstance(item, str)]
     if not winners and (faults or path.is_dir()):
-        raise ValueError(faults[0] if faults else f"{path}: this folder holds no winner")
+        raise UserError(faults[0] if faults else f"{path}: this folder holds no winner")
     for fault in faults:
         warnings.warn(f"skipping {fault}", files.CacheWarning, stacklevel=2)
     return winners
@@ -50,7 +51,7 @@ def _read_file(path: Path) -> list[Winner | str]:
     try:
         stored = files.read_json(path, MAX_BUNDLE_BYTES)
         check_format(stored)
-    except ValueError as error:
+    except UserError as error:
         return [f"{path}: {error}"]
     entries = stored.get("winners")
     if not isinstance(entries, list):
@@ -61,7 +62,7 @@ def _read_file(path: Path) -> list[Winner | str]:
 def _parse(stored: Any, place: str) -> Winner | str:
     try:
         return Winner.from_dict(stored)
-    except ValueError as error:
+    except UserError as error:
         return f"{place}: {error}"
 
 

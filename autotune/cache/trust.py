@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from autotune.cache.winner import Winner, digest
+from autotune.errors import UserError
 from autotune.home import home_dir
 from autotune.version import GENERATOR
 
@@ -35,7 +36,7 @@ def safe_source(winner: Winner) -> str:
     from importlib.metadata import distributions
 
     if not any(distributions(name="apache-tvm")):  # CANN has a `tvm` of its own
-        raise ValueError(
+        raise UserError(
             f"the source in {winner.file_name} was not made in this home by this version, and "
             "generating it anew needs apache-tvm. Run `autotune cache import` on a full install, "
             "then copy that whole AUTOTUNE_HOME here."

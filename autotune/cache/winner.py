@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Any
 from zlib import crc32
 
+from autotune.errors import UserError
 from autotune.space import Problem, Schedule, find_chip
 from autotune.space.legality import check
 from autotune.version import GENERATOR
@@ -55,18 +56,18 @@ class Winner:
 
     def __post_init__(self) -> None:
         if self.origin not in ("measured", "estimated"):
-            raise ValueError(f"origin: {self.origin!r} is neither measured nor estimated")
+            raise UserError(f"origin: {self.origin!r} is neither measured nor estimated")
         if self.l2 not in ("cold", "warm"):
-            raise ValueError(f"l2: {self.l2!r} is neither cold nor warm")
+            raise UserError(f"l2: {self.l2!r} is neither cold nor warm")
         for name in ("time_us", "baseline_us", "library_us"):
             time = getattr(self, name)
             if (time is not None or name == "time_us") and not 0 < time < math.inf:
-                raise ValueError(f"{name}: {time} is not a time")
+                raise UserError(f"{name}: {time} is not a time")
 
     @property
     def schedule(self) -> Schedule:
         if self.kernel:
-            raise ValueError(f"{self.kernel} has keywords of its own, not a Schedule")
+            raise UserError(f"{self.kernel} has keywords of its own, not a Schedule")
         return Schedule(**self.config)
 
     @property
@@ -97,7 +98,7 @@ class Winner:
         check_format(stored)
         for name, kinds in _STORED_TYPES.items():
             if type(stored.get(name)) not in kinds:
-                raise ValueError(
+                raise UserError(
                     f"{name}: expected {kinds[0].__name__}, got {stored.get(name)!r:.40}"
                 )
         values: dict[str, Any] = {name: stored.get(name) for name in _STORED_TYPES}
@@ -110,15 +111,15 @@ class Winner:
                 check(problem, schedule, find_chip(stored["chip"]))
                 values["config"] = schedule.to_dict()
         except TypeError as error:  # a keyword is missing or unknown
-            raise ValueError(error) from None
+            raise UserError(error) from None
         return Winner(**values)
 
 
 def check_format(stored: Any) -> None:
     if not isinstance(stored, dict) or type(stored.get("format")) is not int:
-        raise ValueError("it is not a file of stored winners")
+        raise UserError("it is not a file of stored winners")
     if stored["format"] > FORMAT:
-        raise ValueError(f"it has format {stored['format']}; upgrade ascend-autotune to read it")
+        raise UserError(f"it has format {stored['format']}; upgrade ascend-autotune to read it")
 
 
 def kernel_key(file: os.PathLike[str], function: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """The `autotune` command. Each command imports what is slow only when it runs."""
 
 import sys
+import traceback
 import warnings
 from typing import Annotated, Any
 
@@ -8,7 +9,10 @@ import typer
 from typer.core import TyperGroup
 
 from autotune.cli import cache, check, configs, doctor, estimates, report, search, ui, winners
+from autotune.errors import UserError
 from autotune.version import VERSION
+
+OUR_BUG = 70  # EX_SOFTWARE; 1 and 2 are the kernel's and the user's faults
 
 
 class _Commands(TyperGroup):
@@ -17,7 +21,7 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # `| head`: typer ends quietly
-        except (ValueError, OSError) as error:
+        except (UserError, OSError) as error:
             typer.echo(f"error: {_explain(error)}", err=True)
             raise typer.Exit(2) from None
 
@@ -77,4 +81,9 @@ app.add_typer(cache.app, name="cache")
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    app(prog_name="autotune")
+    try:
+        app(prog_name="autotune")
+    except Exception:
+        traceback.print_exc()
+        typer.echo(f"This is a bug in ascend-autotune {VERSION}. Please report it.", err=True)
+        sys.exit(OUR_BUG)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from autotune.cli.options import ChipOption, JsonOption, expand_flags
+from autotune.errors import UserError
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
 from autotune.space.spelling import one_of
 
@@ -74,12 +75,12 @@ def check(
 
 def _folder(path: Path) -> Path:
     if not path.is_dir():
-        raise ValueError(f"-I: {path} is not a folder")
+        raise UserError(f"-I: {path} is not a folder")
     return path.absolute()
 
 
 def _macro(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not re.fullmatch(r"[A-Za-z_]\w*", name):
-        raise ValueError(f"-D: {text!r} is not NAME or NAME=VALUE")
+        raise UserError(f"-D: {text!r} is not NAME or NAME=VALUE")
     return name, value if equals else "1"

@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
+from autotune.errors import UserError
+
 
 def init(
     path: Annotated[Path, typer.Argument(help="A new file, or a folder.")] = Path("autotune.yaml"),
@@ -17,7 +19,7 @@ def init(
     if path.is_dir():
         path /= "autotune.yaml"
     if path.exists():
-        raise ValueError(f"{path} exists already; name another file")
+        raise UserError(f"{path} exists already; name another file")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(files("autotune.config").joinpath("starter.yaml").read_bytes())
     typer.echo(f"Wrote {path}. Next: autotune search {shlex.quote(str(path))}")

@@ -18,6 +18,7 @@ from autotune.cli.options import (
 from autotune.cli.table import print_table, show_time
 from autotune.cli.winners import asked_for, best_mentioned, generated_chip
 from autotune.config.model import L2_STATES
+from autotune.errors import UserError
 from autotune.space import Problem, Schedule
 from autotune.space.spelling import one_of
 
@@ -105,7 +106,7 @@ def calibrate(
     from autotune.emulator.constants import calibration_path, store_constants
 
     if reset and (dry_run or as_json):
-        raise ValueError("--reset takes no other flag")
+        raise UserError("--reset takes no other flag")
     if reset:
         calibration_path().unlink(missing_ok=True)
         return typer.echo("Estimates use the shipped constants.")

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from autotune.config.meanings import MEANINGS
+from autotune.errors import UserError
 from autotune.space import DEFAULT_CHIP, Problem, Schedule
 
 ChipOption = Annotated[str, typer.Option("--chip", metavar="NAME", help="Such as 910B3.")]
@@ -87,5 +88,5 @@ def _build(record: Any, given: dict[str, Any]) -> Any:
         return None
     missing = [f.name for f in fields(record) if f.default is MISSING and f.name not in values]
     if missing:
-        raise ValueError(f"a {record.__name__.lower()} also needs {', '.join(map(_flag, missing))}")
+        raise UserError(f"a {record.__name__.lower()} also needs {', '.join(map(_flag, missing))}")
     return record(**values)

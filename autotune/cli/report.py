@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from autotune.cli.options import OnlyOption
+from autotune.errors import UserError
 
 DEFAULT_PAGE = "report.html"
 
@@ -36,7 +37,7 @@ def report(
         # `--csv trials.csv` names the output. A CSV of shapes is a config, and is never replaced.
         file, output = (None, file) if not file.exists() or is_trials_table(file) else (file, None)
     if file and file.suffix.lower() == ".html":
-        raise ValueError(f"{file} is no config; to write that file, give `-o {file}`")
+        raise UserError(f"{file} is no config; to write that file, give `-o {file}`")
     everything = read_tuned(load(file) if file else None, only or [])
     if as_csv and output:
         with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as table:

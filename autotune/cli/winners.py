@@ -21,6 +21,7 @@ from autotune.cli.options import (
 from autotune.cli.table import print_table, show_config, show_time
 from autotune.config import Config, Entry, KernelFile, load, select
 from autotune.config.reader import find_kernel
+from autotune.errors import UserError
 from autotune.lookup import Best, best_config, best_of_kernel
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 
@@ -43,7 +44,7 @@ def asked_for(
     elif config and not problem:
         read = load(config)
     else:
-        raise ValueError("give either a config or --m, --n and --k")
+        raise UserError("give either a config or --m, --n and --k")
     own = find_kernel(kernel, Path()) if kernel else read.kernel
     return replace(select(read, only or []), chip=chip or read.chip, kernel=own)
 
@@ -51,7 +52,7 @@ def asked_for(
 def generated_chip(asked: Config) -> Chip:
     """For the commands that know only our own kernels."""
     if asked.kernel:
-        raise ValueError(f"this needs a generated kernel, and {asked.kernel.function} is your own")
+        raise UserError(f"this needs a generated kernel, and {asked.kernel.function} is your own")
     return find_chip(asked.chip or DEFAULT_CHIP)
 
 
@@ -63,7 +64,7 @@ def _sole_problem(asked: Config) -> Problem:
             for name, value in vars(first).items()
             if any(getattr(other, name) != value for other in others)
         )
-        raise ValueError(f"{asked.name} has several problems; pick one, as with --only {telling}")
+        raise UserError(f"{asked.name} has several problems; pick one, as with --only {telling}")
     return first
 
 
@@ -117,7 +118,7 @@ def _device_of(own: KernelFile) -> str:
     kernel = f"{own.file.name}:{own.function}"
     devices = sorted({winner.chip for winner in all_winners() if winner.kernel == kernel})
     if len(devices) > 1:
-        raise ValueError(f"{kernel} was tuned on {' and '.join(devices)}; choose with --chip")
+        raise UserError(f"{kernel} was tuned on {' and '.join(devices)}; choose with --chip")
     return devices[0] if devices else "any device"
 
 

@@ -4,77 +4,54 @@ CANN and TileLang each ship their own `tvm`, so apache-tvm is only ever imported
 processes. This module is their client; every other module of the package runs inside them.
 """
 
-import atexit
-import json
 import os
-import queue
-import subprocess
 import sys
+from functools import partial
+from importlib import import_module, metadata
 from pathlib import Path
 
+from autotune.child import Child, Children, deadline
+from autotune.errors import Failure, InternalError, MachineError
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule
 from autotune.space.legality import check
+from autotune.space.plan import Plan
 
-_idle: queue.LifoQueue["subprocess.Popen[str]"] = queue.LifoQueue()
-
-
-class GeneratorError(OSError):
-    """The generator process could not start, died, or hit a bug of its own."""
+_LIMIT_S = 120  # a kernel takes a tenth of a second
+_ENVIRONMENT = {"PYTHONPATH": "", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "OMP_NUM_THREADS": "1"}
 
 
 def generate(problem: Problem, schedule: Schedule, chip: Chip | str = DEFAULT_CHIP) -> str:
     """The kernel and its launcher as one Ascend C file. Threads may call this at once."""
     plan = check(problem, schedule, chip)
-    request = json.dumps([problem.to_dict(), schedule.to_dict(), plan.chip.name])
-    process = _take()
-    assert process.stdin and process.stdout
     try:
-        print(request, file=process.stdin, flush=True)
-        line = process.stdout.readline()
-        if not line:
-            raise GeneratorError(f"the generator process ended with status {process.wait()}")
-    except BaseException:
-        _stop(process)  # its answer would reach the next caller
-        raise
-    _idle.put(process)
-    reply = json.loads(line)
-    if "error" in reply:
-        raise GeneratorError(f"cannot generate {problem} with {schedule}: {reply['error']}")
-    return str(reply["source"])
+        return _generators.call(partial(_generate, problem, schedule, plan.chip))
+    except (Failure, InternalError) as error:  # every legal schedule has a kernel
+        raise InternalError(f"cannot generate {problem} with {schedule}: {error}") from None
 
 
-def _take() -> "subprocess.Popen[str]":
+def _generate(problem: Problem, schedule: Schedule, chip: Chip) -> str:
+    from autotune.codegen.source import kernel_source
+
+    with deadline(_LIMIT_S, "generating"):
+        return kernel_source(Plan(problem, schedule, chip))
+
+
+def _load_apache_tvm() -> None:
+    """Drops from the import path every folder that holds another project's `tvm`."""
+    ours = {Path(str(found.locate_file(""))) for found in metadata.distributions(name="apache-tvm")}
+    sys.path[:] = [
+        folder for folder in sys.path if Path(folder) in ours or not Path(folder, "tvm").exists()
+    ]
+    # CANN's own settings would point apache-tvm at the wrong library.
+    for name in [name for name in os.environ if name.startswith("TVM_")]:
+        del os.environ[name]
+    sys.modules["torch"] = None  # type: ignore[assignment]  # optional for TVM, and slow to load
     try:
-        while (process := _idle.get_nowait()).poll() is not None:
-            _stop(process)
-        return process
-    except queue.Empty:
-        return subprocess.Popen(
-            [sys.executable, str(Path(__file__).with_name("server.py")), json.dumps(sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ
-            | {"PYTHONPATH": "", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "OMP_NUM_THREADS": "1"}
-            | {"AUTOTUNE_RECORD": ""},
-            start_new_session=True,  # Ctrl-C is the caller's; the end of its stdin stops it
-        )
+        import_module("tvm")
+    except ImportError as error:
+        raise MachineError(
+            f"{error}; generating needs the package's dependencies (apache-tvm)"
+        ) from None
 
 
-def _stop(process: "subprocess.Popen[str]") -> None:
-    process.kill()
-    process.communicate()
-
-
-@atexit.register
-def _stop_idle() -> None:
-    while not _idle.empty():
-        _stop(_idle.get())
-
-
-def _forget_idle() -> None:
-    global _idle
-    _idle = queue.LifoQueue()
-
-
-os.register_at_fork(after_in_child=_forget_idle)  # they answer to the parent
+_generators = Children(partial(Child, _load_apache_tvm, _ENVIRONMENT))

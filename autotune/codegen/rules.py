@@ -18,7 +18,18 @@ from autotune.space.tensor import ceil_div
 
 Pass = Callable[[Stmt, Cube], Stmt]
 
+# The phases, in order: what is fetched and when; then the shape of the loops; then, once the
+# constants have settled, single instructions.
+DATA_FLOW, LOOPS, INSTRUCTIONS = range(3)
+PASSES: dict[Rule, tuple[int, Pass]] = {}  # those of one phase run in this file's order
 
+
+def _pass(phase: int) -> Callable[[Pass], Pass]:
+    """Marks a function as the pass of the rule whose name it has."""
+    return lambda function: PASSES.setdefault(Rule[function.__name__], (phase, function))[1]
+
+
+@_pass(DATA_FLOW)
 def keep_resident(body: Stmt, cube: Cube) -> Stmt:
     """Gives each K block of an operand its own place in L1, and skips the copies while the tiles
     share that operand. The ring's flags stay, and still order each copy after the reads it ends."""
@@ -47,6 +58,7 @@ def keep_resident(body: Stmt, cube: Cube) -> Stmt:
     return body
 
 
+@_pass(DATA_FLOW)
 def stagger_k(body: Stmt, cube: Cube) -> Stmt:
     """Rotates the full K blocks by the core's index; the short block stays last.
 
@@ -62,12 +74,14 @@ def stagger_k(body: Stmt, cube: Cube) -> Stmt:
     return ir.rewrite_hooks(body, "k_order", rotate)
 
 
+@_pass(DATA_FLOW)
 def unit_flag(body: Stmt, cube: Cube) -> Stmt:
     """The last Mmad marks L0C full and Fixpipe marks it empty, so that ring needs no events."""
     del cube.core.rings["l0C"]
     return ir.rewrite_hooks(body, "unit_flag", lambda _, is_last: ir.select(is_last, 3, 2))
 
 
+@_pass(DATA_FLOW)
 def prefetch_tile(body: Stmt, cube: Cube) -> Stmt:
     """Moves a tile's first fetches to where the tile before it has issued its last."""
     bounds = cube.core.bounds
@@ -103,6 +117,7 @@ def _rewrite_k_loops(body: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     return ir.rewrite(body, tirx.For, lambda n: change(n) if ir.is_mark(n.body, "k_loop") else n)
 
 
+@_pass(LOOPS)
 def split_tails(body: Stmt, cube: Cube) -> Stmt:
     """Splits each loop along K where its full steps end, so that their depth is a constant."""
 
@@ -114,6 +129,7 @@ def split_tails(body: Stmt, cube: Cube) -> Stmt:
     return _rewrite_k_loops(body, split)
 
 
+@_pass(LOOPS)
 def peel_init(body: Stmt, cube: Cube) -> Stmt:
     """Peels the first pass off the outermost K loop, then off each K loop inside that pass."""
     if isinstance(body, tirx.SeqStmt):
@@ -132,6 +148,7 @@ def peel_init(body: Stmt, cube: Cube) -> Stmt:
     return ir.seq(first, ir.loop(var, 1, end, body.body))
 
 
+@_pass(LOOPS)
 def unroll_l0(body: Stmt, cube: Cube) -> Stmt:
     """One copy of the L0 loop's body per step; a short block's missing steps keep a test."""
     most = ceil_div(min(cube.plan.shallow, cube.plan.problem.k), cube.plan.schedule.block_k)
@@ -151,6 +168,7 @@ def unroll_l0(body: Stmt, cube: Cube) -> Stmt:
     return _rewrite_k_loops(body, unroll)
 
 
+@_pass(INSTRUCTIONS)
 def merge_loads(body: Stmt, cube: Cube) -> Stmt:
     """Turns a loop of 2D loads into one: 2D where the fractals are evenly spaced, else 3D."""
     analyzer, c0 = sym.Analyzer(), cube.a.c0
@@ -179,6 +197,7 @@ def merge_loads(body: Stmt, cube: Cube) -> Stmt:
     return ir.rewrite(body, tirx.For, merge)
 
 
+@_pass(INSTRUCTIONS)
 def carry_offsets(body: Stmt, cube: Cube) -> Stmt:
     """Replaces `x % n`, where x only ever counts up by one, with a counter that wraps at n."""
     body = _rewrite_k_loops(_wrap_counters(body), _carry_through)
@@ -231,18 +250,11 @@ def _carry_through(loop: Stmt) -> Stmt:
     return ir.seq(*starts, ir.loop(var, loop.min, loop.min + loop.extent, ir.seq(body, *steps)))
 
 
-# In order: what is fetched and when; then the shape of the loops; then, once the constants have
-# settled, single instructions.
-DATA_FLOW: tuple[Pass, ...] = (keep_resident, stagger_k, unit_flag, prefetch_tile)
-LOOPS: tuple[Pass, ...] = (split_tails, peel_init, unroll_l0)
-INSTRUCTIONS: tuple[Pass, ...] = (merge_loads, carry_offsets)
-
-
 def apply_rules(cube: Cube) -> Program:
-    def run(passes: tuple[Pass, ...], body: Stmt) -> Stmt:
-        for rule in passes:
-            if cube.plan.rules & Rule[rule.__name__]:
-                body = rule(body, cube)
+    def run(phase: int, body: Stmt) -> Stmt:
+        for rule, (own_phase, rewrite) in PASSES.items():
+            if own_phase == phase and cube.plan.rules & rule:
+                body = rewrite(body, cube)
         return body
 
     program = cube.build()

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import yaml
 
+from autotune.errors import UserError
 from autotune.space.spelling import did_you_mean
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ _CODE_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
-class ConfigError(ValueError):
+class ConfigError(UserError):
     """Its message already says where."""
 
 
@@ -72,7 +73,7 @@ class Node:
             return parse(self.value)
         except ConfigError:
             raise
-        except ValueError as error:
+        except UserError as error:
             raise self.error(error) from None
 
     def each(self) -> list["Node"]:

@@ -11,6 +11,7 @@ from autotune.config import values
 from autotune.config.document import Node, fold
 from autotune.config.model import Config, Entry
 from autotune.config.shapes import read_rows
+from autotune.errors import UserError
 from autotune.space import Problem
 from autotune.space.problem import CHOICES, MAX_EXTENT, SUPPORTED
 from autotune.space.spelling import did_you_mean, one_of, switch, whole_number
@@ -87,7 +88,7 @@ def _problems(place: Node, keys: dict[str, Node], sizes: list[list[Node]]) -> It
     for m, n, k in product(*map(dict.fromkeys, extents)):
         try:
             yield Problem(m=m, n=n, k=k, **given)
-        except ValueError as error:
+        except UserError as error:
             blamed = keys.get(str(error).partition(":")[0], place)
             raise blamed.error(error) from None
 
@@ -111,7 +112,7 @@ def select(config: Config, filters: list[str]) -> Config:
         if not found:
             names = dict.fromkeys(name for entry in config.problems for name in entry.names)
             known = f" Names: {', '.join(names):.400}" if names else ""
-            raise ValueError(
+            raise UserError(
                 f"no problem of {config.name} matches {text!r}. Give a name, a shape such as "
                 f"16x4096x*, or a field such as m=16.{known}"
             )
@@ -127,7 +128,7 @@ def _matches(entry: Entry, term: str) -> bool:
         labels = (*entry.names, f"{problem.m}x{problem.n}x{problem.k}")
         return any(label.lower() == term or fnmatchcase(label.lower(), term) for label in labels)
     if (name := fold(name)) not in FIELDS:
-        raise ValueError(f"unknown field {name!r}; {did_you_mean(name, FIELDS)}")
+        raise UserError(f"unknown field {name!r}; {did_you_mean(name, FIELDS)}")
     value: object = getattr(problem, name)
     if name in CHOICES:
         return bool(value == one_of(name, text, CHOICES[name]))

@@ -18,6 +18,7 @@ from autotune.config.model import (
     SearchOptions,
 )
 from autotune.config.problems import EXAMPLE, read_problems
+from autotune.errors import UserError
 from autotune.space import CHIPS, find_chip
 from autotune.space.schedule import KNOBS
 
@@ -66,10 +67,10 @@ def find_kernel(text: str, folder: Path) -> KernelFile:
     """`file.py:function`, where a relative path starts at `folder`."""
     file, _, function = text.rpartition(":")
     if not file or not function.strip().isidentifier():
-        raise ValueError(f"kernel: expected file.py:function, got {text!r}")
+        raise UserError(f"kernel: expected file.py:function, got {text!r}")
     path = (folder / values.path(file.strip())).resolve()
     if not path.is_file():
-        raise ValueError(f"kernel: there is no file {path}")
+        raise UserError(f"kernel: there is no file {path}")
     return KernelFile(path, function.strip())
 
 

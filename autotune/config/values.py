@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from autotune.config.document import Node
+from autotune.errors import UserError
 from autotune.space.rules import parse_mask
 from autotune.space.schedule import parse_knob
 from autotune.space.spelling import one_of, whole_number
@@ -63,7 +64,7 @@ def seconds(node: Node) -> float:
         with suppress(ValueError):
             if 0 < float(text) < math.inf:
                 return float(text)
-        raise ValueError(f"{node.key}: expected a positive number, got {text!r}")
+        raise UserError(f"{node.key}: expected a positive number, got {text!r}")
 
     return node.read(parse)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from autotune.api import estimate
 from autotune.codegen import generate
+from autotune.errors import UserError
 from autotune.runner.job import Outcome
 from autotune.runner.pool import Pool
 from autotune.space import Problem, Schedule
@@ -94,5 +95,5 @@ def _run_case(pool: Pool, case: Case) -> Row:
         source = generate(case.problem, case.schedule, pool.target.chip)
         expected = estimate(case.problem, case.schedule, pool.target.chip)
         return Row(case, pool.trial(case.problem, source).result(), expected.time_us, source)
-    except (ValueError, OSError) as error:  # the report matters most when things stop working
+    except (UserError, OSError) as error:  # the report matters most when things stop working
         return Row(case, Outcome("crash", f"not run: {error}"))

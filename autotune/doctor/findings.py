@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from autotune.cann import find_cann
+from autotune.errors import UserError
 from autotune.home import home_dir
 from autotune.runner.device import bisheng
 from autotune.runner.device.versions import KERNEL_PACKAGES, installed
@@ -58,7 +59,7 @@ def _home() -> str:
         home_dir().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=home_dir()).close()
     except OSError as error:
-        raise ValueError(
+        raise UserError(
             f"{home_dir()} cannot be written ({error.strerror}): set AUTOTUNE_HOME to a folder "
             "that can."
         ) from None
@@ -70,7 +71,7 @@ def _core_packages() -> str:
     names = [re.split(r"[^\w-]", line)[0] for line in required]
     found = installed(names)
     if missing := [name for name in names if name not in found]:
-        raise ValueError(f"Look-up works, but a search needs more: pip install {' '.join(missing)}")
+        raise UserError(f"Look-up works, but a search needs more: pip install {' '.join(missing)}")
     return _listed(found)
 
 
@@ -80,24 +81,24 @@ def _emulator() -> str:
     problem = Problem(m=17, n=40, k=100, dtype="int8")
     checked = validate(problem, Schedule(block_m=16, block_n=32, block_k=32, l1_k=64))
     if not checked.ok:
-        raise ValueError(checked.reason)
+        raise UserError(checked.reason)
     return f"a kernel was generated, built with {os.environ.get('CXX') or 'c++'} and found right"
 
 
 def _torch_npu(versions: dict[str, str]) -> str:
     if "torch-npu" not in versions:
-        raise ValueError("It is not installed: pip install the release that goes with your CANN.")
+        raise UserError("It is not installed: pip install the release that goes with your CANN.")
     wanted, found = (
         re.split(r"\.post|\.dev|rc|\+", versions.get(name, "none"))[0]
         for name in ("torch-npu", "torch")
     )
     if wanted != found:
-        raise ValueError(
+        raise UserError(
             f"torch-npu {versions['torch-npu']} needs torch {wanted}, not {found}: "
             f"pip install torch=={wanted}"
         )
     if not os.environ.get("ASCEND_HOME_PATH"):
-        raise ValueError(
+        raise UserError(
             "Without CANN's environment it makes `import torch` fail: run `source set_env.sh`, "
             "or set TORCH_DEVICE_BACKEND_AUTOLOAD=0."
         )

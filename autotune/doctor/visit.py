@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from autotune.doctor.findings import Finding, examine
+from autotune.errors import UserError
 
 REPORT_VERSION = 1
 # Only these go into a file that is meant to be shared.
@@ -49,7 +50,7 @@ def _try_card(
 
     try:
         pool = Pool.open("npu", devices=[device])
-    except ValueError as error:
+    except UserError as error:
         yield Finding("card", "fix", str(error))
         return
     with pool:

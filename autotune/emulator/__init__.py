@@ -1,6 +1,6 @@
 """Runs Ascend C text on the host: its values, its checks and an estimate of its time."""
 
-from autotune.emulator.build import CompileError, ToolchainError, build_library
+from autotune.emulator.build import CompileError, build_library
 from autotune.emulator.kernel import Buffer, Kernel, KernelError, LaunchRefused, compile_kernel
 from autotune.emulator.timing import Estimate
 
@@ -11,7 +11,6 @@ __all__ = [
     "Kernel",
     "KernelError",
     "LaunchRefused",
-    "ToolchainError",
     "build_library",
     "compile_kernel",
 ]

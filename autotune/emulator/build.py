@@ -14,7 +14,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from autotune.home import home_dir
+from autotune.errors import MachineError
+from autotune.home import build_dir
 
 INCLUDE_DIR = Path(__file__).parent / "include"
 SOURCE_DIR = Path(__file__).parent / "src"
@@ -34,10 +35,6 @@ class CompileError(Exception):
     """The kernel's text does not compile."""
 
 
-class ToolchainError(ValueError):
-    """The host's compiler is missing or does not work; no kernel is to blame."""
-
-
 def compiler() -> tuple[str, ...]:
     return tuple(shlex.split(os.environ.get("CXX") or "c++"))
 
@@ -54,12 +51,12 @@ def run_compiler(arguments: Sequence[str | Path]) -> str:
             env={**os.environ, "LC_ALL": "C"},
         )
     except OSError as error:
-        raise ToolchainError(
+        raise MachineError(
             f"The emulator needs a C++17 compiler, and {shlex.join(compiler())!r} cannot be run "
             f"({error.strerror}). Install g++ or clang++, or name one in CXX."
         ) from None
     if done.returncode < 0 or "No space left on device" in done.stderr:
-        raise ToolchainError(f"The C++ compiler could not finish: {done.stderr or 'it was killed'}")
+        raise MachineError(f"The C++ compiler could not finish: {done.stderr or 'it was killed'}")
     if done.returncode:
         raise CompileError(done.stderr.strip())
     return done.stdout
@@ -67,7 +64,7 @@ def run_compiler(arguments: Sequence[str | Path]) -> str:
 
 def build_library() -> Path:
     """Builds the library unless that is done. Safe to call from many processes at once."""
-    folder = Path(os.environ.get("AUTOTUNE_BUILD_DIR") or home_dir() / "build").absolute()
+    folder = build_dir()
     try:
         library = folder / f"emulator-{_fingerprint(compiler())}.so"
         if not library.exists():
@@ -76,11 +73,13 @@ def build_library() -> Path:
                 if not library.exists():
                     _build(library)
     except CompileError as error:
-        raise ToolchainError(
+        raise MachineError(
             f"{shlex.join(compiler())} cannot build the emulator, which needs C++17:\n{error}"
         ) from None
+    except MachineError:
+        raise
     except OSError as error:
-        raise ToolchainError(
+        raise MachineError(
             f"Cannot build the emulator in {folder} ({error.strerror}). "
             "Set AUTOTUNE_BUILD_DIR to a folder that can be written."
         ) from None

@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass, field, fields
 from typing import NamedTuple
 
 from autotune.emulator.constants import Constants, active_constants
+from autotune.errors import UserError
 from autotune.space.chip import Chip
 
 TIMELINE_LIMIT = 300_000  # spans; a viewer opens that many in seconds
@@ -106,7 +107,7 @@ class Trace:
         totals, recorded = _Totals(), _Timeline(spans, len(spans))
         results = map(ctypes.byref, (totals, recorded))
         if not self._replay(self._pointer, machine, ctypes.c_bool(cold), *results):
-            raise ValueError("The kernel has no time: its pipes wait for each other for ever.")
+            raise UserError("The kernel has no time: its pipes wait for each other for ever.")
         return Estimate(
             time_us=totals.time_us,
             busy_us=_by_pipe(totals.mean_busy_us),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 from autotune.emulator.constants import Constants, active_constants
+from autotune.errors import UserError
 from autotune.estimates.fitting import Errors, Sample, fit, ratios
 from autotune.estimates.tracing import trace_schedule
 from autotune.space import Problem, Schedule, find_chip
@@ -47,7 +48,7 @@ def fit_to_record(say: Callable[[str], None]) -> Calibration:
     """Stores nothing. `say` is told what is going on."""
     trials = _measured_trials()[:_MOST_TRIALS]
     if len(trials) < FEWEST_TRIALS:
-        raise ValueError(
+        raise UserError(
             f"Calibration needs {FEWEST_TRIALS} trials of generated kernels measured on a card "
             f"with this release's generator, and the record has {len(trials)}. "
             "Run `autotune search` with `backend: npu` first."

@@ -2,8 +2,9 @@
 
 from autotune.codegen import generate
 from autotune.emulator.timing import Trace
+from autotune.errors import Failure, UserError
 from autotune.runner.emulated import EmulatorBackend
-from autotune.runner.job import Failure, Settings
+from autotune.runner.job import Settings
 from autotune.space import Chip, Problem, Schedule
 
 
@@ -12,7 +13,7 @@ def trace_source(problem: Problem, source: str, chip: Chip) -> Trace:
         with EmulatorBackend(Settings("emulator", chip.name)).load(problem, source) as kernel:
             return kernel.trace(problem)
     except Failure as failure:
-        raise ValueError(f"no estimate of {problem}: {failure}") from None
+        raise UserError(f"no estimate of {problem}: {failure}") from None
 
 
 def trace_schedule(problem: Problem, schedule: Schedule, chip: Chip) -> Trace:

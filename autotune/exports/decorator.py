@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from autotune.cache.memo import memo
+from autotune.errors import UserError
 from autotune.exports.targets import TARGETS, tails
 from autotune.exports.translate import target_name
 from autotune.lookup import NotTuned, best_config, best_of_kernel
@@ -47,9 +48,9 @@ def tuned(
         )
         return decorated
     if to and kernel:
-        raise ValueError("tuned takes `to` or `kernel`, not both")
+        raise UserError("tuned takes `to` or `kernel`, not both")
     if unknown := [name for name in problem if name not in _FIELDS]:
-        raise ValueError(f"unknown field {unknown[0]!r}; {did_you_mean(unknown[0], _FIELDS)}")
+        raise UserError(f"unknown field {unknown[0]!r}; {did_you_mean(unknown[0], _FIELDS)}")
     target = target_name(to) if to else None
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
@@ -100,7 +101,7 @@ class _Filler:
 
     def keywords(self, shown: Keywords, device: Any, given: Keywords) -> Keywords:
         if not {"m", "n", "k"} <= shown.keys():
-            raise ValueError(f"{self._name} must take M, N and K, or the tensors a and b first")
+            raise UserError(f"{self._name} must take M, N and K, or the tensors a and b first")
         if self.to:
             return self._generated(self.to, Problem(**shown), given)
         return self._own(Problem(**shown), device, given)
@@ -110,7 +111,7 @@ class _Filler:
         best = best_config(problem, chip)
         exported, kept, _ = TARGETS[to](check(problem, best.schedule, chip))
         if not (filled := self._accepted(exported)):
-            raise ValueError(f"{self._name} has none of the arguments {', '.join(exported)}")
+            raise UserError(f"{self._name} has none of the arguments {', '.join(exported)}")
         if not (missing := {name: value for name, value in filled.items() if name not in given}):
             return {}
         if self.strict and best.time_us is None:

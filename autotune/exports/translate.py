@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from autotune.errors import UserError
 from autotune.exports.targets import TARGETS
 from autotune.lookup import best_config
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, rule_names
@@ -59,7 +60,7 @@ def export(
 def export_keywords(keywords: dict[str, Any], to: str) -> Export:
     """The winner of a user's own kernel, whose knobs already have their compiler's names."""
     if (to := target_name(to)) not in ("tilelang", "triton"):
-        raise ValueError(f"to: a kernel of your own exports to tilelang or triton, not to {to}")
+        raise UserError(f"to: a kernel of your own exports to tilelang or triton, not to {to}")
     return Export(to, dict(keywords))
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from autotune.errors import UserError
 from autotune.ops import w8a8
 from autotune.ops.gemm import Operands
 from autotune.runner.device.library import is_packed_first
@@ -44,7 +45,7 @@ def _npu_quantised(x1: Tensor, x2: Tensor, scale: Tensor, **keywords: Any) -> Ca
     offset, tokens, bias, output_dtype = (keywords.pop(name, None) for name in names)
     out = w8a8.output_type(x1, x2, scale, offset, tokens, bias, output_dtype)
     if out is None or keywords:
-        raise ValueError("npu_quant_matmul: only W8A8 is supported")
+        raise UserError("npu_quant_matmul: only W8A8 is supported")
     if is_packed_first(scale, tokens, out):
         scale = _as_int64(scale if offset is None or len(offset) == 1 else offset)
     return Call(Operands(x1, x2, bias, None if out == torch.int32 else scale, tokens), out)
@@ -52,7 +53,7 @@ def _npu_quantised(x1: Tensor, x2: Tensor, scale: Tensor, **keywords: Any) -> Ca
 
 def _npu_grouped(x: list[Tensor], weight: list[Tensor], **keywords: Any) -> Call:
     if len(x) != 1 or len(weight) != 1 or keywords.get("group_type") != 0:
-        raise ValueError("npu_grouped_matmul: only one x and one weight, cut along M, is supported")
+        raise UserError("npu_grouped_matmul: only one x and one weight, cut along M, is supported")
     vectors = [(keywords.get(name) or [None])[0] for name in ("bias", "scale", "per_token_scale")]
     out = w8a8.OUTPUTS.get(keywords.get("output_dtype")) if x[0].dtype == torch.int8 else None
     return Call(Operands(x[0], weight[0], *vectors, keywords.get("group_list")), out)  # type: ignore[call-arg]

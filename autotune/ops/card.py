@@ -6,11 +6,12 @@ from pathlib import Path
 
 import torch
 
+from autotune.errors import Failure, UserError
 from autotune.ops.choice import Choice
 from autotune.ops.proof import prove
 from autotune.runner.device import bisheng
 from autotune.runner.device.launch import Launcher
-from autotune.runner.job import Failure, Settings
+from autotune.runner.job import Settings
 
 loaded: dict[Choice, Launcher | str] = {}  # or why it cannot run
 
@@ -19,7 +20,7 @@ def load(choice: Choice, device: torch.device) -> Launcher | str:
     if choice not in loaded:
         try:
             loaded[choice] = _proved(choice, build(choice), device)
-        except (ValueError, OSError, RuntimeError, Failure, bisheng.BuildError) as error:
+        except (UserError, OSError, RuntimeError, Failure, bisheng.BuildError) as error:
             loaded[choice] = str(error)
     return loaded[choice]
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autotune.errors import UserError
 from autotune.runner.device.library import FRACTAL_NZ
 
 # None for a plain tensor; for an NZ one the shape that was packed, or () for a later part of that.
@@ -20,7 +21,7 @@ def packing_of(tensor: Tensor) -> Packing:
     if torch_npu is None or (found := torch_npu.get_npu_format(tensor)) in _PLAIN:
         return None
     if found != FRACTAL_NZ:
-        raise ValueError(
+        raise UserError(
             f"an operand is stored in NPU format {found}, and only ND and FRACTAL_NZ can be read. "
             "Convert it with torch_npu.npu_format_cast."
         )

@@ -8,6 +8,7 @@ from itertools import dropwhile, pairwise
 import torch
 from torch import Tensor
 
+from autotune.errors import UserError
 from autotune.ops.formats import nz_layout, packing_of
 from autotune.ops.gemm import Gemm, Operands, Shape
 from autotune.runner.device.tensors import TORCH_DTYPES
@@ -19,9 +20,9 @@ def output_shape(x: Operands) -> Shape:
     """As torch.matmul's. Sizes may be symbolic."""
     a, b = x.a, x.b
     if not a.dim() or not b.dim() or a.shape[-1] != b.shape[-min(b.dim(), 2)]:
-        raise ValueError(f"a {tuple(a.shape)} and b {tuple(b.shape)} cannot be multiplied")
+        raise UserError(f"a {tuple(a.shape)} and b {tuple(b.shape)} cannot be multiplied")
     if x.group_ends is not None and ((a.dim(), b.dim()) != (2, 3) or not b.shape[0]):
-        raise ValueError("with group_ends, a must be (M, K) and b must be (groups, K, N)")
+        raise UserError("with group_ends, a must be (M, K) and b must be (groups, K, N)")
     return (*_batch_shape(x), *a.shape[-2:-1], *b.shape[1:][-1:])
 
 
@@ -36,7 +37,7 @@ def _batch_shape(x: Operands) -> Shape:
         return tuple(torch.broadcast_shapes(x.a.shape[:-2], x.b.shape[:-2]))
     except RuntimeError:
         shapes = f"a {tuple(x.a.shape)} and b {tuple(x.b.shape)}"
-        raise ValueError(f"the batches of {shapes} do not broadcast") from None
+        raise UserError(f"the batches of {shapes} do not broadcast") from None
 
 
 def _typed(x: Operands, out_dtype: torch.dtype | None) -> Problem:
@@ -44,11 +45,11 @@ def _typed(x: Operands, out_dtype: torch.dtype | None) -> Problem:
     wanted = {"token_scale": torch.float32, "group_ends": torch.int64}
     for name, tensor in x.given().items():
         if tensor.device != x.a.device:
-            raise ValueError(f"a is on {x.a.device}, and {name} on {tensor.device}")
+            raise UserError(f"a is on {x.a.device}, and {name} on {tensor.device}")
         if tensor.dtype != wanted.get(name, tensor.dtype):
-            raise ValueError(f"{name}: expected {wanted[name]}, got {tensor.dtype}")
+            raise UserError(f"{name}: expected {wanted[name]}, got {tensor.dtype}")
     if x.a.dtype != x.b.dtype:
-        raise ValueError(f"a is {x.a.dtype}, and b {x.b.dtype}. {SUPPORTED}")
+        raise UserError(f"a is {x.a.dtype}, and b {x.b.dtype}. {SUPPORTED}")
     return Problem(
         m=1,
         n=1,
@@ -140,7 +141,7 @@ def _check_vectors(x: Operands, m: int, n: int, groups: int) -> None:
     for name, vector in x.vectors().items():
         if _trimmed(vector.shape) not in map(_trimmed, shapes[name]):
             got = tuple(vector.shape)
-            raise ValueError(f"{name}: expected the shape {shapes[name][0]}, got {got}")
+            raise UserError(f"{name}: expected the shape {shapes[name][0]}, got {got}")
 
 
 def _trimmed(shape: Sequence[int]) -> Shape:

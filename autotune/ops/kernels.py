@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from autotune.cache.sharing import all_winners
+from autotune.errors import UserError
 from autotune.ops.choice import Choice, best_known, measured_faster, parse_use
 from autotune.runner.device.library import has_library_call
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
@@ -37,7 +38,7 @@ def chip_of(device: torch.device, named: str | None) -> str:
 
     found = card_chip(device.index).name
     if named and find_chip(named).name != found:
-        raise ValueError(f"chip: {named} was asked for, but {device} is an {found}")
+        raise UserError(f"chip: {named} was asked for, but {device} is an {found}")
     return found
 
 
@@ -73,7 +74,7 @@ def _choose(problem: Problem, device: torch.device, use: str, chip: str) -> Choi
     if _may_use_library(problem, device, use) and (device.type, use) != ("cpu", "auto"):
         return measured_faster(problem, chip) if (device.type, use) == ("npu", "auto") else None
     if device.type not in ("npu", "cpu"):
-        raise ValueError(f"{problem} needs our kernel, which runs on npu and cpu, not {device}")
+        raise UserError(f"{problem} needs our kernel, which runs on npu and cpu, not {device}")
     return best_known(problem, chip)
 
 

@@ -1,10 +1,9 @@
 """Counted problems as the text of a config. Standard library only."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 
+from autotune.errors import UserError
 from autotune.space import CHIPS, Problem
 
 MAX_LISTED = 5000  # well inside a config's limits on problems, values and bytes
@@ -26,14 +25,6 @@ def config_text(counts: Mapping[Problem | str, int]) -> str:
             pairs = ", ".join(f"{name}: {value}".lower() for name, value in fields.items())
             lines.append(f"  - {{{pairs}}}")
     if not lines:
-        raise ValueError("; ".join(["no GEMM that can be tuned has run", *left_out]))
+        raise UserError("; ".join(["no GEMM that can be tuned has run", *left_out]))
     notes = [f"# Left out (count {count}): {why}" for why, count in left_out.items()]
     return "\n".join(["problems:", *lines, *notes, ""])
-
-
-def write_config(path: Path, counts: Mapping[Problem | str, int]) -> None:
-    """In one step, since the process may be killed at any time."""
-    text = config_text(counts)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)

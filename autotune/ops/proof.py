@@ -11,9 +11,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from autotune.errors import Failure
 from autotune.ops.w8a8 import SIGNED
 from autotune.runner.device.tensors import TORCH_DTYPES, named_views, unpack
-from autotune.runner.job import Failure
 from autotune.space import Problem
 
 _PERIOD = 61  # a prime, so that no tile's rows are those of another

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from autotune.errors import UserError
 from autotune.ops.custom_op import matmul
 from autotune.ops.w8a8 import output_type, packed_scale
 from autotune.runner.device.library import is_packed_first
@@ -60,7 +61,7 @@ def _one_by_one(x1: Tensor, x2: Tensor, biases: Any, **keywords: Any) -> Tensor:
     batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
     if len(batch) != 1 or biases.shape != (*batch, 1, x2.shape[-1]):
         shape = tuple(biases.shape)
-        raise ValueError(f"bias: expected (n,), or (batch, 1, n) for a 3-D output, got {shape}")
+        raise UserError(f"bias: expected (n,), or (batch, 1, n) for a 3-D output, got {shape}")
     triples = zip(x1.expand(*batch, -1, -1), x2.expand(*batch, -1, -1), biases, strict=True)
     return torch.stack([matmul(a, b, bias=bias, **keywords) for a, b, bias in triples])
 
@@ -71,7 +72,7 @@ def _library(x1: Tensor, x2: Tensor, scale: Tensor, keywords: dict[str, Any]) ->
             f"{name}={x.dtype}{list(x.shape)}" if isinstance(x, Tensor) else f"{name}={x}"
             for name, x in ({"x1": x1, "x2": x2, "scale": scale} | keywords).items()
         )
-        raise ValueError(
+        raise UserError(
             f"quant_matmul got {given}. Without a card it takes only the int8 calls that "
             "npu_quant_matmul documents; autotune.matmul takes more combinations of types."
         )

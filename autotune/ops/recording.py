@@ -10,9 +10,11 @@ from contextlib import contextmanager
 from multiprocessing.util import Finalize
 from pathlib import Path
 
+from autotune.errors import UserError
+from autotune.home import write_atomically
 from autotune.ops import watch
 from autotune.ops.choice import bucket
-from autotune.ops.listing import write_config
+from autotune.ops.listing import config_text
 from autotune.space import Problem
 
 SAVE_EVERY_S = 1.0
@@ -21,7 +23,7 @@ SAVE_EVERY_S = 1.0
 class Recording:
     def __init__(self, path: Path) -> None:
         if path.is_dir():
-            raise ValueError(f"{path} is a folder; name the config file to write")
+            raise UserError(f"{path} is a folder; name the config file to write")
         path.parent.mkdir(parents=True, exist_ok=True)  # now, and not after an hour's run
         self.path = path
         self._counts: Counter[Problem | str] = Counter()
@@ -36,7 +38,7 @@ class Recording:
 
     def save(self) -> None:
         with self._lock:
-            write_config(self.path, self._counts)
+            write_atomically(self.path, config_text(self._counts).encode())
 
 
 @contextmanager
@@ -50,7 +52,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
         watch.remove(recording.note)
         try:
             recording.save()
-        except ValueError as error:
+        except UserError as error:
             warnings.warn(f"{path} was not written: {error}", stacklevel=3)
 
 
@@ -79,6 +81,6 @@ class ProcessRecorder:
     def _save(self) -> None:
         try:
             self._recording.save()
-        except (ValueError, OSError) as error:  # it must not stop the server
+        except (UserError, OSError) as error:  # it must not stop the server
             warnings.warn(f"{self._recording.path} was not written: {error}", stacklevel=1)
         self._saved_at = time.monotonic()

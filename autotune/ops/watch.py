@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch._subclasses import FakeTensor
 
+from autotune.errors import UserError
 from autotune.ops.calls import GEMM_OPS
 from autotune.ops.inference import describe, output_shape
 from autotune.space import Problem
@@ -71,5 +72,5 @@ def _problem(qualified: str, args: Any, kwargs: Any) -> Problem | str | None:
         if isinstance(x.a, FakeTensor) or 0 in (*output_shape(x), x.a.shape[-1]):
             return None
         return describe(x, out_dtype, relu).problem
-    except ValueError as error:
+    except UserError as error:
         return str(error)

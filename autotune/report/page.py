@@ -10,6 +10,7 @@ from statistics import geometric_mean
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from autotune.errors import UserError
 from autotune.report import curve, heatmap, importance, pipes
 from autotune.report.tuned import Tuned, spell, time_of
 from autotune.space.rules import Rule
@@ -113,7 +114,7 @@ def _section(tuned: Tuned, timeline: pipes.Timeline | str | None) -> Section:
 def _timeline(tuned: Tuned) -> pipes.Timeline | str:
     try:
         return pipes.winners_timeline(tuned)
-    except ValueError as error:  # no host compiler, say; the rest needs none
+    except UserError as error:  # no host compiler, say; the rest needs none
         return str(error)
 
 

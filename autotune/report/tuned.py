@@ -6,6 +6,7 @@ from functools import cached_property
 
 from autotune.cache import kernel_key
 from autotune.config import Config, Entry, select
+from autotune.errors import UserError
 from autotune.home import home_dir
 from autotune.tuning.record import Study, Trial, Verdict, read_record
 from autotune.tuning.result import roofline_for
@@ -111,5 +112,5 @@ def _studies(studies: list[Study], config: Config | None) -> list[Study]:
         ]
     if not studies:
         what = f"no search of {config.name}" if config else "no search"
-        raise ValueError(f"{home_dir()} holds {what} yet; run `autotune search` first.")
+        raise UserError(f"{home_dir()} holds {what} yet; run `autotune search` first.")
     return studies

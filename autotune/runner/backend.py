@@ -1,7 +1,7 @@
 """What a worker needs from the emulator or a card. Validation is written once, over this.
 
 A variant's own faults are raised as `Failure`. What the user has to fix, such as a missing
-compiler or another chip than the config names, is raised as `WorkerError`.
+compiler or another chip than the config names, is raised as `MachineError`.
 """
 
 from collections.abc import Sequence

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from autotune.child import deadline
+from autotune.errors import Failure
 from autotune.runner.backend import Kernel
 from autotune.runner.comparison import describe_differences
 from autotune.runner.inputs import Draw, draw_operands
-from autotune.runner.job import Failure
 from autotune.runner.memory import CACHED_BYTES, case_bytes
 from autotune.runner.operand import GUARD_BYTES, Operand
 from autotune.runner.reference import answer
-from autotune.runner.worker import deadline
 from autotune.space import ITEM_BYTES, Problem, Tensor
 from autotune.space.tensor import ceil_div
 

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import logging
-import os
 import pickle
 import socket
 import sys
@@ -18,9 +17,10 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from autotune.home import home_dir
+from autotune.errors import MachineError, WorkerLost
+from autotune.home import home_dir, write_atomically
 from autotune.runner.crew import Member
-from autotune.runner.job import Settings, Target, UserKernel, WorkerError, WorkerLost
+from autotune.runner.job import Settings, Target, UserKernel
 from autotune.runner.sites import BUILDERS_PER_CARD, new_worker
 from autotune.version import VERSION
 
@@ -81,7 +81,7 @@ class Cluster:
 
     def _count(self, resource: str) -> int:
         if not (count := int(self._resources.get(resource, 0))):
-            raise WorkerError(f"The Ray cluster has no {resource} resource.")
+            raise MachineError(f"The Ray cluster has no {resource} resource.")
         return count
 
 
@@ -92,13 +92,13 @@ def _connect(address: str) -> None:
         if address != "auto":
             socket.create_connection((url.hostname, url.port or 0), _CONNECT_LIMIT_S).close()
     except (OSError, ValueError) as error:
-        raise WorkerError(
+        raise MachineError(
             f"No Ray cluster answers at {address!r} ({error}). Give its head as HOST:PORT, or auto."
         ) from None
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, ValueError, RayError) as error:
-        raise WorkerError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
+        raise MachineError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
 
 
 class _Host:
@@ -162,8 +162,5 @@ class _Packer(pickle.Pickler):
 def _unpack_kernel(name: str, text: bytes, function: str, config: Mapping[str, Any]) -> UserKernel:
     file = home_dir() / "build" / "received" / hashlib.sha256(text).hexdigest()[:16] / name
     if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(f".{os.getpid()}")
-        draft.write_bytes(text)
-        draft.replace(file)
+        write_atomically(file, text)
     return UserKernel(file, function, config)

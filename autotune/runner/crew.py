@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
-from autotune.runner.job import Target, WorkerError, WorkerLost
+from autotune.errors import MachineError, UserError, WorkerLost
+from autotune.runner.job import Target
 
 T = TypeVar("T")
 
@@ -45,6 +46,8 @@ class Crew:
         threads.shutdown(wait=False)  # Ctrl-C must not have to wait for them
         errors = {name: error for name, start in starts.items() if (error := start.exception())}
         targets = {name: start.result() for name, start in starts.items() if name not in errors}
+        if bugs := [error for error in errors.values() if not isinstance(error, UserError)]:
+            raise bugs[0]
         if not targets:
             raise next(iter(errors.values()))
         [(chosen, _)] = Counter(targets.values()).most_common(1)
@@ -73,7 +76,7 @@ class Crew:
         with self._changed:
             self._changed.wait_for(lambda: self._idle or not self._members)
             if not self._members:
-                raise WorkerError(f"No worker is left. {self._last_error}")
+                raise MachineError(f"No worker is left. {self._last_error}")
             # A new topic goes to the one idle for longest, whose own is least likely to return.
             name = max(self._idle, key=lambda name: self._idle[name] == topic)
             del self._idle[name]

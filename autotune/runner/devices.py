@@ -2,6 +2,8 @@
 
 import re
 
+from autotune.errors import UserError
+
 _RANGE = re.compile(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?")
 
 
@@ -11,6 +13,6 @@ def parse_devices(text: str) -> list[int]:
     for part in text.split(","):
         ends = _RANGE.fullmatch(part)
         if not ends or not (cards := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
-            raise ValueError(f"devices: expected card numbers such as 0-3,6, got {text!r}")
+            raise UserError(f"devices: expected card numbers such as 0-3,6, got {text!r}")
         devices.update(cards)
     return sorted(devices)

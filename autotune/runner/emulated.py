@@ -7,13 +7,14 @@ from typing import cast
 import numpy as np
 
 from autotune import emulator
+from autotune.child import deadline
 from autotune.emulator.constants import Constants, active_constants
 from autotune.emulator.timing import Trace
+from autotune.errors import Failure, MachineError, Status
 from autotune.runner.backend import Kernel
 from autotune.runner.inputs import group_ends
-from autotune.runner.job import Failure, Outcome, Settings, Status, Target, Variant, WorkerError
+from autotune.runner.job import Outcome, Settings, Target, Variant
 from autotune.runner.operand import Array, Operand
-from autotune.runner.worker import deadline
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
 from autotune.space.tensor import round_up
 
@@ -72,7 +73,7 @@ class EmulatorBackend:
             with deadline(1800, "building the emulator"):
                 emulator.build_library()
         except ValueError as error:
-            raise WorkerError(str(error)) from None
+            raise MachineError(str(error)) from None
 
     def patience_s(self, problem: Problem) -> float:
         rows = problem.batch * round_up(problem.m, 16) + 16 * problem.groups
@@ -83,14 +84,14 @@ class EmulatorBackend:
         self, problem: Problem, variant: Variant, binary: bytes | None = None
     ) -> Iterator[EmulatedKernel]:
         if not isinstance(variant, str):
-            raise WorkerError("The emulator runs Ascend C, and no Python kernel.")
+            raise MachineError("The emulator runs Ascend C, and no Python kernel.")
         try:
             with deadline(_COMPILE_LIMIT_S, "compiling"):
                 compiled = emulator.compile_kernel(variant, flags_need_replies=True)
         except emulator.CompileError as error:
             raise Failure("compile_error", str(error)) from None
-        except emulator.ToolchainError as error:
-            raise WorkerError(str(error)) from None
+        except MachineError as error:
+            raise MachineError(str(error)) from None
         with compiled:
             yield EmulatedKernel(compiled, self._chip)
 

@@ -7,11 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from autotune import emulator
+from autotune.child import deadline
+from autotune.errors import Failure, MachineError
 from autotune.runner.emulated import EmulatedKernel, EmulatorBackend
-from autotune.runner.job import Failure, Outcome, Settings, WorkerError
+from autotune.runner.job import Outcome, Settings
 from autotune.runner.sites import new_worker
 from autotune.runner.validation import Check
-from autotune.runner.worker import deadline
 from autotune.space import Chip, Problem
 
 _COMPILE_LIMIT_S = 300  # template libraries are slow to compile
@@ -34,7 +35,7 @@ def check_file(
         try:
             return worker.call(partial(_check, source, problem, checks, chip, settings))
         except Failure as failure:
-            return failure.outcome
+            return Outcome.of(failure)
 
 
 def _check(
@@ -48,8 +49,8 @@ def _check(
             )
     except emulator.CompileError as error:
         raise Failure("compile_error", str(error)) from None
-    except emulator.ToolchainError as error:
-        raise WorkerError(str(error)) from None
+    except MachineError as error:
+        raise MachineError(str(error)) from None
     kernel = EmulatedKernel(compiled, chip)
     for check in checks:
         check.run(kernel, backend.patience_s(check.problem))

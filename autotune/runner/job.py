@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
+
+from autotune.errors import Failure, Status
 
 if TYPE_CHECKING:
     from autotune.emulator.constants import Constants
-
-Status = Literal["ok", "wrong", "compile_error", "crash", "timeout", "timing_error"]
 
 
 @dataclass(frozen=True)
@@ -66,24 +66,9 @@ class Outcome:
     def ok(self) -> bool:
         return self.status == "ok"
 
+    @staticmethod
+    def of(failure: Failure) -> "Outcome":
+        return Outcome(failure.status, failure.reason)
+
 
 NO_LIBRARY = Outcome("compile_error", "the library has no kernel for this problem")
-
-
-class Failure(Exception):
-    """The variant is to blame. After a "crash" or a "timeout" the worker is replaced."""
-
-    def __init__(self, status: Status, reason: str) -> None:
-        super().__init__(status, reason)
-        self.outcome = Outcome(status, reason)
-
-    def __str__(self) -> str:
-        return self.outcome.reason
-
-
-class WorkerError(ValueError):
-    """No variant is to blame: the machine lacks something, or the workers are gone."""
-
-
-class WorkerLost(WorkerError):
-    """This worker cannot be started again, so its job goes to another."""

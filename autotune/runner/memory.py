@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from autotune.errors import UserError
 from autotune.space import ITEM_BYTES, Problem
 
 # Python, NumPy, the emulator's on-chip memories, and the blocks that the reference works on.
@@ -34,7 +35,7 @@ def room_for_workers(problems: Iterable[Problem]) -> int:
     host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     largest = max(problems, key=worker_bytes)
     if (needed := worker_bytes(largest)) > host:
-        raise ValueError(
+        raise UserError(
             f"{largest} needs {needed / 2**30:.1f} GiB of host memory to validate, and this "
             f"machine has {host / 2**30:.1f} GiB."
         )

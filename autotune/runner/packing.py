@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from autotune.errors import UserError
 from autotune.runner.operand import NUMPY_DTYPES, Array, Operand
 from autotune.space import Tensor
 from autotune.space.problem import DTYPES
@@ -18,7 +19,7 @@ def pack_nz(matrix: ArrayLike) -> Array:
     where w elements make 32 bytes. Pack `b` for `layout_b: nz`, and `b.T` for `nz_col`."""
     matrix = np.asarray(matrix)
     if matrix.ndim < 2 or not matrix.size:
-        raise ValueError(f"pack_nz: expected a matrix, got the shape {matrix.shape}")
+        raise UserError(f"pack_nz: expected a matrix, got the shape {matrix.shape}")
     *leading, rows, cols = matrix.shape
     matrices = matrix.reshape(-1, rows, cols)
     dtype = one_of("pack_nz: dtype", matrix.dtype.name, DTYPES)
@@ -36,9 +37,9 @@ def pack_scale(scale: ArrayLike, out_dtype: str = "fp16", offset: ArrayLike = 0)
     offset = np.rint(offset)
     is_int8 = one_of("out_dtype", out_dtype, DTYPES) == "int8"
     if not np.all(np.isfinite(scale) & ((scale == 0) | (np.abs(scale) >= 2.0**-126))):
-        raise ValueError("scale: Fixpipe takes no infinite, NaN or subnormal scale")
+        raise UserError("scale: Fixpipe takes no infinite, NaN or subnormal scale")
     if not np.all((offset >= -256) & (offset <= 255)) or (np.any(offset) and not is_int8):
-        raise ValueError("offset: it must lie in -256..255, and only an int8 output has one")
+        raise UserError("offset: it must lie in -256..255, and only an int8 output has one")
     packed = fixpipe_precision(scale).view(np.uint32).astype(np.uint64)
     packed = packed | (offset.astype(np.int64) & 0x1FF).astype(np.uint64) << _OFFSET_SHIFT
     return packed | _SIGNED if is_int8 else packed

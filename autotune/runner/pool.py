@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any
 
 from autotune.emulator.constants import active_constants
+from autotune.errors import Failure, UserError
 from autotune.runner import tasks
 from autotune.runner.crew import Crew
-from autotune.runner.job import Failure, Outcome, Settings, Variant
+from autotune.runner.job import Outcome, Settings, Variant
 from autotune.runner.sites import Site, ThisMachine
 from autotune.runner.validation import Check, trial_checks, winner_checks
 from autotune.space import CHIPS, Problem, find_chip
@@ -18,7 +19,7 @@ _OTHER_DEVICE_CORES = 128  # about as many as a large GPU has
 
 
 class Pool:
-    """A failed variant is an Outcome. A future raises WorkerError when no variant is to blame."""
+    """A failed variant is an Outcome. A future raises MachineError when no variant is to blame."""
 
     def __init__(self, runners: Crew, builders: Crew | None, resources: ExitStack) -> None:
         self._runners, self._builders, self._resources = runners, builders, resources
@@ -87,7 +88,7 @@ class Pool:
         return self._threads.submit(self._compare, problem, variants)
 
     def close(self) -> None:
-        """Ends the workers at once. Unfinished futures are cancelled, or raise WorkerError."""
+        """Ends the workers at once. Unfinished futures are cancelled, or raise MachineError."""
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._resources.close()
         self._threads.shutdown()
@@ -109,7 +110,7 @@ class Pool:
             built = self._build(problem, variant, checks)
             return self._runners.call(partial(task, problem, built), problem)
         except Failure as failure:
-            return failure.outcome
+            return Outcome.of(failure)
 
     def _compare(self, problem: Problem, variants: Sequence[Variant | None]) -> list[Outcome]:
         try:
@@ -118,7 +119,7 @@ class Pool:
             return self._runners.call(partial(tasks.compare, problem, built), problem)
         except Failure as failure:
             if len(variants) == 1:
-                return [failure.outcome]
+                return [Outcome.of(failure)]
         # Each runs alone, to find who is to blame; then the others are compared without it.
         outcomes = [self._compare(problem, [variant])[0] for variant in variants]
         sound = [index for index, outcome in enumerate(outcomes) if outcome.ok]
@@ -141,11 +142,11 @@ def _site(
     if not ray:
         return ThisMachine(devices, workers, room)
     if devices:
-        raise ValueError("Give either devices or a Ray cluster: Ray deals out its own cards.")
+        raise UserError("Give either devices or a Ray cluster: Ray deals out its own cards.")
     try:
         from autotune.runner.cluster import Cluster
     except ImportError as error:
-        raise ValueError(
+        raise UserError(
             f'A Ray cluster needs `pip install "ascend-autotune[ray]"`: {error}'
         ) from None
     return Cluster(ray, workers)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Protocol
 
+from autotune.child import Child
 from autotune.runner import device, tasks
 from autotune.runner.crew import Member
 from autotune.runner.job import Settings
-from autotune.runner.worker import Worker
 
 BUILDERS_PER_CARD = 8  # compiling a kernel takes seconds, and timing it a fraction of one
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -28,10 +28,10 @@ class Site(Protocol):
     def close(self) -> None: ...
 
 
-def new_worker(settings: Settings, index: int = 0) -> Worker:
+def new_worker(settings: Settings, index: int = 0) -> Child:
     # Each core has an emulator of its own, so NumPy must not spread over the others.
     env = _ONE_THREAD if settings.backend == "emulator" else {}
-    return Worker(partial(tasks.start, settings, index), env)
+    return Child(partial(tasks.start, settings, index), env)
 
 
 class ThisMachine:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from autotune.child import deadline
+from autotune.errors import Failure, MachineError
 from autotune.runner import device
 from autotune.runner.backend import Backend, Kernel
 from autotune.runner.case import borrowed_case
 from autotune.runner.inputs import Draw
-from autotune.runner.job import NO_LIBRARY, Failure, Outcome, Settings, Target, Variant, WorkerError
+from autotune.runner.job import NO_LIBRARY, Outcome, Settings, Target, Variant
 from autotune.runner.validation import Check, trial_checks
-from autotune.runner.worker import deadline
 from autotune.space import Problem
 
 Built = tuple[Variant, bytes | None]  # a variant, and what `build` made of it
@@ -37,7 +38,7 @@ def start(settings: Settings, index: int) -> Target:
             for check in trial_checks(_KNOWN_GOOD):
                 check.run(known_good, _backend.patience_s(_KNOWN_GOOD))
         except Failure as failure:
-            raise WorkerError(f"Device {index} fails a known-good kernel: {failure}") from None
+            raise MachineError(f"Device {index} fails a known-good kernel: {failure}") from None
     return _backend.target
 
 

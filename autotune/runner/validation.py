@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from autotune.errors import Failure
 from autotune.runner.backend import Kernel
 from autotune.runner.case import borrowed_case
 from autotune.runner.inputs import Draw
-from autotune.runner.job import Failure
 from autotune.runner.memory import CACHED_BYTES, case_bytes
 from autotune.space import Problem
 from autotune.space.tensor import ceil_div
@@ -34,7 +34,7 @@ class Check:
         try:
             yield
         except Failure as failure:
-            raise Failure(failure.outcome.status, f"{self.label}{failure}") from None
+            raise Failure(failure.status, f"{self.label}{failure}") from None
 
 
 def trial_checks(problem: Problem) -> list[Check]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from autotune.errors import UserError
 from autotune.space.spelling import did_you_mean
 
 KIB = 1024
@@ -72,5 +73,5 @@ def find_chip(name: "str | Chip") -> Chip:
     folded = _fold(str(name))
     if folded not in _BY_SPELLING:
         hint = did_you_mean(f"Ascend{folded}", CHIPS)
-        raise ValueError(f"chip: unknown chip {name!r}; {hint}")
+        raise UserError(f"chip: unknown chip {name!r}; {hint}")
     return _BY_SPELLING[folded]

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 
+from autotune.errors import UserError
 from autotune.space.chip import Chip, find_chip
 from autotune.space.plan import LINE_BYTES, REPACK_BITS, Plan
 from autotune.space.problem import Problem
@@ -17,7 +18,7 @@ MAX_VALUE = {"step_order": 1, "swizzle_dir": 1, "deal": 1, "stream_k": 1, "repac
 Fault = tuple[str, str]  # a short label, and the reason with its numbers
 
 
-class Illegal(ValueError):
+class Illegal(UserError):
     """A schedule that the chip cannot run; `kinds` holds a short label for each reason."""
 
     def __init__(self, message: str, kinds: tuple[str, ...] = ()) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any
 
+from autotune.errors import UserError
 from autotune.space.spelling import SWITCHES, one_of, switch, whole_number
 from autotune.space.tensor import Tensor
 
@@ -92,7 +93,7 @@ class Problem:
         try:
             values["dtype"] = one_of("dtype", self.dtype, DTYPES)
         except ValueError as error:
-            raise ValueError(f"{error}. {SUPPORTED}") from None
+            raise UserError(f"{error}. {SUPPORTED}") from None
         if str(self.bias).strip().lower() in SWITCHES:  # a plain yes asks for the usual type
             usual = "int32" if self.dtype == "int8" else self.dtype
             values["bias"] = usual if switch("bias", self.bias) else None
@@ -117,38 +118,38 @@ class Problem:
         allowed = _SCALED_OUT_DTYPES if scaled else _OUT_DTYPES.get(self.dtype, ())
         if self.out_dtype not in allowed or (self.scale and not scaled):
             asked = f"{self.dtype} -> {self.out_dtype or self.dtype}"
-            raise ValueError(
+            raise UserError(
                 f"{asked} {'with' if self.scale else 'without'} a scale is not supported. "
                 f"{SUPPORTED}"
             )
 
     def _check_epilogue(self) -> None:
         if not self.scale and (self.token_scale or self.scale_dtype != "fp32"):
-            raise ValueError("token_scale and scale_dtype need scale: tensor or channel")
+            raise UserError("token_scale and scale_dtype need scale: tensor or channel")
         if self.dtype != "int8":
             biases: tuple[str, ...] = (self.dtype, "fp32")
         else:
             biases = ("int32", "fp32", "fp16", "bf16") if self.scale else ("int32",)
         if self.bias and self.bias not in biases:
-            raise ValueError(
+            raise UserError(
                 f"bias: {self.dtype} -> {self.out_dtype} takes a bias of "
                 f"{' or '.join(dict.fromkeys(biases))}, not {self.bias}"
             )
         if self.scale_dtype == "uint64" and (reason := self.fixpipe_limit):
-            raise ValueError(f"scale_dtype: only Fixpipe reads packed scales, and {reason}")
+            raise UserError(f"scale_dtype: only Fixpipe reads packed scales, and {reason}")
 
     def _check_shape(self) -> None:
         if self.groups and (self.batch > 1 or self.triangle):
-            raise ValueError("groups: a grouped GEMM has no batch and no diagonal")
+            raise UserError("groups: a grouped GEMM has no batch and no diagonal")
         if self.layout_c == "nz" and self.out_dtype == "int8":
-            raise ValueError("layout_c: NZ output needs a 16- or 32-bit type")
+            raise UserError("layout_c: NZ output needs a 16- or 32-bit type")
         for tensor in self.tensors()[:3]:
             if tensor.ld is None:
                 continue
             if tensor.is_packed:
-                raise ValueError(f"ld{tensor.name}: an NZ matrix has no leading dimension")
+                raise UserError(f"ld{tensor.name}: an NZ matrix has no leading dimension")
             if tensor.ld < (row := tensor.stored_shape[1]):
-                raise ValueError(f"ld{tensor.name}: {tensor.ld} is shorter than a row of {row}")
+                raise UserError(f"ld{tensor.name}: {tensor.ld} is shorter than a row of {row}")
 
     @property
     def acc_dtype(self) -> str:

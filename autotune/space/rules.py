@@ -3,6 +3,7 @@
 import re
 from enum import IntEnum
 
+from autotune.errors import UserError
 from autotune.space.spelling import did_you_mean, whole_number
 
 
@@ -42,7 +43,7 @@ def _parse_word(word: str) -> int:
     known = _BY_NAME | {"all": ALL_RULES, "none": 0}
     name = word.lower().replace("-", "_")
     if name not in known:
-        raise ValueError(f"rule_mask: unknown rule {word!r}; {did_you_mean(name, known)}")
+        raise UserError(f"rule_mask: unknown rule {word!r}; {did_you_mean(name, known)}")
     return known[name]
 
 

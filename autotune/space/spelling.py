@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
+from autotune.errors import UserError
+
 T = TypeVar("T")
 
 SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)
@@ -28,7 +30,7 @@ def one_of(field: str, value: object, spellings: Mapping[str, T]) -> T:
     word = unicodedata.normalize("NFKC", word).replace("-", "_")  # as a Chinese keyboard types it
     if word not in spellings:
         names = dict.fromkeys(str(meaning).lower() for meaning in spellings.values())
-        raise ValueError(f"{field}: unknown value {value!r}; {did_you_mean(word, names)}")
+        raise UserError(f"{field}: unknown value {value!r}; {did_you_mean(word, names)}")
     return spellings[word]
 
 
@@ -42,9 +44,9 @@ def whole_number(field: str, value: Any, low: int, high: int) -> int:
         else:
             number = operator.index(value)
     except (TypeError, ValueError):
-        raise ValueError(f"{field}: expected a whole number, got {value!r}") from None
+        raise UserError(f"{field}: expected a whole number, got {value!r}") from None
     if not low <= number <= high:
-        raise ValueError(f"{field}: {number} is outside {low}..{high}")
+        raise UserError(f"{field}: {number} is outside {low}..{high}")
     return number
 
 

@@ -11,6 +11,7 @@ from threading import Semaphore
 from filelock import FileLock, Timeout
 
 from autotune.config import Config, Entry, SearchOptions, load, select
+from autotune.errors import UserError
 from autotune.home import home_dir
 from autotune.runner.memory import room_for_workers
 from autotune.runner.pool import Pool
@@ -57,9 +58,7 @@ def tune(
         Pool.open(backend, config.chip, config.l2, devices, ray, workers, room=room) as pool,
     ):
         if config.backend == "npu" and pool.target.device != "npu":
-            raise ValueError(
-                f"backend: the config asks for npu, but found only {pool.target.chip}."
-            )
+            raise UserError(f"backend: the config asks for npu, but found only {pool.target.chip}.")
         return Coordinator(config, pool, record, tracker, display, retry_failed).run(entries)
 
 

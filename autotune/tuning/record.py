@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from autotune.errors import MachineError, UserError
 from autotune.home import home_dir
 from autotune.runner.job import Outcome, Target
 from autotune.space import Problem
@@ -103,7 +104,7 @@ class Record:
             if version == 0:
                 self._db.executescript(_SCHEMA)
         if version > FORMAT:
-            raise ValueError(f"{path} has format {version}; upgrade ascend-autotune to use it.")
+            raise UserError(f"{path} has format {version}; upgrade ascend-autotune to use it.")
 
     def close(self) -> None:
         self._db.close()
@@ -204,7 +205,7 @@ class Record:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            raise OSError(f"cannot use the trial record {self._path}: {error}") from None
+            raise MachineError(f"cannot use the trial record {self._path}: {error}") from None
 
 
 def _json(value: object) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from autotune.errors import UserError
 from autotune.space import Problem, Schedule, find_chip
 from autotune.space.roofline import roofline_us
 from autotune.tuning.record import Knobs, Study
@@ -42,7 +43,7 @@ def describe(config: Knobs, kernel: str | None) -> str:
 def roofline_for(study: Study) -> float | None:
     try:
         chip = find_chip(study.target.chip)
-    except ValueError:  # users' kernels run on any torch device
+    except UserError:  # users' kernels run on any torch device
         return None
     return roofline_us(study.problem, chip)
 

@@ -1,6 +1,5 @@
 """The variants of one problem: generated kernels, or a user's kernel under each of its configs."""
 
-import json
 import os
 from dataclasses import dataclass
 from threading import Semaphore
@@ -20,7 +19,6 @@ from autotune.version import GENERATOR
 
 SHORTLIST = 32
 
-_SIMPLE = Problem(m=16, n=16, k=16)
 _generators = Semaphore(min(8, os.cpu_count() or 1))  # each call under way takes a TVM process
 
 
@@ -94,12 +92,7 @@ class GeneratedVariants:
 
     def build(self, config: Knobs) -> Built:
         with _generators:
-            try:
-                text = codegen.generate(self._problem, Schedule(**config), self._chip)
-            except codegen.GeneratorError as error:
-                # If even this fails, the search ends. If not, it costs one trial, which says why.
-                codegen.generate(_SIMPLE, Schedule.vendor_default(_SIMPLE), self._chip)
-                text = f"#error {json.dumps(str(error))}\n"
+            text = codegen.generate(self._problem, Schedule(**config), self._chip)
         return Built(text, digest(text), text)
 
     def for_sampler(self, config: Knobs) -> Knobs:

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from autotune import Problem, Schedule, emulator
+from autotune.child import deadline
+from autotune.errors import Failure
 from autotune.runner.case import new_workspace
 from autotune.runner.emulated import EmulatedKernel
-from autotune.runner.job import Failure
 from autotune.runner.operand import Operand
 from autotune.runner.packing import pack_scale
-from autotune.runner.worker import deadline
 from autotune.space.tensor import ceil_div
 from experiments.mutation.ordering import Disorder, check_order
 from experiments.random_variants import CHIP, Variant

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import autotune
-from autotune.runner.job import NO_LIBRARY, UserKernel, WorkerError
+from autotune.errors import MachineError
+from autotune.runner.job import NO_LIBRARY, UserKernel
 from autotune.runner.pool import Pool
 from autotune.space import Problem, Schedule
 from tests.device.kinds import W8A8, WITH_LIBRARY, WITHOUT_LIBRARY
@@ -103,7 +104,7 @@ def test_trouble_on_the_card_costs_one_trial(pool, trouble, status, reason):
 def test_a_card_that_stays_broken_has_no_other_variant_blamed(pool):
     try:
         assert pool.trial(PROBLEM, planted("wedge")).result().status == "crash"
-        with pytest.raises(WorkerError, match="507015"):
+        with pytest.raises(MachineError, match="507015"):
             pool.trial(PROBLEM, planted("none")).result()
     finally:
         Path(os.environ["ASCEND_HOME_PATH"], "wedged").unlink()
@@ -122,5 +123,5 @@ def test_a_users_kernel_may_compile_for_long_but_not_hang(with_card):
 
 
 def test_another_chip_than_the_cards_is_an_error(with_card):
-    with pytest.raises(WorkerError, match=r"Ascend910B4 was asked for.*Ascend910B3"):
+    with pytest.raises(MachineError, match=r"Ascend910B4 was asked for.*Ascend910B3"):
         Pool.open("npu", chip="910b4")

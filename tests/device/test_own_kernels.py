@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from autotune.errors import MachineError
 from autotune.runner.device.card import Card
 from autotune.runner.device.user import FunctionKernel
-from autotune.runner.job import UserKernel, WorkerError
+from autotune.runner.job import UserKernel
 from autotune.runner.pool import Pool
 from autotune.space import Problem
 
@@ -104,7 +105,7 @@ def test_mistakes_in_the_file_or_the_space_are_no_variants_fault(
 ):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     (tmp_path / "mine.py").write_text(text)
-    with pytest.raises(WorkerError, match=message):
+    with pytest.raises(MachineError, match=message):
         FunctionKernel(
             Card("cpu", 0), PROBLEM, UserKernel(tmp_path / "mine.py", "gemm", {"tile": 1})
         )

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from autotune.cann import find_cann
+from autotune.errors import Failure, MachineError
 from autotune.runner.device import bisheng, compile_binary
-from autotune.runner.job import Failure, Target, WorkerError
+from autotune.runner.job import Target
 
 TEXT = 'extern "C" int gemm_launch(void* stream, int64_t m, uint8_t* a) { k<<<1>>>(a); }'
 TARGET = Target("npu", "Ascend910B3", "8.5.0")
@@ -95,21 +96,21 @@ def test_the_binaries_unused_for_longest_are_dropped(root, monkeypatch):
 def test_a_refused_text_is_the_variants_fault(root):
     with pytest.raises(Failure, match=r"kernel\.cpp:1:1: error") as caught:
         compile_binary(TEXT + "// standin: refuse", TARGET)
-    assert caught.value.outcome.status == "compile_error"
+    assert caught.value.status == "compile_error"
 
 
 def test_a_broken_toolchain_is_no_variants_fault(root, monkeypatch):
     usual = bisheng.flags
     with monkeypatch.context() as patch:
         patch.setattr(bisheng, "flags", lambda cann: [*usual(cann), "-march=native"])
-        with pytest.raises(WorkerError, match=r"(?s)even an empty kernel.*unknown argument"):
+        with pytest.raises(MachineError, match=r"(?s)even an empty kernel.*unknown argument"):
             compile_binary(TEXT, TARGET)
     set_version(root, "9.0.0")
-    with pytest.raises(WorkerError, match=r"has CANN 9\.0\.0, and the card 8\.5\.0"):
+    with pytest.raises(MachineError, match=r"has CANN 9\.0\.0, and the card 8\.5\.0"):
         compile_binary(TEXT, TARGET)
     (root / "bin/bisheng").unlink()
     monkeypatch.setenv("PATH", "")
-    with pytest.raises(WorkerError, match=r"no bisheng compiler.*set_env\.sh"):
+    with pytest.raises(MachineError, match=r"no bisheng compiler.*set_env\.sh"):
         compile_binary(TEXT, TARGET)
 
 

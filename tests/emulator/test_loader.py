@@ -14,11 +14,11 @@ from autotune.emulator import (
     CompileError,
     KernelError,
     LaunchRefused,
-    ToolchainError,
     build,
     build_library,
     compile_kernel,
 )
+from autotune.errors import MachineError
 from tests.emulator.harness import CHIP, as_buffer
 
 SOURCE = Path(__file__).with_name("small_gemm.cpp").read_text()
@@ -127,7 +127,7 @@ def test_buffers_that_cannot_hold_the_data_are_refused():
 
 def test_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    with pytest.raises(ToolchainError, match="'no-such-compiler' cannot be run"):
+    with pytest.raises(MachineError, match="'no-such-compiler' cannot be run"):
         build_library()
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import autotune
 from autotune import Problem, Schedule
-from autotune.runner.job import Failure
+from autotune.errors import Failure
 from experiments.mutants import Mutant, draw_mutants, judge
 from experiments.mutation.edits import EDITS, drop_barrier, drop_flag_pair
 from experiments.mutation.harmless import compare_with_original

@@ -15,7 +15,7 @@ from torch import nn
 import autotune
 from autotune import Problem
 from autotune.config import load
-from autotune.ops.listing import MAX_LISTED, write_config
+from autotune.ops.listing import MAX_LISTED, config_text
 from autotune.tuning.budget import budgets
 from tests.cli.running import run
 from tests.ops.support import int8, integers
@@ -167,9 +167,8 @@ def test_an_empty_recording_warns_and_keeps_the_old_file(path):
 
 def test_the_longest_recording_is_a_valid_config(tmp_path):
     wordy = Problem(m=16, n=1, k=4096, dtype="int8", scale="channel", token_scale=True, bias="fp32")
-    write_config(
-        tmp_path / "c.yaml", {replace(wordy, n=n): 10**9 for n in range(1, MAX_LISTED + 9)}
-    )
+    counts = {replace(wordy, n=n): 10**9 for n in range(1, MAX_LISTED + 9)}
+    (tmp_path / "c.yaml").write_text(config_text(counts))
     assert min(problem.n for problem in counts(tmp_path / "c.yaml")) == 9
 
 

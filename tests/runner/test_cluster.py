@@ -14,7 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from autotune.runner.job import UserKernel, WorkerError
+from autotune.errors import MachineError
+from autotune.runner.job import UserKernel
 from autotune.runner.pool import Pool
 from autotune.tuning.record import read_record
 from tests import standin
@@ -99,5 +100,5 @@ def test_a_users_kernel_travels_with_its_text(tmp_path, home):
 def test_an_address_where_nothing_listens_is_refused_at_once():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
-        with pytest.raises(WorkerError, match="No Ray cluster answers"):
+        with pytest.raises(MachineError, match="No Ray cluster answers"):
             Pool.open(ray=f"127.0.0.1:{reserved.getsockname()[1]}")

@@ -5,7 +5,8 @@ from concurrent.futures import CancelledError
 import pytest
 
 import autotune
-from autotune.runner.job import NO_LIBRARY, WorkerError
+from autotune.errors import MachineError
+from autotune.runner.job import NO_LIBRARY
 from autotune.runner.pool import Pool
 from tests.runner.sources import PROBLEM, SCHEDULE, launching
 
@@ -70,13 +71,13 @@ def test_closing_ends_running_and_queued_jobs_without_blaming_them():
         source = launching(HANG)
         futures = [pool.trial(PROBLEM, source) for _ in range(4)]
     for future in futures:
-        with pytest.raises((WorkerError, CancelledError)):
+        with pytest.raises((MachineError, CancelledError)):
             future.result(timeout=0)
 
 
 def test_a_missing_compiler_is_an_error_that_says_what_to_install(monkeypatch):
     monkeypatch.setenv("CXX", os.devnull)
-    with pytest.raises(WorkerError, match="Install g"):
+    with pytest.raises(MachineError, match="Install g"):
         Pool.open("emulator", workers=1)
 
 
@@ -88,5 +89,5 @@ def test_a_compiler_that_is_killed_is_not_held_against_a_variant(tmp_path, monke
         (tmp_path / "c++").unlink()
         (tmp_path / "c++").write_text("#!/bin/sh\nkill -9 $$\n")
         (tmp_path / "c++").chmod(0o755)
-        with pytest.raises(WorkerError, match="could not finish"):
+        with pytest.raises(MachineError, match="could not finish"):
             pool.trial(PROBLEM, launching()).result()

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from autotune.errors import Failure
 from autotune.runner import case
 from autotune.runner.inputs import Draw, draw_operands, group_ends
-from autotune.runner.job import Failure
 from autotune.runner.memory import case_bytes
 from autotune.runner.operand import GUARD_BYTES
 from autotune.runner.reference import answer
@@ -58,7 +58,7 @@ def reason(problem, checks=None, **fault):
     with pytest.raises(Failure) as caught:
         for check in checks or trial_checks(problem):
             check.run(NumpyKernel(problem, **fault), 60)
-    assert caught.value.outcome.status == "wrong"
+    assert caught.value.status == "wrong"
     return str(caught.value)
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from autotune.child import Child, deadline
+from autotune.errors import Failure, InternalError, MachineError
 from autotune.runner.crew import Crew
-from autotune.runner.job import Failure, Target, WorkerError
-from autotune.runner.worker import Worker, deadline
+from autotune.runner.job import Target
 
 B3 = Target("npu", "Ascend910B3", "9.0.0")
 
@@ -33,7 +34,7 @@ def fail(status):
 
 def report(target, broken=None):
     if broken and broken.exists():
-        raise WorkerError("the card is broken")
+        raise MachineError("the card is broken")
     return target
 
 
@@ -56,7 +57,7 @@ def ends(pid):
 
 @pytest.fixture
 def worker():
-    worker = Worker(partial(report, B3), {})
+    worker = Child(partial(report, B3), {})
     yield worker
     worker.close()
 
@@ -68,7 +69,6 @@ def worker():
         (partial(os._exit, 0), "crash", "exit status 0", True),
         (partial(hang_holding_the_interpreter, 0.2), "timeout", "0.2 s of sleeping", True),
         (partial(fail, "crash"), "crash", "planted", True),
-        (partial(divmod, 1, 0), "crash", "ZeroDivisionError", True),
         (partial(fail, "wrong"), "wrong", "planted", False),
     ],
 )
@@ -76,9 +76,15 @@ def test_a_failure_costs_one_job(worker, job, status, reason, replaced):
     first = worker.call(os.getpid)
     with pytest.raises(Failure, match=reason) as caught:
         worker.call(job)
-    assert caught.value.outcome.status == status
+    assert caught.value.status == status
     assert (worker.call(os.getpid) != first) == replaced
     assert is_running(first) != replaced
+
+
+def test_a_bug_of_ours_comes_back_with_its_traceback_and_is_no_failure(worker):
+    with pytest.raises(InternalError, match=r"(?s)Traceback.*ZeroDivisionError"):
+        worker.call(partial(divmod, 1, 0))
+    assert worker.call(os.getpid)
 
 
 def test_no_job_is_blamed_for_a_worker_that_died_idle(worker):
@@ -95,7 +101,7 @@ def test_a_schedulers_warning_is_not_held_against_the_job(worker):
 
 
 def test_a_full_disk_is_not_the_variants_fault(worker):
-    with pytest.raises(WorkerError, match="No space left"):
+    with pytest.raises(MachineError, match="No space left"):
         worker.call(partial(Path("/dev/full").write_text, "x"))
 
 
@@ -116,9 +122,9 @@ def test_a_worker_outlives_the_thread_that_started_it(worker):
 UNGUARDED_SCRIPT = """
 import os, sys
 from functools import partial
-from autotune.runner.worker import Worker
+from autotune.child import Child
 from tests.runner.test_worker import hang_holding_the_interpreter
-worker = Worker(os.getpid, {})
+worker = Child(os.getpid, {})
 sleeper = "__import__('subprocess').Popen(['sleep', '600']).pid"
 print(worker.start(), worker.call(partial(eval, sleeper)), flush=True)
 try:
@@ -148,7 +154,7 @@ def test_a_hung_worker_and_its_children_end_quietly_with_their_parent(ending):
 
 def test_workers_with_another_target_are_left_out():
     targets = [Target("npu", "Ascend910B3", "8.5.0"), B3, B3]
-    members = {f"device {n}": Worker(partial(report, each), {}) for n, each in enumerate(targets)}
+    members = {f"device {n}": Child(partial(report, each), {}) for n, each in enumerate(targets)}
     with pytest.warns(UserWarning, match="device 0: it is Ascend910B3 with 8.5.0, not .* 9.0.0"):
         crew = Crew(members)
     assert (crew.target, crew.names) == (B3, ["device 1", "device 2"])
@@ -156,7 +162,7 @@ def test_workers_with_another_target_are_left_out():
 
 
 def test_a_job_goes_to_the_worker_that_holds_its_problem():
-    crew = Crew({name: Worker(partial(report, B3), {}) for name in "ab"})
+    crew = Crew({name: Child(partial(report, B3), {}) for name in "ab"})
     first, second = crew.call(os.getpid, "first"), crew.call(os.getpid, "second")
     assert first != second
     assert [crew.call(os.getpid, topic) for topic in ("second", "first")] == [second, first]
@@ -165,12 +171,12 @@ def test_a_job_goes_to_the_worker_that_holds_its_problem():
 
 def test_a_card_that_stays_broken_is_dropped_and_no_variant_is_blamed(tmp_path):
     marks = [tmp_path / "0", tmp_path / "1"]
-    crew = Crew({mark.name: Worker(partial(report, B3, mark), {}) for mark in marks})
+    crew = Crew({mark.name: Child(partial(report, B3, mark), {}) for mark in marks})
     with pytest.raises(Failure):
         crew.call(partial(break_card, marks[0]), "topic")
     with pytest.warns(UserWarning, match="without 0: the card is broken"):
         assert crew.call(os.getpid, "topic")
     with pytest.raises(Failure):
         crew.call(partial(break_card, marks[1]), "topic")
-    with pytest.raises(WorkerError, match=r"No worker is left.*the card is broken"):
+    with pytest.raises(MachineError, match=r"No worker is left.*the card is broken"):
         crew.call(os.getpid, None)

@@ -1,14 +1,9 @@
-import queue
-import shutil
-from pathlib import Path
-
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autotune import codegen
 from autotune.space import Rule
 from autotune.tuning.blame import smallest_mask
+from tests.tuning import broken_generator
 from tests.tuning.conftest import config_of, recorded_trials, reproduce
 
 
@@ -27,16 +22,8 @@ def test_the_mask_found_is_wrong_and_none_is_smaller(faults, noise, data):
     assert found.bit_count() == fewest or fewest > 2
 
 
-@pytest.fixture
-def broken_rule(tmp_path, monkeypatch):
-    shutil.copy(Path(__file__).with_name("broken_server.py"), tmp_path / "server.py")
-    monkeypatch.setattr(codegen, "__file__", str(tmp_path / "__init__.py"))
-    monkeypatch.setattr(codegen, "_idle", queue.LifoQueue())
-    yield
-    codegen._stop_idle()
-
-
-def test_a_broken_rule_is_named_and_its_failure_can_be_reproduced(search, broken_rule, home):
+def test_a_broken_rule_is_named_and_its_failure_can_be_reproduced(search, monkeypatch):
+    broken_generator.install(monkeypatch, broken_generator.forgets_to_rotate)
     [result] = search(config_of(rule_mask=[57, 57 - Rule.stagger_k]))
 
     [wrong] = [trial.outcome for trial in recorded_trials() if not trial.outcome.ok]

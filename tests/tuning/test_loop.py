@@ -7,7 +7,8 @@ import autotune
 import autotune.codegen
 from autotune import Problem, Schedule
 from autotune.cache import Winner, store, winners_for
-from autotune.runner.job import WorkerError
+from autotune.errors import InternalError, MachineError
+from tests.tuning import broken_generator
 from tests.tuning.conftest import ONE_SCHEDULE, PROBLEM, config_of, recorded_trials, reproduce
 
 CHIP = "Ascend910B3"
@@ -186,26 +187,21 @@ def test_a_seed_repeats_its_trials(search, tmp_path, monkeypatch):
     assert len(tried[0]) == 7
 
 
-def test_a_generator_bug_costs_one_trial(search, monkeypatch):
-    generate = autotune.codegen.generate
+def test_a_generator_bug_ends_the_search_with_its_traceback_and_blames_no_variant(
+    search, monkeypatch
+):
+    broken_generator.install(monkeypatch, broken_generator.raises)
+    with pytest.raises(InternalError, match=r"(?s)Traceback.*rules\.py.*KeyError: 'l0C'"):
+        search(config_of(problems=[PROBLEM | {"k": 2048}]))
 
-    def buggy(problem, schedule, chip):
-        if schedule.block_n == 64:
-            raise autotune.codegen.GeneratorError("KeyError: 'l0C'")
-        return generate(problem, schedule, chip)
-
-    monkeypatch.setattr(autotune.codegen, "generate", buggy)
-    [result] = search(config_of(block_n=[32, 64]))
-
-    assert (result.schedule, result.new_trials) == (schedule(), 2)
-    assert any("compile_error" in note and "KeyError: 'l0C'" in note for note in result.notes)
+    assert all(trial.outcome.ok for trial in recorded_trials())
 
 
 def test_a_fault_of_the_machine_is_not_held_against_a_variant(search, pool, monkeypatch):
     def lost(*_):
-        raise WorkerError("No worker is left.")
+        raise MachineError("No worker is left.")
 
-    with monkeypatch.context() as patch, pytest.raises(WorkerError):
+    with monkeypatch.context() as patch, pytest.raises(MachineError):
         patch.setattr(pool, "trial", lost)
         search(config_of(problems=[PROBLEM, PROBLEM | {"m": 8}, PROBLEM | {"m": 9}]))
     [result] = search(config_of())

@@ -11,8 +11,9 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from autotune.cann import card_nodes
+from autotune.errors import Failure, MachineError, UserError
 from autotune.runner.device import bisheng
-from autotune.runner.job import Failure, Settings, Target, WorkerError
+from autotune.runner.job import Settings, Target
 
 if TYPE_CHECKING:
     from autotune.runner.backend import Backend
@@ -41,7 +42,7 @@ def open_backend(settings: Settings, index: int) -> "Backend":
     try:
         import torch  # noqa: F401
     except (ImportError, RuntimeError) as error:
-        raise WorkerError(
+        raise MachineError(
             f"torch cannot be imported ({error}). Install torch, and for an Ascend card the "
             "torch-npu that matches it and CANN; then run `source set_env.sh` from CANN."
         ) from None
@@ -54,11 +55,11 @@ def compile_binary(source: str, target: Target) -> bytes:
     """Needs CANN but no card, so it runs ahead of the card on the CPUs."""
     try:
         if (version := bisheng.require_cann().version) != target.toolchain:
-            raise ValueError(f"This machine has CANN {version}, and the card {target.toolchain}.")
+            raise UserError(f"This machine has CANN {version}, and the card {target.toolchain}.")
         try:
             return bisheng.build(source).read_bytes()
         except bisheng.BuildError as error:
             bisheng.check_compiler()  # or a broken one would have every variant blamed
             raise Failure("compile_error", str(error)) from None
-    except (ValueError, OSError) as error:
-        raise WorkerError(str(error)) from None
+    except (UserError, OSError) as error:
+        raise MachineError(str(error)) from None

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import cast
 
+from autotune.errors import MachineError, UserError
 from autotune.runner.backend import Kernel
 from autotune.runner.device.bisheng import require_cann
 from autotune.runner.device.card import NPU_TIMEOUT_S, Card, any_device_type
@@ -18,7 +19,7 @@ from autotune.runner.device.library import has_library_call
 from autotune.runner.device.timing import time_call, time_interleaved
 from autotune.runner.device.user import FunctionKernel
 from autotune.runner.device.versions import user_toolchain
-from autotune.runner.job import Outcome, Settings, Target, UserKernel, Variant, WorkerError
+from autotune.runner.job import Outcome, Settings, Target, UserKernel, Variant
 from autotune.runner.operand import Operand
 from autotune.space import Problem
 
@@ -31,10 +32,10 @@ class DeviceBackend:
             self._card = Card("npu" if generated else any_device_type(), index)
             chip = _chip_name(self._card, settings)
             self._filler = cache_filler(self._card.device)
-        except ValueError as error:
-            raise WorkerError(str(error)) from None
+        except UserError as error:
+            raise MachineError(str(error)) from None
         except RuntimeError as error:
-            raise WorkerError(f"Device {index} does not work: {error}") from None
+            raise MachineError(f"Device {index} does not work: {error}") from None
         self.target = Target(settings.backend, chip, toolchain, settings.l2, self._card.device.type)
 
     def patience_s(self, problem: Problem) -> float:
@@ -49,7 +50,7 @@ class DeviceBackend:
         if isinstance(variant, UserKernel):
             return contextlib.nullcontext(FunctionKernel(self._card, problem, variant))
         if binary is None:
-            raise WorkerError("Ascend C runs only on the npu backend or the emulator.")
+            raise MachineError("Ascend C runs only on the npu backend or the emulator.")
         return contextlib.nullcontext(GeneratedKernel(self._card, problem, binary))
 
     def library(self, problem: Problem) -> Kernel | None:
@@ -80,7 +81,7 @@ class DeviceBackend:
 def _chip_name(card: Card, settings: Settings) -> str:
     """`chip` chooses among Ascend cards. Any other device's times go under its own name."""
     if card.device.type == "npu" and settings.chip not in (None, card.name):
-        raise ValueError(
+        raise UserError(
             f"chip: {settings.chip} was asked for, but the card is an {card.name}. "
             "Leave `chip` out to use that card."
         )

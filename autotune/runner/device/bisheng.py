@@ -9,7 +9,8 @@ import tempfile
 from pathlib import Path
 
 from autotune.cann import Cann, find_cann
-from autotune.home import home_dir
+from autotune.errors import MachineError
+from autotune.home import build_dir
 
 OLDEST_CANN = (8, 3)  # the first whose bisheng takes -xasc
 NEWEST_CANN = 9
@@ -45,17 +46,17 @@ class BuildError(Exception):
 
 
 def require_cann() -> Cann:
-    """The CANN to build with. Raises a ValueError that says what to fix."""
+    """The CANN to build with. Raises a MachineError that says what to fix."""
     cann = find_cann()
     if cann is None:
-        raise ValueError(f"No CANN toolkit was found: install 8.3 to 9.x, and {_SOURCE_IT}.")
+        raise MachineError(f"No CANN toolkit was found: install 8.3 to 9.x, and {_SOURCE_IT}.")
     if cann.release < OLDEST_CANN or cann.release[0] > NEWEST_CANN:
-        raise ValueError(
+        raise MachineError(
             f"{cann.root} is CANN {cann.version}, and 8.3 to 9.x is needed: "
             f"install one of those, and {_SOURCE_IT}."
         )
     if cann.bisheng is None:
-        raise ValueError(
+        raise MachineError(
             f"There is no bisheng compiler in {cann.root} or on the PATH: "
             f"install the whole CANN toolkit, and {_SOURCE_IT}."
         )
@@ -63,13 +64,13 @@ def require_cann() -> Cann:
 
 
 def check_compiler() -> None:
-    """Raises a ValueError unless bisheng can build an empty kernel."""
+    """Raises a MachineError unless bisheng can build an empty kernel."""
     cann = require_cann()
     with tempfile.TemporaryDirectory() as scratch:
         try:
             _compile(cann, _EMPTY_KERNEL, Path(scratch, "empty.so"))
         except BuildError as error:
-            raise ValueError(
+            raise MachineError(
                 f"{cann.bisheng} cannot build even an empty kernel: check that g++ is installed, "
                 f"and {_SOURCE_IT}. {error}"
             ) from None
@@ -90,7 +91,7 @@ def build(source: str) -> Path:
     """The shared library for `source`. Of processes that ask at once, one compiles."""
     cann = require_cann()
     key = hashlib.sha256("\0".join([source, cann.version, *flags(cann)]).encode()).hexdigest()
-    folder = Path(os.environ.get("AUTOTUNE_BUILD_DIR") or home_dir() / "build") / "npu"
+    folder = build_dir() / "npu"
     binary = folder / f"{key[:32]}.so"
     if binary.exists():
         with contextlib.suppress(OSError):  # a read-only folder is never pruned either

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 from autotune.cann import card_nodes
+from autotune.errors import Failure, MachineError, Status, is_our_bug
 from autotune.runner.device.timing import TimingError
-from autotune.runner.job import Failure, Status, WorkerError
 from autotune.runner.operand import Operand
 
 NPU_TIMEOUT_S = 10  # torch_npu's own is 547
@@ -38,7 +38,7 @@ class Card:
             self.device, self.name = torch.device("cpu"), "cpu"
             return
         if index >= (count := self._module.device_count()):
-            raise WorkerError(
+            raise MachineError(
                 f"There is no {device_type} device {index}: torch sees {count}. Check the driver, "
                 "and which devices are visible to this process."
             )
@@ -54,7 +54,7 @@ class Card:
         try:
             return [torch.from_numpy(each.memory).to(self.device, copy=True) for each in operands]
         except RuntimeError as error:
-            raise WorkerError(f"The operands cannot be put on {self.device}: {error}") from None
+            raise MachineError(f"The operands cannot be put on {self.device}: {error}") from None
 
     def download(self, memories: Sequence[torch.Tensor], operands: Sequence[Operand]) -> None:
         self._module.synchronize()
@@ -66,11 +66,13 @@ class Card:
         """Turns what a kernel or its compiler raises into a Failure."""
         try:
             yield
-        except (Failure, WorkerError):
+        except (Failure, MachineError):
             raise
         except TimingError as error:
             raise Failure("timing_error", str(error)) from None
         except Exception as error:
+            if is_our_bug(error):
+                raise
             reason = "".join(traceback.format_exception_only(error)).strip()[:4000]
             status = self._status_after(reason)
             if status == "compile_error":  # a fault surfaces later, so its place says nothing
@@ -95,7 +97,7 @@ def _import_torch_npu() -> None:
     try:
         import torch_npu  # noqa: F401
     except (ImportError, RuntimeError) as error:
-        raise WorkerError(
+        raise MachineError(
             f"torch_npu cannot be imported ({error}). Install the torch-npu release that matches "
             "torch and CANN, and run `source set_env.sh` from CANN."
         ) from None
@@ -104,4 +106,4 @@ def _import_torch_npu() -> None:
 def _shorten_timeout() -> None:
     # torch_npu's own call for this is missing from the releases that go with CANN 8.3.
     if code := ctypes.CDLL("libascendcl.so").aclrtSetOpExecuteTimeOut(NPU_TIMEOUT_S):
-        raise WorkerError(f"aclrtSetOpExecuteTimeOut failed with error {code}.")
+        raise MachineError(f"aclrtSetOpExecuteTimeOut failed with error {code}.")

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from autotune.errors import Failure, MachineError
 from autotune.runner.device.card import Card
 from autotune.runner.device.library import library_call
 from autotune.runner.device.tensors import named_views
 from autotune.runner.device.timing import Call
-from autotune.runner.job import Failure, WorkerError
 from autotune.runner.operand import GUARD_BYTES, Operand
 from autotune.space import Problem
 
@@ -88,7 +88,7 @@ def _load(binary: bytes, operands: int) -> "Launcher":
         try:
             return Launcher(path, operands)
         except OSError as error:
-            raise WorkerError(
+            raise MachineError(
                 f"A compiled kernel cannot be loaded ({error}). Run `source set_env.sh` from CANN, "
                 "and check that programs may run from TMPDIR."
             ) from None

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 import torch_npu
 
+from autotune.errors import UserError
 from autotune.space.chip import Chip, find_chip
 
 _NO_SYNC_ADDRESS = 2  # what a launcher returns when rtGetC2cCtrlAddr fails
@@ -15,8 +16,8 @@ def card_chip(index: int) -> Chip:
     name = torch_npu.npu.get_device_name(index)
     try:
         return find_chip(name)
-    except ValueError:
-        raise ValueError(
+    except UserError:
+        raise UserError(
             f"Card {index} is an {name}; only Atlas A2 and A3 cards (910B1 to 910B4 and 910_93) "
             "are supported."
         ) from None

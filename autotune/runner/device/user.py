@@ -13,12 +13,13 @@ from types import ModuleType
 
 import torch
 
+from autotune.child import deadline
+from autotune.errors import Failure, MachineError
 from autotune.runner.device.card import Card
 from autotune.runner.device.kernels import DeviceKernel, short_hash
 from autotune.runner.device.tensors import named_views
 from autotune.runner.device.timing import Call
-from autotune.runner.job import Failure, UserKernel, WorkerError
-from autotune.runner.worker import deadline
+from autotune.runner.job import UserKernel
 from autotune.space import Problem
 from autotune.space.spelling import did_you_mean
 
@@ -37,7 +38,7 @@ class FunctionKernel(DeviceKernel):
             inspect.signature(self._function).bind("a", "b", "c", **fused, **self._config)
         except TypeError as error:
             call = ", ".join(["a, b, c", *(f"{name}=..." for name in [*fused, *self._config])])
-            raise WorkerError(
+            raise MachineError(
                 f"{variant.file}: cannot call {variant.function}({call}): {error}."
             ) from None
 
@@ -98,7 +99,7 @@ def _find_function(variant: UserKernel) -> Callable[..., object]:
     functions = {name: value for name, value in names.items() if callable(value)}
     if variant.function not in functions:
         hint = did_you_mean(variant.function, functions) if functions else "it defines none"
-        raise WorkerError(f"{variant.file} has no function {variant.function!r}; {hint}")
+        raise MachineError(f"{variant.file} has no function {variant.function!r}; {hint}")
     found: Callable[..., object] = functions[variant.function]
     return found
 
@@ -114,5 +115,5 @@ def _import(file: Path) -> ModuleType:
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         reason = "".join(traceback.format_exception_only(error)).strip()
-        raise WorkerError(f"{file} cannot be imported: {reason}") from None
+        raise MachineError(f"{file} cannot be imported: {reason}") from None
     return module

@@ -15,7 +15,7 @@ from mlflow.entities import Metric, Param, RunTag
 from autotune.cache.winner import digest
 from autotune.tuning.record import Record, Study, Trial, Verdict
 from autotune.tuning.result import describe, speeds
-from autotune.tuning.tracking.view import EXPERIMENT_TAGS
+from autotune.tuning.tracking.store import EXPERIMENT_TAGS
 
 MAX_KEY_CHARS = 250
 MAX_VALUE_CHARS = 5000

@@ -1,5 +1,6 @@
-"""Where MLflow keeps its runs, and the settings of the processes that use it."""
+"""Where MLflow keeps its runs, how its UI first shows them, and the settings of its processes."""
 
+import json
 import os
 import re
 import sys
@@ -23,6 +24,25 @@ _DEFAULTS = {
     # MLflow's own retries would wait for minutes on a dead server.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+}
+
+# A saved view, since the UI's own first page lists every trial and shows no times.
+_NAME = "problems"
+_RUN_NAME = "attributes.`Run Name`"
+_COLUMNS = [
+    *("metrics.`time_us`", "tags.`origin`", "metrics.`speedup`", "metrics.`roofline_share`"),
+    *("tags.`names`", "tags.`winner`"),
+]
+_VIEW = {
+    "searchFilter": 'tags.kind != "trial"',  # leaves each problem with its best trial under it
+    "selectedColumns": _COLUMNS,
+    "columnOrder": [_RUN_NAME, *_COLUMNS],
+    "columnWidths": {_RUN_NAME: 400, "tags.`winner`": 440},
+}
+
+EXPERIMENT_TAGS = {
+    "mlflow.experimentKind": "custom_model_development",  # or it opens as a language model's
+    f"mlflow.sharedViewState.{_NAME}": json.dumps(_VIEW),
 }
 
 
@@ -67,3 +87,8 @@ def one_line(error: Exception) -> str:
     text = " ".join(str(error).split()) or type(error).__name__
     text = re.sub(r"://[^/ ]*@", "://", text)  # a URI may hold a password
     return text if len(text) <= 250 else f"{text[:125]} ... {text[-125:]}"
+
+
+def page_of(experiment_id: str) -> str:
+    query = f"workflowType=machine_learning&viewStateShareKey={_NAME}"
+    return f"#/experiments/{experiment_id}/runs?{query}"

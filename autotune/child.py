@@ -1,12 +1,13 @@
-"""A long-lived child process that runs functions, and is replaced when one crashes or hangs.
+"""The one way to run a child process: workers, the generator and MLflow's mirror all use it.
 
-It is a fresh interpreter rather than a `multiprocessing` child, which would import the user's
+A child is a fresh interpreter rather than a `multiprocessing` child, which would import the user's
 main script again. It leads its own session, so Ctrl-C does not reach it, and the compilers that
 it starts end with it.
 """
 
 import fcntl
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -18,29 +19,33 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any, TypeVar
 
-from autotune.runner.job import Failure, WorkerError, WorkerLost
+from autotune.errors import Failure, InternalError, MachineError, UserError, WorkerLost
 
 T = TypeVar("T")
 
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from autotune.runner.worker import serve; serve(int(sys.argv[1]))"
+    "from autotune.child import serve; serve(int(sys.argv[1]))"
 )
 _DEFAULT_LIMIT = 600.0, "working"
 _KEPT_OUTPUT_BYTES = 2000  # of each job, so that a kernel that prints cannot flood the terminal
 
-# In a worker: its parent, and the nested time limits.
+# In a child: its parent, and the nested time limits.
 _parent: Connection | None = None
 _limits = [_DEFAULT_LIMIT]
 
 
-class Worker:
-    """Each new process first runs `setup`. One thread may call at a time; any thread may close."""
+class Child:
+    """Runs functions, and is replaced when one crashes or hangs. Each new process first runs
+    `setup`. One thread may call at a time; any thread may close."""
 
-    def __init__(self, setup: Callable[[], Any], env: Mapping[str, str]) -> None:
-        self._setup, self._env = setup, env
+    def __init__(
+        self, setup: Callable[[], Any], env: Mapping[str, str], is_quiet: bool = False
+    ) -> None:
+        self._setup, self._env, self._is_quiet = setup, env, is_quiet
         self._process: _Process | None = None
         self._identity: Any = None
         self._closed = False
@@ -53,19 +58,19 @@ class Worker:
         with self._lock:
             if self._closed:
                 raise WorkerLost("the workers have been closed")
-            self._process = process = _Process(self._env)
+            self._process = process = _Process(self._env, self._is_quiet)
         try:
             identity = process.call(self._setup)
             if self._identity not in (None, identity):
-                raise WorkerError(f"its {self._identity} has become {identity}")
-        except (Failure, WorkerError) as error:
+                raise MachineError(f"its {self._identity} has become {identity}")
+        except (Failure, UserError) as error:
             process.end()
             raise WorkerLost(str(error)) from None
         self._identity = identity
         return identity
 
     def call(self, job: Callable[[], T]) -> T:
-        """`job` must pickle. A crash or a time-out is raised as a Failure."""
+        """`job` must pickle. A crash or a time-out is a Failure, and a bug an InternalError."""
         self.start()
         assert self._process
         try:
@@ -82,12 +87,33 @@ class Worker:
             self._process.end()
 
 
+class Children:
+    """One child for each thread that calls at the same time. They stay for the next call."""
+
+    def __init__(self, new_child: Callable[[], Child]) -> None:
+        self._new_child = new_child
+        self._idle: dict[int, list[Child]] = {}  # by process: after a fork they answer the parent
+
+    def call(self, job: Callable[[], T]) -> T:
+        idle = self._idle.setdefault(os.getpid(), [])
+        try:
+            child = idle.pop()
+        except IndexError:
+            child = self._new_child()
+        try:
+            return child.call(job)
+        finally:
+            idle.append(child)
+
+
 class _Process:
-    def __init__(self, env: Mapping[str, str]) -> None:
+    def __init__(self, env: Mapping[str, str], is_quiet: bool) -> None:
         self._jobs, theirs = Pipe()
+        self._is_quiet = is_quiet
+        path = [str(Path(entry).absolute()) for entry in sys.path]  # a job may change directory
         with theirs:
             self._child = subprocess.Popen(
-                [sys.executable, "-uc", _BOOT, str(theirs.fileno()), *map(str, sys.path)],
+                [sys.executable, "-uc", _BOOT, str(theirs.fileno()), *path],
                 stdin=subprocess.PIPE,  # never written: it closes when this process ends
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -110,7 +136,7 @@ class _Process:
         if kind == "returned":
             result: T = value
             return result
-        if not isinstance(value, Failure) or value.outcome.status in ("crash", "timeout"):
+        if not isinstance(value, Failure) or value.status in ("crash", "timeout"):
             self.end()
         raise value
 
@@ -124,7 +150,8 @@ class _Process:
                 kind, value = self._jobs.recv()
         except (EOFError, ConnectionError):
             raise Failure("crash", self._last_words()) from None
-        sys.stderr.write(self._output.decode(errors="replace"))
+        if not self._is_quiet:
+            sys.stderr.write(self._output.decode(errors="replace"))
         return kind, value
 
     def _wait(self, seconds: float, doing: str) -> None:
@@ -156,7 +183,7 @@ class _Process:
 
 
 def _kill(child: "subprocess.Popen[bytes]", owner: int) -> None:
-    if os.getpid() != owner:  # a fork has no workers of its own
+    if os.getpid() != owner:  # a fork has no children of its own
         return
     with suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
@@ -166,7 +193,7 @@ def _kill(child: "subprocess.Popen[bytes]", owner: int) -> None:
 
 @contextmanager
 def deadline(seconds: float, doing: str) -> Iterator[None]:
-    """Inside a worker, has the parent end it if the block takes longer. Elsewhere, nothing."""
+    """Inside a child, has the parent end it if the block takes longer. Elsewhere, nothing."""
     _limits.append((seconds, doing))
     _announce_limit()
     try:
@@ -182,7 +209,7 @@ def _announce_limit() -> None:
 
 
 def serve(descriptor: int) -> None:
-    """The worker's main loop."""
+    """The child's main loop."""
     global _parent
     _end_with_parent()
     # A job scheduler sends this to every process. Dying of it would be held against a variant.
@@ -190,15 +217,15 @@ def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     _parent = Connection(descriptor)
     while True:
-        job = _parent.recv()
+        job = _parent.recv_bytes()
         try:
-            reply = "returned", job()
-        except Failure as failure:
-            reply = "raised", failure
-        except (WorkerError, OSError, MemoryError) as error:
-            reply = "raised", WorkerError(str(error) or "a worker ran out of memory")
+            reply = "returned", pickle.loads(job)()
+        except (Failure, UserError) as error:
+            reply = "raised", error
+        except (OSError, MemoryError) as error:
+            reply = "raised", MachineError(str(error) or "a worker ran out of memory")
         except Exception:
-            reply = "raised", Failure("crash", f"the worker failed: {traceback.format_exc(-2)}")
+            reply = "raised", InternalError(f"in a child process:\n{traceback.format_exc()}")
         _parent.send(reply)
 
 
