@@ -1,31 +1,31 @@
-"""One schedule on the emulator: run it, validate it, or estimate its time."""
+"""One kernel on the emulator: run it, validate it, or estimate and explain its time."""
 
 import functools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from autotune import evidence
 from autotune.child import Children
 from autotune.codegen import generate
-from autotune.emulator import Estimate
 from autotune.errors import Failure
-from autotune.estimates.tracing import trace_schedule
-from autotune.runner import tasks
+from autotune.model.constants import Constants, active_constants
+from autotune.model.explanation import find_bound, write_timeline
+from autotune.model.replay import TIMELINE_LIMIT, Estimate, Trace
+from autotune.model.roofline import missing_evidence, roofline_us
+from autotune.runner import worker
 from autotune.runner.arguments import operands_from_arrays
-from autotune.runner.case import new_workspace
-from autotune.runner.emulated import EmulatedKernel, EmulatorBackend
 from autotune.runner.job import Outcome, Settings
 from autotune.runner.operand import Array
-from autotune.runner.sites import new_worker
-from autotune.runner.validation import trial_checks
+from autotune.runner.validation import Check, new_workspace, trial_checks
+from autotune.runtime.emulated import EmulatedKernel, Source, trace_source
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
-from autotune.space.legality import check
-from autotune.space.spelling import one_of
+from autotune.space.chip import L2
+from autotune.space.legality import buffer_use, check
 
 # A worker keeps the environment that it started with, so a change to these needs a new one.
 _WORKER_ENVIRONMENT = ("AUTOTUNE_BUILD_DIR", "AUTOTUNE_HOME", "CXX", "PATH")
@@ -52,9 +52,10 @@ def emulate(
     """
     given = {"a": a, "b": b, "c": c, "bias": bias, "scale": scale, "token_scale": token_scale}
     m, operands = operands_from_arrays(problem, given | {"group_ends": group_ends})
-    with _generated(problem, schedule, chip) as kernel:
+    with EmulatedKernel(generate(problem, schedule, chip), find_chip(chip)) as kernel:
         kernel.run(m, [*operands, *new_workspace(problem, kernel.workspace_bytes(m))])
-    result = np.stack([operands[2].read(index) for index in range(problem.batch)])
+    [output] = (operand for operand in operands if operand.tensor.name == "c")
+    result = np.stack([output.read(index) for index in range(problem.batch)])
     return np.ascontiguousarray(result if np.ndim(a) == 3 else result[0])
 
 
@@ -71,32 +72,66 @@ def validate(
     chip = find_chip(chip)
     check(problem, schedule, chip)
     source = generate(problem, schedule, chip) if source is None else source
-    job = functools.partial(tasks.validate, problem, (source, None), trial_checks(problem))
-    workers = _workers(chip.name, *map(os.environ.get, _WORKER_ENVIRONMENT))
-    try:
-        return workers.call(job)
-    except Failure as failure:
-        return Outcome.of(failure)
+    job = functools.partial(worker.validate, problem, (source, None), trial_checks(problem))
+    return _in_worker(job, chip)
+
+
+def check_source(
+    source: Source, problem: Problem, checks: Sequence[Check], chip: Chip, l2: str
+) -> Outcome:
+    """Hand-written Ascend C through a trial. One that passes comes back with its estimate."""
+    job = functools.partial(worker.trial, problem, (source, None), checks)
+    return _in_worker(job, chip, l2, active_constants())
 
 
 def estimate(
     problem: Problem, schedule: Schedule, chip: str | Chip = DEFAULT_CHIP, l2: str = "cold"
 ) -> Estimate:
     """The modelled `.time_us` and `.busy_us` per pipe. No operand is allocated or multiplied."""
-    l2 = one_of("l2", l2, {"cold": "cold", "warm": "warm"})
-    chip = find_chip(chip)
-    found = trace_schedule(problem, schedule, chip).estimate(chip, l2 == "cold")
-    return replace(found, notes=evidence.notes(problem, schedule, chip))
+    plan, l2 = check(problem, schedule, chip), L2.parse("l2", l2)
+    found = trace_schedule(problem, schedule, plan.chip).estimate(plan.chip, l2)
+    return replace(found, notes=missing_evidence(plan))
 
 
-@contextmanager
-def _generated(problem: Problem, schedule: Schedule, chip: str | Chip) -> Iterator[EmulatedKernel]:
-    source = generate(problem, schedule, chip)
-    backend = EmulatorBackend(Settings("emulator", find_chip(chip).name))
-    with backend.load(problem, source) as kernel:
-        yield kernel
+def explain_schedule(
+    problem: Problem, schedule: Schedule, chip: Chip, l2: str, timeline: Path
+) -> dict[str, Any]:
+    """Writes the timeline, and returns what `autotune explain --json` prints."""
+    constants, notes = active_constants(), missing_evidence(check(problem, schedule, chip))
+    found = trace_schedule(problem, schedule, chip).estimate(chip, l2, constants, timeline=True)
+    write_timeline(found, timeline)
+    if len(found.timeline) == TIMELINE_LIMIT:
+        notes += (f"the timeline stops after {TIMELINE_LIMIT:,} instructions",)
+    bound, buffers = find_bound(found, chip, constants), buffer_use(problem, schedule, chip)
+    return {
+        "problem": problem.to_dict(),
+        "schedule": schedule.to_dict(),
+        "chip": chip.name,
+        "l2": l2,
+        "origin": "estimated",
+        **asdict(replace(found, notes=notes, timeline=())),
+        "roofline_us": roofline_us(problem, chip, l2, constants),
+        "buffers": {name: {"used": used, "size": size} for name, (used, size) in buffers.items()},
+        "bound": bound.name,
+        "reason": bound.reason,
+        "timeline": str(timeline),
+    }
+
+
+def trace_schedule(problem: Problem, schedule: Schedule, chip: Chip) -> Trace:
+    return trace_source(problem, generate(problem, schedule, chip), chip)
+
+
+def _in_worker(
+    job: Callable[[], Outcome], chip: Chip, l2: str = "cold", constants: Constants | None = None
+) -> Outcome:
+    settings = Settings("emulator", chip.name, l2, constants=constants)
+    try:
+        return _workers(settings, *map(os.environ.get, _WORKER_ENVIRONMENT)).call(job)
+    except Failure as failure:
+        return Outcome.of(failure)
 
 
 @functools.lru_cache(maxsize=4)
-def _workers(chip: str, *_environment: str | None) -> Children:
-    return Children(functools.partial(new_worker, Settings("emulator", chip)))
+def _workers(settings: Settings, *_environment: str | None) -> Children:
+    return Children(functools.partial(worker.new_worker, settings))

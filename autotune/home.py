@@ -1,5 +1,6 @@
-"""Where everything is stored."""
+"""Where everything is stored, and how."""
 
+import json
 import os
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,14 @@ if TYPE_CHECKING:
 def home_name() -> str:
     """For look-up, which keeps to os.path: importing pathlib would be a tenth of a first hit."""
     return os.path.abspath(os.path.expanduser(os.environ.get("AUTOTUNE_HOME") or "~/.autotune"))
+
+
+def best_name() -> str:
+    return os.path.join(home_name(), "best")
+
+
+def calibration_name() -> str:
+    return os.path.join(home_name(), "calibration.json")
 
 
 def home_dir() -> "Path":
@@ -37,3 +46,9 @@ def write_atomically(path: str | os.PathLike[str], data: bytes, is_locked: bool 
         file.flush()
         os.fsync(file.fileno())
     os.replace(draft, path)
+
+
+def digest(value: object) -> str:
+    from hashlib import sha256  # loading OpenSSL would be a tenth of a first hit
+
+    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

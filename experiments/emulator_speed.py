@@ -18,8 +18,8 @@ from threadpoolctl import threadpool_limits
 
 import autotune
 from autotune import Problem, Schedule, emulator
-from autotune.runner.emulated import EmulatedKernel
 from autotune.runner.inputs import Draw, draw_operands
+from autotune.runtime.emulated import EmulatedKernel
 from autotune.space import DEFAULT_CHIP, find_chip
 
 SIDE = 2048
@@ -42,8 +42,8 @@ def best_of(work: Callable[[], object], repeats: int = 9) -> float:
     return min(times)
 
 
-def variant(problem: Problem, schedule: Schedule) -> emulator.Kernel:
-    return emulator.compile_kernel(autotune.generate(problem, schedule))
+def variant(problem: Problem, schedule: Schedule) -> EmulatedKernel:
+    return EmulatedKernel(autotune.generate(problem, schedule), find_chip(DEFAULT_CHIP))
 
 
 def report_variants() -> None:
@@ -61,8 +61,7 @@ def report_variants() -> None:
 
 def report_arithmetic(dtype: str, numpy_s: float) -> None:
     problem = Problem(m=SIDE, n=SIDE, k=SIDE, dtype=dtype)
-    compiled = variant(problem, Schedule.vendor_default(problem))
-    kernel = EmulatedKernel(compiled, find_chip(DEFAULT_CHIP))
+    kernel = variant(problem, Schedule.vendor_default(problem))
     operands = list(draw_operands(problem, Draw())[0].values())
     run_s = best_of(partial(kernel.run, SIDE, operands))
     check_s = best_of(partial(kernel.check, problem))

@@ -11,9 +11,9 @@ from published_copies import COPIES
 from silicon_accuracy import families, print_errors
 from silicon_rows import PUBLISHED, Row, read_rows
 
-from autotune.emulator.constants import Constants
-from autotune.estimates.fitting import Sample, fit
-from autotune.estimates.tracing import trace_schedule
+from autotune.api import trace_schedule
+from autotune.model.calibration import Sample, fit
+from autotune.model.constants import Constants
 
 FOLDS = 4
 STEPS = 4
@@ -49,7 +49,7 @@ def sample_of(row: Row) -> Sample:
     # The same double-buffered schedule is published 17% slower with compiler-placed flags.
     badly_synced = row.says("sync=auto") and row.schedule.l1_stages > 1
     weight = LOOSE_WEIGHT if badly_synced or not row.scored else 1
-    return Sample(trace, row.chip, row.l2 == "cold", row.time_us, row.has_launch, weight)
+    return Sample(trace, row.chip, row.l2, row.time_us, row.has_launch, weight)
 
 
 def fit_from_start(samples: Sequence[Sample]) -> Constants:

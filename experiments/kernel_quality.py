@@ -18,11 +18,11 @@ from search_estimates import CHIP, LAPTOP, Estimates
 from autotune import Problem, Schedule, validate
 from autotune.config import SearchOptions, load
 from autotune.home import home_dir
+from autotune.model.constants import Constants
+from autotune.model.roofline import roofline_us
+from autotune.model.workload import Workload
 from autotune.space import Rule
 from autotune.space.legality import check
-from autotune.space.rates import launch_us
-from autotune.space.roofline import roofline_us
-from autotune.space.workload import Workload
 from autotune.tuning.record import Record
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -43,13 +43,13 @@ class Tuned:
     @property
     def share_of_cube_launch(self) -> float:
         """Against a roofline that charges nothing for starting the vector cores."""
-        extra = launch_us(0, bool(self.problem.fixpipe_limit)) - launch_us(0, False)
+        extra = Constants().mixed_us * bool(self.problem.fixpipe_limit)
         return self.share - extra / self.time_us
 
     @property
     def has_idle_cores(self) -> bool:
         baseline = check(self.problem, Schedule.vendor_default(self.problem), CHIP)
-        return Workload(baseline).cores < CHIP.cores
+        return Workload(baseline, Constants()).cores < CHIP.cores
 
 
 def draw(count: int, seed: int) -> list[tuple[str, Problem]]:

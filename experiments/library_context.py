@@ -10,8 +10,9 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from autotune import Problem, estimate
+from autotune.model.constants import Constants
+from autotune.model.ranking import shortlist
 from autotune.space.knobs import Space
-from autotune.space.ranking import shortlist
 
 CHIP = "Ascend910B2"
 TABLE = Path(__file__).with_name("data") / "library_timings.csv"
@@ -23,7 +24,7 @@ def main() -> None:
     for row in csv.DictReader(TABLE.read_text().splitlines()):
         published, source = float(row.pop("time_us")), row.pop("source")
         problem = Problem(**{name: value for name, value in row.items() if value})
-        schedules = shortlist(Space(problem, CHIP), 4)
+        schedules = shortlist(Space(problem, CHIP), 4, Constants())
         ours = min(estimate(problem, schedule, CHIP).time_us for schedule in schedules)
         ratios[source].append(ours / published)
         print(f"{published:12.1f}  {ours:12.1f}  {problem}", flush=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import autotune
 from autotune import Problem, Schedule
-from autotune.cache import Winner
+from autotune.cache import Result
 
 PROBLEM = Problem(m=16, n=4096, k=4096, dtype="int8", layout_b="col")
 
@@ -55,7 +55,7 @@ def fill(best: Path, problems: list[Problem]) -> None:
     source = autotune.generate(PROBLEM, schedule)
     best.mkdir(parents=True)
     for problem in problems:
-        winner = Winner(
+        winner = Result(
             problem=problem,
             chip="Ascend910B3",
             config=schedule.to_dict(),

@@ -7,7 +7,7 @@ at 0da921b91aeb, examples/01_simd_cpp_api/05_best_practices/04_memory_access/dat
 from dataclasses import dataclass
 
 from autotune.emulator import Buffer, compile_kernel
-from autotune.estimates.fitting import Sample
+from autotune.model.calibration import Sample
 from autotune.space import CHIPS
 
 CHIP = CHIPS["Ascend910B1"]
@@ -68,7 +68,7 @@ class Copy:
         head = "".join(f"constexpr int {name} = {value};\n" for name, value in values.items())
         with compile_kernel(head + KERNEL) as kernel:
             trace = kernel.trace(CHIP, SIDE, [Buffer("matrix", 2 * SIDE * self.n, "input")])
-        return Sample(trace, CHIP, True, self.time_us, has_launch=False)
+        return Sample(trace, CHIP, "cold", self.time_us, has_launch=False)
 
 
 COPIES = (

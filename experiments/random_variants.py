@@ -17,10 +17,10 @@ import autotune
 from autotune import Problem, Schedule
 from autotune.child import Child
 from autotune.errors import Failure
-from autotune.runner import tasks
+from autotune.runner import worker as jobs
 from autotune.runner.job import Settings
-from autotune.runner.sites import new_worker
 from autotune.runner.validation import Check, trial_checks, winner_checks
+from autotune.runner.worker import new_worker
 from autotune.space import DEFAULT_CHIP, find_chip
 from experiments.random_problems import random_problem
 
@@ -76,7 +76,7 @@ def emulator_worker() -> Child:
 def rejection(worker: Child, source: str, checks: Sequence[Check]) -> Failure | None:
     """What the tuner's own validation says against `source`."""
     try:
-        worker.call(partial(tasks.validate, checks[0].problem, (source, None), checks))
+        worker.call(partial(jobs.validate, checks[0].problem, (source, None), checks))
     except Failure as failure:
         return failure
     return None

@@ -14,12 +14,13 @@ from pathlib import Path
 
 import autotune
 from autotune.emulator import build_library
+from autotune.model.constants import Constants
+from autotune.model.ranking import analytic_us
 from autotune.report.page import render_page
 from autotune.report.tuned import read_tuned
 from autotune.runner.job import Outcome, Target
 from autotune.space import DEFAULT_CHIP, Problem
-from autotune.space.ranking import analytic_us
-from autotune.tuning.record import Record, Trial, Verdict, record_path
+from autotune.tuning.record import Record, Trial, record_path
 
 TARGET = Target("emulator", DEFAULT_CHIP, "emulator")
 WEIGHTS = ((6144, 4096), (4096, 4096), (28672, 4096), (4096, 14336))  # N and K of an 8B model
@@ -30,14 +31,14 @@ def add_problem(record: Record, problem: Problem, trials: int) -> None:
     baseline = autotune.Schedule.vendor_default(problem)
     timed = []
     for index, schedule in enumerate([baseline, *autotune.sample_schedules(problem, trials)]):
-        time_us = analytic_us(problem, schedule, DEFAULT_CHIP)
+        time_us = analytic_us(problem, schedule, DEFAULT_CHIP, Constants())
         outcome = Outcome(time_us=time_us)
         trial = Trial(schedule.to_dict(), str(index), outcome, time.time(), 0, index == 0)
         timed.append((time_us, record.add(study, trial).id, schedule))
     time_us, id, schedule = min(timed)
     source = autotune.generate(problem, schedule)
-    verdict = Verdict(winner=id, config=schedule.to_dict(), source=source, time_us=time_us)
-    record.set_verdict(study, verdict)
+    result = study.result(winner=id, config=schedule.to_dict(), source=source, time_us=time_us)
+    record.set_result(study, result)
 
 
 def main() -> None:

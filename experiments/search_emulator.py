@@ -18,22 +18,22 @@ from search_curves import Curves, plot, print_table
 from search_estimates import CARD, CHIP, LAPTOP, Estimates, EstimatingPool
 
 from autotune import generate, validate
-from autotune.cache.winner import digest
 from autotune.config import SearchOptions
-from autotune.home import home_dir
+from autotune.home import digest, home_dir
+from autotune.kernels.variants import GeneratedVariants
+from autotune.model.constants import Constants
+from autotune.model.ranking import analytic_pick
 from autotune.runner.job import Target
 from autotune.runner.pool import Pool
 from autotune.search import Search
 from autotune.search.lattice import Lattice
 from autotune.space import Problem, Schedule
-from autotune.space.ranking import analytic_pick
+from autotune.space.schedule import Knobs
 from autotune.tuning.blame import Blame
 from autotune.tuning.coordinator import SPARE_TRIALS
-from autotune.tuning.explore import Exploration
-from autotune.tuning.history import context_of
-from autotune.tuning.record import Knobs, Record, Trial
+from autotune.tuning.explore import Exploration, context_of
+from autotune.tuning.record import Record, Trial
 from autotune.tuning.task import Task
-from autotune.tuning.variants import GeneratedVariants
 
 PROBLEMS = [
     Problem(m=2, n=1024, k=4096, dtype="int8", layout_b="col"),
@@ -145,7 +145,7 @@ def judge(problem: Problem, estimates: Estimates, args: argparse.Namespace) -> C
     kept = args.cache / f"reference-{digest(problem.to_dict())}-{args.reference}.json"
     reference_us = shape.reference_us(args.reference, kept)
     runs = [searches(shape, twin, SearchOptions(args.trials, seed=seed)) for seed in args.seeds]
-    first = analytic_pick(problem, CHIP)
+    first = analytic_pick(problem, CHIP, Constants())
     first_us = shape.time_us(first.to_dict())
     (best_us, best), (card_us, _) = shape.ranked()[0], shape.ranked(CARD)[0]
     if not (outcome := validate(problem, Schedule(**best))).ok:

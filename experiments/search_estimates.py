@@ -6,11 +6,11 @@ from concurrent.futures import Future
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from autotune.cache.winner import digest
 from autotune.emulator import build_library
-from autotune.emulator.constants import Constants
-from autotune.estimates.tracing import trace_source
+from autotune.home import digest
+from autotune.model.constants import Constants
 from autotune.runner.job import Outcome, Target
+from autotune.runtime.emulated import trace_source
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
 
 CHIP = find_chip(DEFAULT_CHIP)

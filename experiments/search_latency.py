@@ -6,12 +6,13 @@ import time
 from dataclasses import replace
 
 from autotune import Problem, sample_schedules
+from autotune.kernels.variants import GeneratedVariants
 from autotune.runner.job import Target
 from autotune.search import SAMPLERS, Search
 from autotune.search.history import CONTEXTS
 from autotune.space import DEFAULT_CHIP
-from autotune.tuning.record import Knobs, Study
-from autotune.tuning.variants import GeneratedVariants
+from autotune.space.schedule import Knobs
+from autotune.tuning.record import Study
 
 PROBLEM = Problem(m=1024, n=4096, k=4096, dtype="int8", layout_b="col")
 STUDY = Study("", "", PROBLEM, Target("emulator", DEFAULT_CHIP, "emulator"), None, "")

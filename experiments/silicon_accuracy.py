@@ -13,7 +13,7 @@ from pathlib import Path
 from silicon_rows import PUBLISHED, Row, read_rows
 
 import autotune
-from autotune.estimates.fitting import Errors
+from autotune.model.calibration import Errors
 
 CLEAR_GAP = 1.1  # times closer than this are not ranked
 

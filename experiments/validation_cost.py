@@ -4,11 +4,11 @@ import resource
 from functools import partial
 
 from autotune import Problem, Schedule, generate
-from autotune.runner import tasks
+from autotune.runner import worker as jobs
 from autotune.runner.job import Settings
 from autotune.runner.memory import worker_bytes
-from autotune.runner.sites import new_worker
 from autotune.runner.validation import winner_checks
+from autotune.runner.worker import new_worker
 from autotune.space import DEFAULT_CHIP, find_chip
 
 W8A8 = {"dtype": "int8", "layout_b": "nz", "scale": "channel", "token_scale": True}
@@ -31,9 +31,9 @@ def measure(problem: Problem) -> str:
         whose = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
         return sum(sum(worker.call(partial(resource.getrusage, who))[:2]) for who in whose)
 
-    trial = partial(tasks.trial, problem, built, None)
+    trial = partial(jobs.trial, problem, built, None)
     seconds = []
-    for job in (trial, trial, partial(tasks.validate, problem, built, checks)):
+    for job in (trial, trial, partial(jobs.validate, problem, built, checks)):
         before = cpu_s()
         worker.call(job)
         seconds.append(cpu_s() - before)

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from autotune.runner.device import card_present
+from autotune.runtime.toolchain import card_present
 
 settings.register_profile(
     "seeded",

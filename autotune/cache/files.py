@@ -8,11 +8,12 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from autotune.cache.memo import memo
-from autotune.cache.trust import vouch_for
-from autotune.cache.winner import Winner, family_tag
+from autotune.cache.result import Result, family_tag
+from autotune.cache.trust import mark_trusted
 from autotune.errors import UserError
-from autotune.home import home_dir, home_name, write_atomically
+from autotune.home import best_name, home_dir, write_atomically
 from autotune.space import Problem
+from autotune.space.schedule import Knobs
 
 MAX_FILE_BYTES = 4 * 2**20
 
@@ -23,18 +24,14 @@ class CacheWarning(UserWarning):
     """A file in the cache cannot be used."""
 
 
-def best_dir() -> str:
-    return os.path.join(home_name(), "best")
-
-
 def file_names(part: str = "") -> list[str]:
     """The names that contain `part`."""
     try:
-        names = os.listdir(best_dir())
+        names = os.listdir(best_name())
     except FileNotFoundError:
         return []
     except OSError as error:
-        _warn_once(best_dir(), error)
+        _warn_once(best_name(), error)
         return []
     return [name for name in names if part in name and name.endswith(".json") and name[0] != "."]
 
@@ -49,11 +46,11 @@ def read_json(path: str | os.PathLike[str], limit: int = MAX_FILE_BYTES) -> Any:
         raise UserError(f"it is not valid JSON ({error})") from None
 
 
-def read(name: str) -> Winner | None:
+def read(name: str) -> Result | None:
     """The winner in this file. One that cannot be used costs a warning, and stays where it is."""
-    path = os.path.join(best_dir(), name)
+    path = os.path.join(best_name(), name)
     try:
-        return Winner.from_dict(read_json(path))
+        return Result.from_file(read_json(path))
     except FileNotFoundError:
         return None
     except (UserError, OSError) as error:
@@ -61,41 +58,50 @@ def read(name: str) -> Winner | None:
         return None
 
 
-def read_all(names: Iterable[str]) -> list[Winner]:
+def read_all(names: Iterable[str]) -> list[Result]:
     return [winner for name in names if (winner := read(name))]
 
 
-def winners_for(problem: Problem, chip: str, kernel: str | None = None) -> list[Winner]:
+def winners_for(problem: Problem, chip: str, kernel: str | None = None) -> list[Result]:
     """This problem's winners under every toolchain and generator, measured ones first."""
     prefix = f"{problem.m}{family_tag(problem, chip, kernel)}"
     named = read_all(name for name in file_names(prefix) if name.startswith(prefix))
     found = [winner for winner in named if winner.file_name.startswith(prefix)]
-    return sorted(found, key=lambda winner: (not winner.is_measured, winner.time_us))
+    return sorted(found, key=lambda winner: (not winner.is_measured, winner.time_us or 0))
 
 
-def store(winner: Winner, beaten: Collection[dict[str, Any]] = ()) -> Winner:
+def store(winner: Result, retimed: Collection[Knobs] = ()) -> Result:
     """Saves what a search has just validated, and returns the winner that its key now has.
 
-    That is the earlier one only if it is a measurement and this an estimate, or if it is faster
-    under the same L2 state and not among `beaten`, the other configs that this search has tried.
+    `retimed` are the other configs that this search has tried: their earlier times do not count.
     """
     with locked():
         old = stored_as(winner)
-        if old and _stays(old, winner, beaten):
+        is_retimed = old and old.origin == winner.origin and old.config in (winner.config, *retimed)
+        if old and not is_retimed and beats(old, winner):
             return old
-        vouch_for(winner)
+        mark_trusted(winner)
         write(winner)
     return winner
 
 
-def _stays(old: Winner, new: Winner, beaten: Collection[dict[str, Any]]) -> bool:
-    if old.origin != new.origin:
-        return old.is_measured
-    retimed = old.config == new.config or old.config in beaten
-    return not retimed and old.l2 == new.l2 and old.time_us < new.time_us
+def beats(rival: Result, own: Result) -> bool:
+    """Whether `rival` takes the key from `own`, which is what this home has tuned last.
+
+    Where their times do not compare, as a cold and a warm one do not, `own` stays.
+    """
+    if rival.origin != own.origin:
+        return rival.is_measured
+    if rival.l2 != own.l2:
+        return False
+    if rival.constants != own.constants:
+        from autotune.model.constants import active_constants
+
+        return rival.constants == active_constants().id
+    return (rival.time_us or 0) < (own.time_us or 0)
 
 
-def stored_as(winner: Winner) -> Winner | None:
+def stored_as(winner: Result) -> Result | None:
     """The stored winner with the same key. What a file holds counts, not what it is called."""
     old = read(winner.file_name)
     return old if old and old.file_name == winner.file_name else None
@@ -105,16 +111,16 @@ def locked() -> AbstractContextManager[object]:
     """The writers' lock. It lies outside `best/`, which a team commits."""
     from filelock import FileLock  # readers do without it
 
-    os.makedirs(best_dir(), exist_ok=True)
+    os.makedirs(best_name(), exist_ok=True)
     return FileLock(home_dir() / "best.lock")
 
 
-def write(winner: Winner) -> None:
+def write(winner: Result) -> None:
     """Replaces the key's file in one step. The caller holds the lock."""
-    path = os.path.join(best_dir(), winner.file_name)
+    path = os.path.join(best_name(), winner.file_name)
     if os.path.exists(path) and not stored_as(winner):
         _set_aside(path)
-    write_atomically(path, json.dumps(winner.to_dict(), indent=1).encode() + b"\n", is_locked=True)
+    write_atomically(path, json.dumps(winner.to_file(), indent=1).encode() + b"\n", is_locked=True)
     memo.forget()
 
 

@@ -7,10 +7,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from autotune.cache.files import file_names, read_all
-from autotune.cache.winner import EMULATOR, Winner, family_tag
-from autotune.cann import find_cann
+from autotune.cache.result import EMULATOR, Result, family_tag
+from autotune.cache.trust import is_trusted
+from autotune.kernels import GENERATED, Kernel
 from autotune.space import Problem
-from autotune.version import GENERATOR
 
 _MAX_COMPARED = 64  # files read to explain a miss
 
@@ -25,24 +25,23 @@ class Wanted(NamedTuple):
     generator: int | str
 
     @staticmethod
-    def here(problem: Problem, chip: str) -> "Wanted":
-        """A generated kernel, under the versions that this machine has."""
-        cann = find_cann()
-        return Wanted(problem, chip, None, cann.version if cann else None, GENERATOR)
+    def here(problem: Problem, chip: str, kernel: Kernel = GENERATED) -> "Wanted":
+        """Under the versions that this machine has."""
+        return Wanted(problem, chip, kernel.name, kernel.toolchain(), kernel.version)
 
-    def outdated(self, winner: Winner) -> list[str]:
+    def outdated(self, winner: Result) -> list[str]:
         """The version fields in which `winner` differs."""
         found = []
         if self.toolchain and winner.toolchain not in (self.toolchain, EMULATOR):
             found.append("toolchain")
-        if winner.generator != self.generator:
+        if winner.generator != self.generator and not is_trusted(winner):
             found.append("generator")
         return found
 
-    def is_met_by(self, winner: Winner) -> bool:
+    def is_met_by(self, winner: Result) -> bool:
         return winner.problem == self.problem and not self.outdated(winner)
 
-    def differences(self, winner: Winner) -> dict[str, tuple[object, object]]:
+    def differences(self, winner: Result) -> dict[str, tuple[object, object]]:
         """Each field that differs: what was tuned, and what is asked for."""
         ours, theirs = asdict(self.problem), asdict(winner.problem)
         found = {name: (theirs[name], ours[name]) for name in ours}
@@ -51,7 +50,7 @@ class Wanted(NamedTuple):
         return {name: pair for name, pair in found.items() if pair[0] != pair[1]}
 
 
-def candidates(wanted: Wanted) -> Iterator[Winner]:
+def candidates(wanted: Wanted) -> Iterator[Result]:
     """The winners that differ only in M and versions, best first. Files are read as needed."""
     tag = family_tag(wanted.problem, wanted.chip, wanted.kernel)
     m = wanted.problem.m
@@ -68,14 +67,22 @@ def _distance(m: int, tuned: int) -> tuple[float, int]:
     return max(m, tuned) / max(min(m, tuned), 1), -tuned
 
 
-def _ranked(wanted: Wanted, names: list[str]) -> list[Winner]:
+def _ranked(wanted: Wanted, names: list[str]) -> list[Result]:
     """An old measurement still says more about a card than a new estimate does."""
     tag = family_tag(wanted.problem, wanted.chip, wanted.kernel)
     found = [winner for winner in read_all(sorted(names)) if winner.family == tag]
-    return sorted(found, key=lambda w: (not w.is_measured, len(wanted.outdated(w)), w.time_us))
+    return sorted(
+        found,
+        key=lambda w: (
+            not w.is_measured,
+            len(wanted.outdated(w)),
+            w.generator != wanted.generator,
+            w.time_us,
+        ),
+    )
 
 
-def explain_miss(wanted: Wanted, closest: Winner | None = None) -> str:
+def explain_miss(wanted: Wanted, closest: Result | None = None) -> str:
     """Names the fields in which `closest`, or else the most similar stored winner, differs."""
     if closest is None:
         similar = read_all(_similar_names(wanted))

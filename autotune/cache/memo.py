@@ -1,11 +1,11 @@
-"""Answers that look-up has given, kept for as long as the cache is unchanged."""
+"""Look-up's answers, kept while the cache and the calibration are unchanged."""
 
 import os
 import time
 from typing import Any
 
-from autotune.cann import find_cann
-from autotune.home import home_name
+from autotune.home import best_name, calibration_name, home_name
+from autotune.runtime.toolchain import find_cann
 
 # Another process's writes are noticed this late at most. Ours are noticed at once.
 RECHECK_S = 0.05
@@ -39,14 +39,17 @@ class Memo:
 
 
 def _stamp() -> object:
-    folder = os.path.join(home_name(), "best")
-    try:
-        changed = os.stat(folder).st_mtime
-    except OSError:
-        return folder
-    if abs(time.time() - changed) < RECHECK_S:
+    changed = [_changed(path) for path in (best_name(), calibration_name())]
+    if any(abs(time.time() - each) < RECHECK_S for each in changed):
         return object()  # another write in the same clock tick would leave the same mtime
-    return folder, changed, find_cann()
+    return home_name(), changed, find_cann()
+
+
+def _changed(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0
 
 
 memo = Memo()

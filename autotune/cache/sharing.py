@@ -10,34 +10,35 @@ from typing import Any
 from autotune.cache import files
 from autotune.cache.matching import Wanted
 from autotune.cache.memo import memo
-from autotune.cache.trust import safe_source, vouch_for
-from autotune.cache.winner import FORMAT, Winner, check_format
+from autotune.cache.result import FORMAT, Result, check_format
+from autotune.cache.trust import mark_trusted, safe_source
 from autotune.errors import UserError
+from autotune.home import best_name
 from autotune.version import GENERATOR
 
 MAX_BUNDLE_BYTES = 2**30
 
 
-def all_winners() -> list[Winner]:
-    def order(winner: Winner) -> tuple[Any, ...]:
+def all_winners() -> list[Result]:
+    def order(winner: Result) -> tuple[Any, ...]:
         problem = winner.problem
         return winner.chip, problem.n, problem.k, winner.family, problem.m, winner.file_name
 
     return sorted(files.read_all(files.file_names()), key=order)
 
 
-def bundle(winners: Iterable[Winner]) -> dict[str, Any]:
-    return {"format": FORMAT, "winners": [winner.to_dict() for winner in winners]}
+def bundle(winners: Iterable[Result]) -> dict[str, Any]:
+    return {"format": FORMAT, "winners": [winner.to_file() for winner in winners]}
 
 
-def read_shared(path: Path) -> list[Winner]:
+def read_shared(path: Path) -> list[Result]:
     """The winners in a bundle, a winner's file, a `best` folder or a home."""
     if not path.is_dir():
         found = _read_file(path)
     else:
         folder = path / "best" if (path / "best").is_dir() else path
         found = [item for file in sorted(folder.glob("*.json")) for item in _read_file(file)]
-    winners = [item for item in found if isinstance(item, Winner)]
+    winners = [item for item in found if isinstance(item, Result)]
     faults = [item for item in found if isinstance(item, str)]
     if not winners and (faults or path.is_dir()):
         raise UserError(faults[0] if faults else f"{path}: this folder holds no winner")
@@ -46,7 +47,7 @@ def read_shared(path: Path) -> list[Winner]:
     return winners
 
 
-def _read_file(path: Path) -> list[Winner | str]:
+def _read_file(path: Path) -> list[Result | str]:
     """Each winner, or what is wrong with it."""
     try:
         stored = files.read_json(path, MAX_BUNDLE_BYTES)
@@ -59,14 +60,14 @@ def _read_file(path: Path) -> list[Winner | str]:
     return [_parse(entry, f"{path}, winner {index}") for index, entry in enumerate(entries, 1)]
 
 
-def _parse(stored: Any, place: str) -> Winner | str:
+def _parse(stored: Any, place: str) -> Result | str:
     try:
-        return Winner.from_dict(stored)
+        return Result.from_file(stored)
     except UserError as error:
         return f"{place}: {error}"
 
 
-def merge(winners: Iterable[Winner]) -> Counter[str]:
+def merge(winners: Iterable[Result]) -> Counter[str]:
     """Adds other people's winners, and counts them as added, replaced or kept."""
     counts = Counter(added=0, replaced=0, kept=0)
     for theirs in winners:
@@ -74,57 +75,50 @@ def merge(winners: Iterable[Winner]) -> Counter[str]:
     return counts
 
 
-def _merge_one(theirs: Winner) -> str:
+def _merge_one(theirs: Result) -> str:
     with files.locked():
         ours = files.stored_as(theirs)
-        if _ours_stays(ours, theirs):
+        # The same winner is taken again, to renew its source.
+        is_same = ours and replace(ours, source="") == replace(theirs, source="")
+        if ours and not is_same and not files.beats(theirs, ours):
             return "kept"
         # Their source is dropped. That of another generator stays, and nothing ever runs it.
-        if theirs.generator == GENERATOR and not theirs.kernel:
+        if theirs.generator == GENERATOR:
             theirs = replace(theirs, source=safe_source(theirs))
-            vouch_for(theirs)
+            mark_trusted(theirs)
         files.write(theirs)
     return "added" if ours is None else "kept" if ours == theirs else "replaced"
 
 
-def _ours_stays(ours: Winner | None, theirs: Winner) -> bool:
-    if ours is None:
-        return False
-    if ours.origin != theirs.origin:
-        return ours.is_measured
-    if ours.time_us == theirs.time_us:
-        return ours.config != theirs.config  # the same winner is taken, to renew its source
-    return ours.l2 != theirs.l2 or ours.time_us < theirs.time_us
-
-
-def prunable(outdated_too: bool) -> dict[str, Winner]:
+def prunable(outdated_too: bool) -> dict[str, Result]:
     """By file name, the winners that a better one hides from every look-up on this machine.
 
     Users' kernels and a later release's winners are left, since we cannot judge them.
     """
-    rivals: defaultdict[object, dict[str, Winner]] = defaultdict(dict)
+    rivals: defaultdict[object, dict[str, Result]] = defaultdict(dict)
     for name in sorted(files.file_names()):
         winner = files.read(name)
-        if winner and not winner.kernel and winner.generator in range(GENERATOR + 1):
+        if winner and winner.generator in range(GENERATOR + 1):
             rivals[winner.problem, winner.chip][name] = winner
     found = {}
     for group in rivals.values():
         flaws = {name: _flaws(winner) for name, winner in group.items()}
         for name, own in flaws.items():
             hidden = any(other < own for other in flaws.values())
-            if hidden or (outdated_too and own - {"estimated"}):
+            if hidden or (outdated_too and own - {"estimated", "older"}):
                 found[name] = group[name]
     return found
 
 
-def _flaws(winner: Winner) -> set[str]:
+def _flaws(winner: Result) -> set[str]:
     outdated = Wanted.here(winner.problem, winner.chip).outdated(winner)
-    return {*outdated} if winner.is_measured else {*outdated, "estimated"}
+    others = {"estimated": not winner.is_measured, "older": winner.generator != GENERATOR}
+    return {*outdated, *(flaw for flaw, is_so in others.items() if is_so)}
 
 
-def remove(winners: dict[str, Winner]) -> None:
+def remove(winners: dict[str, Result]) -> None:
     with files.locked():
         for name, winner in winners.items():
             if files.read(name) == winner:  # no search has replaced it meanwhile
-                Path(files.best_dir(), name).unlink()
+                Path(best_name(), name).unlink()
     memo.forget()

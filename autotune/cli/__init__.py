@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from autotune.cli import cache, check, configs, doctor, estimates, report, search, ui, winners
+from autotune.cli import cache, check, configs, doctor, estimates, report, search, winners
 from autotune.errors import UserError
 from autotune.version import VERSION
 
@@ -72,7 +72,7 @@ app.command()(estimates.explain)
 app.command()(estimates.calibrate)
 app.command()(check.check)
 app.command()(report.report)
-app.command()(ui.ui)
+app.command()(report.ui)
 app.command()(doctor.doctor)
 app.command()(configs.schema)
 app.add_typer(cache.app, name="cache")

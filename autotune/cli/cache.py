@@ -6,11 +6,10 @@ from typing import Annotated
 
 import typer
 
-from autotune.cache import Winner, sharing
-from autotune.cache.files import best_dir
+from autotune.cache import Result, sharing
 from autotune.cache.matching import Wanted
-from autotune.cli.options import JsonOption
-from autotune.cli.table import print_table, show_config, show_time
+from autotune.cli.shared import JsonOption, print_json, print_table, show_config, show_time
+from autotune.home import best_name
 
 app = typer.Typer(no_args_is_help=True, help="List, share and prune the stored winners.")
 
@@ -20,32 +19,33 @@ def list_winners(as_json: JsonOption = False) -> None:
     """Show every stored winner."""
     winners = sharing.all_winners()
     if as_json:
-        results = [winner.to_dict() for winner in winners]
+        results = [winner.to_file() for winner in winners]
         for result in results:
             del result["format"], result["source"]
-        typer.echo(json.dumps({"results": results}, indent=1))
+        print_json({"results": results})
     elif winners:
         _print(winners)
     else:
-        typer.echo(f"No winner is stored in {best_dir()}.")
+        typer.echo(f"No winner is stored in {best_name()}.")
 
 
-def _print(winners: list[Winner]) -> None:
+def _print(winners: list[Result]) -> None:
     print_table(
         ["problem", "chip", "schedule", "time", "origin", "L2", "made by"], map(_row, winners)
     )
 
 
-def _row(winner: Winner) -> list[str]:
-    is_outdated = not winner.kernel and Wanted.here(winner.problem, winner.chip).outdated(winner)
+def _row(winner: Result) -> list[str]:
+    is_generated = winner.kind.is_generated
+    is_outdated = is_generated and Wanted.here(winner.problem, winner.chip).outdated(winner)
     return [
         str(winner.problem),
         winner.chip,
-        show_config(winner.config, winner.kernel),
+        show_config(winner),
         show_time(winner.time_us),
         f"{winner.origin}, outdated" if is_outdated else winner.origin,
         winner.l2,
-        f"{winner.toolchain}, {'file' if winner.kernel else 'generator'} {winner.generator}",
+        f"{winner.toolchain}, {'generator' if is_generated else 'file'} {winner.generator}",
     ]
 
 
@@ -91,5 +91,5 @@ def prune(
     typer.echo(f"{'Would delete' if dry_run else 'Deleted'} {_count(list(found.values()))}.")
 
 
-def _count(winners: list[Winner]) -> str:
+def _count(winners: list[Result]) -> str:
     return f"{len(winners):,} winner{'' if len(winners) == 1 else 's'}"

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import ChipOption, JsonOption, expand_flags
+from autotune.cli.shared import ChipOption, JsonOption, expand_flags
 from autotune.errors import UserError
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
-from autotune.space.spelling import one_of
+from autotune.space.chip import L2
 
 _IncludeOption = Annotated[
     list[Path] | None, typer.Option("-I", metavar="DIR", help="Look for headers there too.")
@@ -43,21 +43,23 @@ def check(
 
     Exits with 1 if the kernel is wrong or does not compile. CXX names the host compiler.
     """
-    card, l2 = find_chip(chip), one_of("l2", l2, {"cold": "cold", "warm": "warm"})
+    card, l2 = find_chip(chip), L2.parse("l2", l2)
     text = file.read_text(encoding="utf-8-sig", errors="replace")
     folders = [*map(_folder, include_dirs or ()), file.absolute().parent]
     macros = dict(map(_macro, defines or ()))
 
-    from autotune.runner.handwritten import SourceFile, check_file
+    from autotune.api import check_source
+    from autotune.model.roofline import roofline_us
     from autotune.runner.validation import trial_checks, winner_checks
-    from autotune.space.roofline import roofline_us
+    from autotune.runtime.emulated import Source
 
     checks = trial_checks(problem)
     if certify:
         checks += winner_checks(problem, {"block_m": block_m}, card.cores)
-    outcome = check_file(SourceFile(str(file), text, folders, macros), problem, checks, card, l2)
+    source = Source(text, str(file), folders, macros, flags_need_replies=False)
+    outcome = check_source(source, problem, checks, card, l2)
 
-    roofline = roofline_us(problem, card)
+    roofline = roofline_us(problem, card, l2)
     if as_json:
         shown = ("status", "reason", "time_us", "busy_us")
         fields = {name: getattr(outcome, name) for name in shown}

@@ -1,6 +1,5 @@
 """`autotune init`, `merge` and `schema`."""
 
-import json
 import shlex
 from collections import Counter
 from importlib.resources import files
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from autotune.cli.shared import print_json
 from autotune.errors import UserError
 
 
@@ -48,4 +48,4 @@ def schema() -> None:
     """Print the config's JSON Schema, for editors."""
     from autotune.config.schema import config_schema
 
-    typer.echo(json.dumps(config_schema(), indent=1))
+    print_json(config_schema())

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from autotune.cli.options import JsonOption
+from autotune.cli.shared import JsonOption
 
 DEFAULT_REPORT = Path("autotune-doctor.json")
 
@@ -21,14 +21,14 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Say what is installed and what to fix; with a card, run a short conformance suite."""
-    from autotune.doctor.visit import visit
-    from autotune.runner.device import card_present
+    from autotune.doctor.checks import run_checks
+    from autotune.runtime.toolchain import card_present
 
     say, has_card = partial(typer.echo, err=as_json), card_present()
     output = output or (DEFAULT_REPORT if has_card else None)
     if output:
         output.open("a").close()  # a bad path is refused before the suite takes its minutes
-    report = visit(has_card, device, say)
+    report = run_checks(has_card, device, say)
     text = json.dumps(report, indent=1)
     if as_json:
         typer.echo(text)

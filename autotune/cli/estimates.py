@@ -1,26 +1,27 @@
 """`autotune explain` and `autotune calibrate`."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from autotune.cli.options import (
+from autotune.cli.shared import (
     ConfigArgument,
     JsonOption,
     OnlyOption,
     StrictOption,
     TunedChipOption,
     expand_flags,
+    print_json,
+    print_table,
+    show_time,
 )
-from autotune.cli.table import print_table, show_time
 from autotune.cli.winners import asked_for, best_mentioned, generated_chip
-from autotune.config.model import L2_STATES
 from autotune.errors import UserError
+from autotune.home import calibration_name
 from autotune.space import Problem, Schedule
-from autotune.space.spelling import one_of
+from autotune.space.chip import L2
 
 
 @expand_flags
@@ -42,8 +43,8 @@ def explain(
 ) -> None:
     """Show where the estimated time of a winner, or of the schedule given, goes."""
     asked = asked_for(problem, config, only, chip)
-    target, l2 = generated_chip(asked), l2 and one_of("l2", l2, {x: x for x in L2_STATES})
-    from autotune.estimates.explanation import explain_schedule
+    target, l2 = generated_chip(asked), l2 and L2.parse("l2", l2)
+    from autotune.api import explain_schedule
 
     results = []
     for number, entry in enumerate(asked.problems, 1):
@@ -63,11 +64,11 @@ def explain(
             _print_tables(facts)
             _print_summary(facts)
     if as_json:
-        typer.echo(json.dumps(results[0] if problem else {"results": results}, indent=1))
+        print_json(results[0] if problem else {"results": results})
 
 
 def _print_tables(facts: dict[str, Any]) -> None:
-    from autotune.estimates.bounds import PIPE_JOBS
+    from autotune.model.replay import PIPE_JOBS
 
     buffers = [
         [name, f"{use['used']:,}", f"{use['size']:,}", f"{use['used'] / use['size']:.0%}"]
@@ -103,26 +104,30 @@ def calibrate(
     as_json: JsonOption = False,
 ) -> None:
     """Refit the timing model to the trials measured on your cards."""
-    from autotune.emulator.constants import calibration_path, store_constants
+    from autotune.model.constants import store_constants
 
     if reset and (dry_run or as_json):
         raise UserError("--reset takes no other flag")
     if reset:
-        calibration_path().unlink(missing_ok=True)
+        Path(calibration_name()).unlink(missing_ok=True)
         return typer.echo("Estimates use the shipped constants.")
-    from autotune.estimates.calibration import fit_to_record
+    from autotune.model import calibration
+    from autotune.tuning.samples import measured_samples
 
-    result = fit_to_record(say=lambda text: typer.echo(text, err=True))
+    typer.echo("Recording the instructions of the measured trials", err=True)
+    samples = measured_samples()
+    typer.echo(f"Fitting {len(calibration.FREE)} constants to {len(samples)} trials", err=True)
+    result = calibration.calibrate(samples)
     stored = result.is_better and not dry_run
     if stored:
         store_constants(result.constants)
     if as_json:
         errors = {"before": result.before._asdict(), "after": result.after._asdict()}
-        return typer.echo(json.dumps(asdict(result) | errors | {"stored": stored}, indent=1))
+        return print_json(asdict(result) | errors | {"stored": stored})
     unseen = f" ({result.held_out_problems} whole problems)" if result.held_out_problems else ""
     typer.echo(f"Error on {result.held_out} trials left out of the fit{unseen}:")
     typer.echo(f"  before: {result.before}\n  after:  {result.after}")
     if stored:
-        typer.echo(f"Stored in {calibration_path()}. Later estimates use these constants.")
+        typer.echo(f"Stored in {calibration_name()}. Later estimates use these constants.")
     else:
         typer.echo("Nothing was stored" + ("." if result.is_better else ": the fit is no better."))

@@ -1,19 +1,22 @@
 """`autotune search`."""
 
 import json
+import re
 import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from autotune.cli.options import JsonOption
+from autotune.cli.shared import JsonOption, print_json
+from autotune.errors import UserError
 
 if TYPE_CHECKING:
     from autotune.config import Config
 
 NO_VALID_KERNEL = 1
 INTERRUPTED = 130
+_RANGE = re.compile(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?")
 
 
 def search(
@@ -48,7 +51,6 @@ def search(
 ) -> None:
     """Tune a config's problems and cache the winners. A second run goes on from the first."""
     from autotune.config import load, select
-    from autotune.runner.devices import parse_devices
 
     # Bad input is refused before anything slow is imported.
     config, filters = load(file), only or []
@@ -58,8 +60,7 @@ def search(
         raise typer.Exit(_dry_run(config, filters, as_json))
 
     from autotune.tuning.coordinator import Interrupted, tune
-    from autotune.tuning.display import open_console
-    from autotune.tuning.summary import print_results
+    from autotune.tuning.display import open_console, print_results
 
     # Job schedulers send this before they kill.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -72,12 +73,12 @@ def search(
         results, status = interrupted.results, INTERRUPTED
     print_results(results, open_console(stderr=as_json))
     if as_json:
-        typer.echo(json.dumps({"results": [result.to_dict() for result in results]}, indent=1))
+        print_json({"results": [result.to_dict() for result in results]})
     raise typer.Exit(status)
 
 
 def _dry_run(config: "Config", filters: list[str], as_json: bool) -> int:
-    from autotune.tuning.preview import lines_of, preview
+    from autotune.tuning.budget import lines_of, preview
 
     problems = []
     for found in preview(config, filters):
@@ -87,3 +88,14 @@ def _dry_run(config: "Config", filters: list[str], as_json: bool) -> int:
     if as_json:
         typer.echo(json.dumps({"problems": problems}))
     return NO_VALID_KERNEL if any(found.get("legal_share") == 0 for found in problems) else 0
+
+
+def parse_devices(text: str) -> list[int]:
+    """Each card once, in ascending order."""
+    devices: set[int] = set()
+    for part in text.split(","):
+        ends = _RANGE.fullmatch(part)
+        if not ends or not (cards := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
+            raise UserError(f"devices: expected card numbers such as 0-3,6, got {text!r}")
+        devices.update(cards)
+    return sorted(devices)

@@ -3,26 +3,29 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from autotune.cache import Winner, safe_source
+from autotune.cache import safe_source
 from autotune.cache.sharing import all_winners
 from autotune.cli.cache import list_winners
-from autotune.cli.options import (
+from autotune.cli.shared import (
     ConfigArgument,
     JsonOption,
     OnlyOption,
     StrictOption,
     TunedChipOption,
     expand_flags,
+    print_json,
+    print_table,
+    show_config,
+    show_time,
 )
-from autotune.cli.table import print_table, show_config, show_time
-from autotune.config import Config, Entry, KernelFile, load, select
-from autotune.config.reader import find_kernel
+from autotune.config import Config, Entry, load, select
 from autotune.errors import UserError
-from autotune.lookup import Best, best_config, best_of_kernel
+from autotune.kernels import GENERATED, Kernel, find_kernel
+from autotune.lookup import Best, best_config, look_up
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 
 KernelOption = Annotated[
@@ -51,8 +54,8 @@ def asked_for(
 
 def generated_chip(asked: Config) -> Chip:
     """For the commands that know only our own kernels."""
-    if asked.kernel:
-        raise UserError(f"this needs a generated kernel, and {asked.kernel.function} is your own")
+    if not asked.kernel.is_generated:
+        raise UserError(f"this needs a generated kernel, and {asked.kernel.name} is your own")
     return find_chip(asked.chip or DEFAULT_CHIP)
 
 
@@ -82,52 +85,36 @@ def best(
     if not (problem or config or only or chip or kernel):
         return list_winners(as_json)
     asked = asked_for(problem, config, only, chip, kernel)
-    answers = [_answer(entry.problem, asked.chip, asked.kernel) for entry in asked.problems]
+    problems = [entry.problem for entry in asked.problems]
+    answers = [_answer(each, asked) for each in problems]
     if as_json:
-        typer.echo(json.dumps(answers[0] if problem else {"results": answers}, indent=1))
+        printed = [answer.to_dict() for answer in answers]
+        print_json(printed[0] if problem else {"results": printed})
     else:
-        print_table(["problem", "chip", "schedule", "time", "origin"], map(_row, answers))
+        print_table(["problem", "chip", "schedule", "time", "origin"], map(_row, answers, problems))
     for answer in answers:
-        _mention(answer["reason"], strict)
+        _mention(answer.reason, strict)
 
 
-def _answer(problem: Problem, chip: str | None, own: KernelFile | None) -> dict[str, Any]:
-    schedule: dict[str, Any] | None
-    if own:
-        chip = chip or _device_of(own)
-        winner, reason = best_of_kernel(problem, chip, own.file, own.function)
-        schedule = winner.config if winner else None
-    else:
-        chip = find_chip(chip or DEFAULT_CHIP).name
-        found = best_config(problem, chip)
-        winner, reason, schedule = found.winner, found.reason, found.schedule.to_dict()
-    exact: Winner | None = None if reason else winner
-    times = ("time_us", "spread", "baseline_us", "library_us", "l2")
-    return {
-        "problem": problem.to_dict(),
-        "chip": chip,
-        "kernel": winner and winner.kernel,
-        "schedule": schedule,
-        "origin": exact.origin if exact else "nearest" if winner else "untuned",
-        **{name: exact and getattr(exact, name) for name in times},
-        "reason": reason,
-    }
+def _answer(problem: Problem, asked: Config) -> Best:
+    chip = asked.chip or (DEFAULT_CHIP if asked.kernel.is_generated else _device_of(asked.kernel))
+    return look_up(problem, chip, asked.kernel)
 
 
-def _device_of(own: KernelFile) -> str:
-    kernel = f"{own.file.name}:{own.function}"
+def _device_of(own: Kernel) -> str:
+    kernel = own.name
     devices = sorted({winner.chip for winner in all_winners() if winner.kernel == kernel})
     if len(devices) > 1:
         raise UserError(f"{kernel} was tuned on {' and '.join(devices)}; choose with --chip")
     return devices[0] if devices else "any device"
 
 
-def _row(answer: dict[str, Any]) -> list[str]:
-    schedule = show_config(answer["schedule"], answer["kernel"]) if answer["schedule"] else "-"
-    time, library = answer["time_us"], answer["library_us"]
-    slower = f"; the library takes {show_time(library)}" if library and library < time else ""
-    problem = str(Problem(**answer["problem"]))
-    return [problem, answer["chip"], schedule, show_time(time), answer["origin"] + slower]
+def _row(answer: Best, problem: Problem) -> list[str]:
+    result, time = answer.result, answer.time_us
+    is_slower = time and result.ratios.get("library", 1) < 1
+    slower = f"; the library takes {show_time(result.library_us)}" if is_slower else ""
+    schedule = "-" if result.config is None else show_config(result)
+    return [str(problem), result.chip, schedule, show_time(time), answer.origin + slower]
 
 
 def _mention(reason: str | None, strict: bool) -> None:
@@ -158,14 +145,10 @@ def emit(
     """Print the Ascend C of a winner, or of the schedule given."""
     asked = asked_for(problem, config, only, chip)
     problem, target = _sole_problem(asked), generated_chip(asked)
-    if schedule is None:
-        found = best_mentioned(problem, target, strict)
-        if found.winner:
-            return typer.echo(safe_source(found.winner), nl=False)
-        schedule = found.schedule
-    from autotune.codegen import generate
-
-    typer.echo(generate(problem, schedule, target), nl=False)
+    if schedule:
+        typer.echo(GENERATED.source(problem, schedule, target.name), nl=False)
+    else:
+        typer.echo(safe_source(best_mentioned(problem, target, strict).result), nl=False)
 
 
 @expand_flags
@@ -185,10 +168,10 @@ def export(
 
     asked = asked_for(problem, config, only, chip, kernel)
     problem = _sole_problem(asked)
-    if asked.kernel and not schedule:
-        answer = _answer(problem, asked.chip, asked.kernel)
-        _mention(answer["reason"], strict or answer["schedule"] is None)
-        made = exports.export_keywords(answer["schedule"], to)
+    if not (asked.kernel.is_generated or schedule):
+        answer = _answer(problem, asked)
+        _mention(answer.reason, strict or answer.schedule is None)
+        made = exports.export_keywords(answer.schedule, to)
     else:
         target = generated_chip(asked)
         schedule = schedule or best_mentioned(problem, target, strict).schedule

@@ -1,72 +1,76 @@
-"""What the vector cores do to finished sums: bias, scales, ReLU, rounding and the store."""
+"""The epilogue on the vector cores: instructions for each step, then rounding and the store."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from autotune.codegen import ir
+from autotune.codegen.core import UB, Core, camel, pascal, upper
 from autotune.codegen.ir import Expr, at, pure, symbol
 from autotune.codegen.output import accumulating
-from autotune.codegen.rings import Core
-from autotune.codegen.tile import Frame, sums_pitch
+from autotune.codegen.tile import TileContext, sums_pitch
+from autotune.space.dtype import BF16, FP16, FP32, INT32, UINT16, DType
+from autotune.space.epilogue import Formula, Step, add, multiply, relu
 from autotune.space.plan import Side
-from autotune.space.tensor import ITEM_BYTES, Tensor, ceil_div, round_up
+from autotune.space.tensor import Tensor, ceil_div, round_up
 
 LANES = 64  # 32-bit elements in one repeat of a vector call
 BLOCK = 8  # 32-bit elements in one 32-byte block
 SLOTS = 2
 
+# The vector call for each formula that takes an operand. With an s, it takes a scalar.
+_CALLS: dict[Formula, str] = {add: "Add", multiply: "Mul"}
+# For each activation: the calls that work on x in place, each with its scalar.
+_ACTIVATIONS: dict[Formula, list[tuple[str, int]]] = {relu: [("Maxs", 0)]}
+
+
+def literal(value: int, dtype: DType) -> Expr:
+    return symbol(f"{value}.0f" if dtype.is_float else str(value))
+
 
 @dataclass(frozen=True)
 class Term:
-    """A vector that is added to the sums or multiplied into them."""
+    """A step's operand in UB."""
 
-    name: str
     tensor: Tensor
     side: Side  # it has one element per row of A, or per column of B
-    length: int  # of one UB slot
+    length: Expr  # of one UB slot
     staged: Expr  # as it arrives
     widened: Expr | None  # as fp32, if it arrives narrower
 
 
 class Epilogue:
-    def __init__(self, core: Core, frame: Frame, chunk_rows: int) -> None:
-        self.core, self.frame, self.plan = core, frame, frame.plan
-        self.problem, self.pitch = frame.plan.problem, sums_pitch(frame.plan)
-        self.chunk_rows, self.chunk = chunk_rows, chunk_rows * self.pitch
-        self.out = core.local("ubOut", "ub", self.problem.out_dtype, SLOTS * self.chunk)
+    def __init__(self, core: Core, tile: TileContext, chunk_rows: int) -> None:
+        self.core, self.tile, self.plan = core, tile, tile.plan
+        self.problem, self.pitch, self.chunk_rows = tile.plan.problem, tile.sums_pitch, chunk_rows
+        chunk = chunk_rows * sums_pitch(self.plan)
+        self.chunk = core.constant("UB_OUT_SIZE", chunk, "elements in one slot")
+        self.out = core.local("ubOut", UB, self.problem.c_dtype, SLOTS * chunk)
         if self.problem.out_dtype == "int8":
-            self.halves = core.local("ubHalves", "ub", "fp16", self.chunk)
-        wanted = {
-            "bias": self.problem.bias and self.plan.b,
-            "scale": self.problem.scale == "channel" and self.plan.b,
-            "token_scale": self.problem.token_scale and self.plan.a,
-        }
+            self.halves = core.local("ubHalves", UB, FP16, chunk)
+        axes = {step.name: step.along for step in self.problem.epilogue if step.along}
         self.terms = {
-            key: self._term(key, side) for key, side in wanted.items() if isinstance(side, Side)
+            name: self._term(tensor, self.plan.a if axes[name] == "m" else self.plan.b)
+            for name, tensor in tile.tensors.items()
+            if name in axes
         }
         if any(term.side is self.plan.left for term in self.terms.values()):
-            core.local("ubSpread", "ub", "fp32", round_up(chunk_rows, BLOCK) * BLOCK)
+            self.spread = core.local("ubSpread", UB, FP32, round_up(chunk_rows, BLOCK) * BLOCK)
         self._values: dict[str, Expr] = {}  # each term's 32-bit elements, while it is loaded
 
-    def _term(self, key: str, side: Side) -> Term:
-        tensor, name = self.frame.tensors[key], key.title().replace("_", "")
-        length = self.pitch if side is self.plan.right else round_up(self.chunk_rows, 16)
-        staged = self.core.local(f"ub{name}", "ub", tensor.dtype, SLOTS * length)
-        is_narrow = ITEM_BYTES[tensor.dtype] == 2
-        widened = self.core.local(f"ub{name}Wide", "ub", "fp32", length) if is_narrow else None
-        return Term(name[0].lower() + name[1:], tensor, side, length, staged, widened)
+    def _term(self, tensor: Tensor, side: Side) -> Term:
+        core, name = self.core, f"ub{pascal(tensor.name)}"
+        length = sums_pitch(self.plan) if side is self.plan.right else round_up(self.chunk_rows, 16)
+        staged = core.local(name, UB, tensor.dtype, SLOTS * length)
+        widened = core.local(f"{name}Wide", UB, FP32, length) if tensor.dtype.bits < 32 else None
+        return Term(tensor, side, core.constant(f"{upper(name)}_SIZE", length), staged, widened)
 
-    @staticmethod
-    def literal(value: int, dtype: str) -> Expr:
-        return symbol(f"{value}.0f" if dtype == "fp32" else str(value))
-
-    def _step(self, name: str, *args: Expr) -> None:
+    def _call(self, name: str, *args: Expr) -> None:
         with self.core.mark("ordered", "V"):
             self.core.call(name, *args)
 
     def _cast(self, target: Expr, source: Expr, rounding: str, count: Expr) -> None:
-        self._step("Cast", target, source, symbol(f"RoundMode::CAST_{rounding}"), count)
+        self._call("Cast", target, source, symbol(f"RoundMode::CAST_{rounding}"), count)
 
     @contextmanager
     def _loaded(self, side: Side, name: str, first: Expr, count: Expr) -> Iterator[None]:
@@ -75,7 +79,7 @@ class Epilogue:
         with ExitStack() as regions:
             if terms:
                 ring = core.ring(name, SLOTS, "MTE2", "V")
-                slot = regions.enter_context(core.turn(name, SLOTS))
+                slot = regions.enter_context(core.stage(name, SLOTS))
                 with core.write(ring, slot):
                     for key, term in terms.items():
                         self._values[key] = at(term.staged, slot * term.length)
@@ -89,77 +93,81 @@ class Epilogue:
 
     def _copy_in(self, term: Term, target: Expr, first: Expr, count: Expr) -> None:
         tensor = term.tensor
-        offset = self.frame.offset(tensor, 0, self.frame.start(term.side) + first)
-        source = at(self.core.gm(term.name, tensor.dtype), offset)
+        offset = self.tile.element(tensor, self.tile.start(term.side) + first)
+        source = at(self.core.gm(camel(tensor.name), tensor.dtype), offset)
         self.core.call(
-            "CopyIn", target, source, pure("Rows", 1, count * ITEM_BYTES[tensor.dtype], 0, 0)
+            "CopyIn", target, source, pure("MakeCopyExtParams", 1, tensor.dtype.nbytes(count), 0, 0)
         )
 
     @contextmanager
     def columns(self) -> Iterator[None]:
         """Encloses the calls of `finish` for one tile."""
-        with self._loaded(self.plan.right, "columns", 0, self.frame.size(self.plan.right)):
+        with self._loaded(self.plan.right, "columns", 0, self.tile.size(self.plan.right)):
             yield
 
     def finish(self, tensor: Expr, offset: Expr, row: Expr, rows: Expr) -> None:
         """Turns `rows` rows of sums, which it overwrites, into rows of C."""
-        core, problem = self.core, self.problem
+        core, problem, steps = self.core, self.problem, self.problem.epilogue
         x, dtype, count = at(tensor, offset), problem.acc_dtype, rows * self.pitch
-        with self._loaded(self.plan.left, "rows", row, rows):
-            bias_is_first = problem.bias == "int32" or not problem.scale
-            if bias_is_first:
-                self._apply("Add", "bias", x, rows)
-            if problem.scale:
-                sums, dtype = x, "fp32"
-                x = at(core.view(f"{tensor.name}Float", tensor.name, dtype), offset)
-                self._cast(x, sums, "RINT", count)
-            if problem.scale == "tensor":
-                self._step("Muls", x, x, self._tensor_scale(), count)
-            self._apply("Mul", "scale", x, rows)
-            self._apply("Mul", "token_scale", x, rows)
-            if not bias_is_first:
-                self._apply("Add", "bias", x, rows)
-        if problem.relu:
-            self._step("Maxs", x, x, self.literal(0, dtype), count)
+        with ExitStack() as operands:
+            operands.enter_context(self._loaded(self.plan.left, "rows", row, rows))
+            for place, step in enumerate(steps):
+                if not any(later.dtype for later in steps[place:]):
+                    operands.close()  # frees their slot as early as can be
+                if step.dtype and step.dtype.is_float and not dtype.is_float:
+                    sums, dtype = x, FP32
+                    x = at(core.view(f"{tensor.name}Float", tensor, dtype), offset)
+                    self._cast(x, sums, "RINT", count)
+                self._apply(step, x, dtype, rows)
         ring = core.ring("out", SLOTS, "V", "MTE3")
-        with core.turn("out", SLOTS) as slot:
+        with core.stage("out", SLOTS) as slot:
             with core.write(ring, slot):
                 self._round(at(self.out, slot * self.chunk), x, dtype, count)
-            with core.read(ring, slot), accumulating(core, problem.accumulate, problem.out_dtype):
+            with core.read(ring, slot), accumulating(core, problem.accumulate, problem.c_dtype):
                 self._store(slot * self.chunk, row, rows)
 
-    def _tensor_scale(self) -> Expr:
-        is_bf16 = self.problem.scale_dtype == "bf16"
-        scale = self.core.gm("scale", "uint16" if is_bf16 else "fp32")
-        value = pure(f"{scale.name}.GetValue", self.frame.base(self.frame.tensors["scale"]))
-        return pure("WidenBf16", value) if is_bf16 else value
+    def _apply(self, step: Step, x: Expr, dtype: DType, rows: Expr) -> None:
+        count = rows * self.pitch
+        if step.along:
+            self._combine(_CALLS[step.formula], step.name, x, rows)
+        elif step.dtype:
+            self._call(f"{_CALLS[step.formula]}s", x, x, self._scalar(step.name), count)
+        else:
+            for name, scalar in _ACTIVATIONS[step.formula]:
+                self._call(name, x, x, literal(scalar, dtype), count)
 
-    def _apply(self, operation: str, key: str, x: Expr, rows: Expr) -> None:
+    def _scalar(self, name: str) -> Expr:
+        tensor = self.tile.tensors[name]
+        gm = self.core.gm(camel(name), UINT16 if tensor.dtype == BF16 else tensor.dtype)
+        value = pure(f"{gm.name}.GetValue", self.tile.base(tensor))
+        return pure("WidenBf16", value) if tensor.dtype == BF16 else value
+
+    def _combine(self, operation: str, key: str, x: Expr, rows: Expr) -> None:
         """One repeat per row, for each strip of 64 columns."""
-        if key not in self.terms:
-            return
         core, term, values = self.core, self.terms[key], self._values[key]
         is_per_row = term.side is self.plan.left
         if is_per_row:  # each row's value fills one block, which all of the row's lanes then read
             is_int = term.tensor.dtype == "int32"
-            spread = core.view("ubSpreadInt", "ubSpread", "int32") if is_int else symbol("ubSpread")
-            self._step(
+            spread = core.view("ubSpreadInt", self.spread, INT32) if is_int else self.spread
+            self._call(
                 "Brcb", spread, values, ceil_div(rows, BLOCK), pure("BrcbRepeatParams", 1, BLOCK)
             )
-        strides = pure("PerRow" if is_per_row else "PerColumn", self.pitch // BLOCK)
-        cols = self.frame.size(self.plan.right)
+        strides = pure(
+            "MakePerRowParams" if is_per_row else "MakePerColumnParams", self.pitch // BLOCK
+        )
+        cols = self.tile.size(self.plan.right)
         with core.mark("ordered", "V"), core.loop("col", cols, 0, LANES) as col:
-            strip, lanes = at(x, col), pure("uint64_t", ir.smaller(LANES, cols - col))
+            strip, lanes = at(x, col), pure("uint64_t", ir.minimum(LANES, cols - col))
             other = spread if is_per_row else at(values, col)
             core.call(operation, strip, strip, other, lanes, rows, strides)
 
-    def _round(self, target: Expr, x: Expr, dtype: str, count: Expr) -> None:
+    def _round(self, target: Expr, x: Expr, dtype: DType, count: Expr) -> None:
         if self.problem.out_dtype == dtype:
-            self._step("Muls", target, x, self.literal(1, dtype), count)
+            self._call("Muls", target, x, literal(1, dtype), count)
         elif self.problem.out_dtype == "int8":
             # There is no cast from fp32 to int8. Whole numbers pass through fp16 unchanged.
-            self._step("Mins", x, x, self.literal(127, dtype), count)
-            self._step("Maxs", x, x, self.literal(-128, dtype), count)
+            self._call("Mins", x, x, literal(127, dtype), count)
+            self._call("Maxs", x, x, literal(-128, dtype), count)
             self._cast(x, x, "RINT", count)
             self._cast(self.halves, x, "NONE", count)
             self._cast(target, self.halves, "RINT", count)
@@ -167,20 +175,22 @@ class Epilogue:
             self._cast(target, x, "RINT", count)
 
     def _store(self, start: Expr, row: Expr, rows: Expr) -> None:
-        core, frame, right = self.core, self.frame, self.plan.right
-        c, cols = frame.tensors["c"], frame.size(right)
-        size = ITEM_BYTES[c.dtype]
+        core, tile, right = self.core, self.tile, self.plan.right
+        c, cols = tile.tensors["c"], tile.size(right)
 
         def copy(col: Expr, width: Expr, stride: Expr) -> None:
-            offset = frame.offset(c, frame.start(self.plan.left) + row, frame.start(right) + col)
-            gaps = (self.pitch * size // 32 - ceil_div(width * size, 32), (stride - width) * size)
-            params = pure("Rows", rows, width * size, *gaps)
+            offset = tile.offset(c, tile.start(self.plan.left) + row, tile.start(right) + col)
+            gaps = (
+                self.pitch // c.dtype.c0 - ceil_div(width, c.dtype.c0),
+                c.dtype.nbytes(stride - width),
+            )
+            params = pure("MakeCopyExtParams", rows, c.dtype.nbytes(width), *gaps)
             core.call(
                 "DataCopyPad", at(core.gm("c", c.dtype), offset), at(self.out, start + col), params
             )
 
         if not c.is_packed:
-            copy(0, cols, c.pitch)
+            copy(0, cols, tile.pitch(c))
             return
         with core.loop("col", cols, 0, c.nz_width) as col:
-            copy(col, core.let("width", ir.smaller(c.nz_width, cols - col)), c.nz_width)
+            copy(col, core.let("width", ir.minimum(c.nz_width, cols - col)), c.nz_width)

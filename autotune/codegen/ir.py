@@ -5,6 +5,7 @@ calls. Marks (on statements) and hooks (on values) tell the passes what a piece 
 no pass takes one up, it stands for just its contents.
 """
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -29,10 +30,15 @@ def constant(value: Expr) -> int | None:
     return int(value.value) if isinstance(value, tirx.IntImm) else None
 
 
+def is_bool(value: Expr) -> bool:
+    return str(value.ty) == "bool"
+
+
 def integer(name: str) -> Expr:
     return tirx.Var(name, "int64")
 
 
+@functools.cache  # one node for one text, so that equal code is equal IR
 def symbol(text: str) -> Expr:
     """C++ that the IR only passes on: a tensor, an enumerator, a float."""
     return tirx.Var(text, "handle")
@@ -50,14 +56,14 @@ def at(tensor: Expr, offset: Expr) -> Expr:
 
 def hook(name: str, value: Expr, *context: Expr) -> Expr:
     """`value`, unless a rule works out another from `context`."""
-    return pure(f"hook:{name}", value, *context, dtype="int64")
+    return pure("hook", name, value, *context, dtype="int64")
 
 
-def smaller(a: Expr, b: Expr) -> Expr:
+def minimum(a: Expr, b: Expr) -> Expr:
     return tirx.min(expr(a), expr(b))
 
 
-def larger(a: Expr, b: Expr) -> Expr:
+def maximum(a: Expr, b: Expr) -> Expr:
     return tirx.max(expr(a), expr(b))
 
 
@@ -77,9 +83,18 @@ def call(name: str, *args: Expr) -> Stmt:
     return tirx.Evaluate(tirx.call_extern("int32", name, *map(expr, args)))
 
 
-def line(template: str, *args: Expr) -> Stmt:
-    """A line of C++ that the IR has no node for; each `{}` takes an argument."""
-    return call("line", template, *args)
+def is_call(node: Expr, name: str) -> bool:
+    return isinstance(node, ir.Call) and callee(node) == name
+
+
+def comment(text: str) -> Stmt:
+    """Without text, an empty line."""
+    return call("//", text)
+
+
+def assign(target: str, value: Expr) -> Stmt:
+    """For what is no integer. `target` may declare it, as `const Tile tile` does."""
+    return call("=", symbol(target), value)
 
 
 def seq(*stmts: Stmt) -> Stmt:
@@ -108,9 +123,9 @@ def mark(key: str, label: str, body: Stmt, value: Expr = 0) -> Stmt:
     return tirx.AttrStmt(label, key, expr(value), body)
 
 
-def meeting(name: str) -> Stmt:
+def barrier(name: str) -> Stmt:
     """A point that other cores wait for, or at which this one waits for them."""
-    return mark("meet", name, seq())
+    return mark("barrier", name, seq())
 
 
 def is_mark(stmt: Stmt, key: str) -> bool:
@@ -118,14 +133,12 @@ def is_mark(stmt: Stmt, key: str) -> bool:
 
 
 class Counter:
-    """An integer variable that can be assigned to."""
+    """An integer variable that can be assigned to. Its first assignment declares it."""
 
     def __init__(self, name: str) -> None:
+        self.name = name
         self.buffer = tirx.decl_buffer((1,), "int64", name=name)
         self.value: Expr = self.buffer[0]
-
-    def declare(self, value: Expr = 0) -> Stmt:
-        return seq(tirx.AllocBuffer(self.buffer), self.assign(value))
 
     def assign(self, value: Expr) -> Stmt:
         return tirx.BufferStore(self.buffer, expr(value), [0])
@@ -150,12 +163,12 @@ def rewrite_marks(stmt: Stmt, key: str, change: Callable[[Stmt], Stmt]) -> Stmt:
     return rewrite(stmt, tirx.AttrStmt, lambda node: change(node) if is_mark(node, key) else node)
 
 
-def rewrite_hooks(stmt: Stmt, name: str, change: Callable[..., Expr]) -> Stmt:
-    """Calls `change(value, *context)` for each hook whose name starts with `name`."""
+def rewrite_hooks(stmt: Stmt, name: str | None, change: Callable[..., Expr]) -> Stmt:
+    """Calls `change(value, *context)` for each hook of that name, or for all if it is None."""
 
     def visit(node: Expr) -> Expr:
-        is_match = callee(node).startswith(f"hook:{name}")
-        return expr(change(*node.args[1:])) if is_match else node
+        is_match = is_call(node, "hook") and name in (None, node.args[1].value)
+        return expr(change(*node.args[2:])) if is_match else node
 
     return rewrite(stmt, ir.Call, visit)
 
@@ -165,10 +178,9 @@ class Builder:
 
     def __init__(self) -> None:
         self._blocks: list[list[Stmt]] = [[]]
-        self._counters: list[Stmt] = []
 
     def finish(self) -> Stmt:
-        return seq(*self._counters, *self._blocks[0])
+        return seq(*self._blocks[0])
 
     def add(self, stmt: Stmt) -> None:
         self._blocks[-1].append(stmt)
@@ -177,18 +189,26 @@ class Builder:
         self.add(call(name, *args))
 
     def comment(self, text: str) -> None:
-        self.add(line(f"// {text}"))
+        self.add(comment(text))
 
     def let(self, name: str, value: Expr) -> Expr:
         var = integer(name)
         self.add(tirx.Bind(var, expr(value)))
         return var
 
-    def counter(self, name: str) -> Counter:
-        """A counter that starts at 0 and lives as long as the core runs."""
-        counter = Counter(name)
-        self._counters.append(counter.declare())
-        return counter
+    @contextmanager
+    def function(self, name: str, comment: str) -> Iterator[None]:
+        """Code that is printed once as a function, however many copies the rules make of it."""
+        with self.mark("function", name):
+            self.comment(comment)
+            yield
+
+    def argument(self, name: str, value: Expr) -> Expr:
+        """In a function, a value that differs from call to call, and is not folded into it."""
+        dtype = str(expr(value).ty)
+        var = tirx.Var(name, dtype)
+        self.add(tirx.Bind(var, pure("argument", value, dtype=dtype)))
+        return var
 
     @contextmanager
     def _nest(self, wrap: Callable[[Stmt], Stmt], value: Expr = None) -> Iterator[Expr]:

@@ -1,33 +1,40 @@
 """One operand's way from GM through L1 into L0."""
 
 from autotune.codegen import ir
+from autotune.codegen.core import L0A, L0B, L1, Core
 from autotune.codegen.ir import Expr, at, pure
-from autotune.codegen.rings import C_TYPES, Core
-from autotune.codegen.tile import Frame, Panels
+from autotune.codegen.tile import Panels, TileContext
+from autotune.space.dtype import FP16
 from autotune.space.plan import Side
-from autotune.space.tensor import ceil_div, fractal_width, round_up
+from autotune.space.tensor import MAX_STRIDE, ceil_div, round_up
 
-MAX_STRIDE = 0xFFFF  # the copies' stride fields have 16 bits, and wrap silently
 SECTOR_BLOCKS = 4  # of 32 bytes, in one sector of L2
 
 
-class Operand:
-    def __init__(self, core: Core, frame: Frame, side: Side) -> None:
-        plan, letter = frame.plan, side.name.upper()
-        self.core, self.frame, self.side = core, frame, side
-        self.tensor = frame.tensors[side.name]
-        self.dtype = plan.problem.dtype
-        self.c0 = fractal_width(self.dtype)
+class Loader:
+    def __init__(self, core: Core, tile: TileContext, side: Side) -> None:
+        plan, letter = tile.plan, side.name.upper()
+        self.core, self.tile, self.side = core, tile, side
+        self.tensor, self.dtype, self.c0 = tile.tensors[side.name], side.dtype, side.dtype.c0
         self.is_left = side is plan.left
         self.gm = core.gm(f"packed{letter}" if side.is_repacked else side.name, self.dtype)
+        name = "L1_K" if plan.deep == plan.shallow else f"L1_K{letter}"
+        self.depth = core.constant(name, side.depth, "the depth of an L1 block")
 
-        self.l1_size = side.l1_outer * side.depth
-        slots = plan.l1_slots(side, plan.resident)
-        self.l1 = core.local(f"l1{letter}", "l1", self.dtype, slots * self.l1_size)
+        size, slots = side.l1_outer * side.depth, plan.l1_slots(side, plan.resident)
+        self.l1_size = core.constant(f"L1{letter}_SIZE", size, "elements in one slot")
+        self.l1 = core.local(f"l1{letter}", L1, self.dtype, slots * size)
 
-        self.l0_size = side.l0_outer * plan.schedule.block_k
-        name, stages = "l0A" if self.is_left else "l0B", plan.schedule.l0_stages
-        self.l0 = core.local(name, name.lower(), self.dtype, stages * self.l0_size)
+        name, memory = ("l0A", L0A) if self.is_left else ("l0B", L0B)
+        size = side.l0_outer * plan.schedule.block_k
+        self.l0_size = core.constant(f"{name.upper()}_SIZE", size, "elements in one slot")
+        self.l0 = core.local(name, memory, self.dtype, plan.schedule.l0_stages * size)
+
+    @property
+    def block(self) -> Expr:
+        return self.core.constant(
+            "BLOCK_M" if self.side.name == "a" else "BLOCK_N", self.side.block
+        )
 
     def fractals(self, size: Expr) -> Expr:
         """How many fractals the cube takes for `size` rows of A or columns of B."""
@@ -38,23 +45,23 @@ class Operand:
 
     def l1_pitch(self, tile_fractals: Expr) -> Expr:
         """In fractals. It follows a short tile, which keeps that tile contiguous."""
-        return self.side.depth // 16 if self.side.is_transposed else tile_fractals
+        return self.depth // 16 if self.side.is_transposed else tile_fractals
 
     def fetch(self, slot: Expr, k0: Expr, depth: Expr) -> None:
         """Copies `depth` of the tile's K, from `k0` on, into an L1 slot."""
-        side, frame = self.side, self.frame
-        corner, shape = (frame.start(side), k0), (frame.size(side), depth)
+        side, tile = self.side, self.tile
+        corner, shape = (tile.start(side), k0), (tile.size(side), depth)
         row, col = corner[::-1] if side.is_transposed else corner
         rows, cols = shape[::-1] if side.is_transposed else shape
         start = self.l1_start(slot, k0)
-        pitch = self.l1_pitch(self.fractals(frame.size(side))) * 16
-        source, stride = frame.offset(self.tensor, row, col), self.tensor.pitch
+        pitch = self.l1_pitch(self.fractals(tile.size(side))) * 16
+        source, stride = tile.offset(self.tensor, row, col), tile.pitch(self.tensor)
         if side.is_repacked:
             panels = Panels.of(side, self.tensor)
-            source, stride = panels.offset(frame.matrix, row, col), panels.width
+            source, stride = panels.offset(tile.matrix, row, col), panels.width
             # Whole sectors load faster, and the extra columns reach no cell of C.
             if side.is_transposed:
-                cols = ir.smaller(round_up(cols, SECTOR_BLOCKS * self.c0), panels.width)
+                cols = ir.minimum(round_up(cols, SECTOR_BLOCKS * self.c0), panels.width)
         copy = self._copy_packed if side.is_packed else self._copy_rows
         with self.core.mark("fetch", side.name):
             copy(start, pitch, source, stride, rows, cols)
@@ -64,27 +71,27 @@ class Operand:
     ) -> None:
         core = self.core
         with core.when(stride <= MAX_STRIDE):
-            params = pure("RowsToNz", rows, cols, stride, pitch)
+            params = pure("MakeNd2NzParams", rows, cols, stride, pitch)
             core.call("DataCopy", at(self.l1, start), at(self.gm, source), params)
         with core.otherwise():
             core.comment("The row stride does not fit its 16-bit field.")
             with core.loop("row", rows) as row:
                 target = at(self.l1, start + row * self.c0)
-                params = pure("RowsToNz", 1, cols, 1, pitch)
+                params = pure("MakeNd2NzParams", 1, cols, 1, pitch)
                 core.call("DataCopy", target, at(self.gm, source + row * stride), params)
 
     def _copy_packed(
-        self, start: Expr, pitch: Expr, source: Expr, stride: int, rows: Expr, cols: Expr
+        self, start: Expr, pitch: Expr, source: Expr, stride: Expr, rows: Expr, cols: Expr
     ) -> None:
         core, blocks = self.core, ceil_div(cols, self.c0)
-        if stride <= MAX_STRIDE:
-            params = pure("Bursts", blocks, rows, stride - rows, pitch - rows)
+        if self.tensor.pitch <= MAX_STRIDE:
+            params = pure("MakeCopyParams", blocks, rows, stride - rows, pitch - rows)
             core.call("DataCopy", at(self.l1, start), at(self.gm, source), params)
             return
         core.comment("The gap between column blocks does not fit its 16-bit field.")
         with core.loop("column", blocks) as block:
             target = at(self.l1, start + block * pitch * self.c0)
-            params = pure("Bursts", 1, rows, 0, 0)
+            params = pure("MakeCopyParams", 1, rows, 0, 0)
             core.call("DataCopy", target, at(self.gm, source + block * stride * self.c0), params)
 
     def load(
@@ -103,9 +110,9 @@ class Operand:
         core, (across, depth) = self.core, shape
         row, col = corner[::-1] if self.side.is_transposed else corner
         source, target = start + col * pitch * 16 + row * self.c0, slot * self.l0_size
-        if self.side.is_transposed and self.dtype == "fp32":
+        if self.side.is_transposed and self.dtype.bits == 32:
             window = (pitch * 16, round_up(depth, 16), across * 16, self.is_left)
-            params = pure(f"Window<{C_TYPES[self.dtype]}>", *window)
+            params = pure(f"MakeLoad3dParams<{self.dtype.c_type}>", *window)
             core.call("LoadData", at(self.l0, target), at(self.l1, source), params)
             return
         count, target_step, source_step, name, params = self._recipe(
@@ -122,9 +129,9 @@ class Operand:
 
     def blank(self, slot: Expr, fractals: Expr) -> None:
         """Fills the start of an L0 slot with zeros. There is no 8-bit fill."""
-        halves = self.core.view(f"{self.l0.name}Halves", self.l0.name, "fp16")
+        halves = self.core.view(f"{self.l0.name}Halves", self.l0, FP16)
         start = slot * (self.l0_size * 16 // self.c0)
-        self.core.call("InitConstValue", at(halves, start), pure("Zeros", fractals))
+        self.core.call("InitConstValue", at(halves, start), pure("MakeFillParams", fractals))
 
     def _recipe(self, across: Expr, deep: Expr, pitch: Expr) -> tuple[Expr, Expr, Expr, str, Expr]:
         """How many calls; the fractals between their targets and their sources; and the call.
@@ -132,12 +139,18 @@ class Operand:
         L0A holds its fractals with K innermost, and L0B with K outermost.
         """
         flips = self.side.is_transposed
-        if flips and self.dtype == "int8":  # in squares of two fractals
+        if flips and self.dtype.bits == 8:  # in squares of two fractals
             name = "LoadDataWithTranspose"
             if self.is_left:
-                return across // 2, 2 * deep, pitch, name, pure("Squares", deep, 1, 0, deep - 1)
-            return deep, across, 2, name, pure("Squares", across // 2, pitch // 2, 1, 0)
+                return (
+                    across // 2,
+                    2 * deep,
+                    pitch,
+                    name,
+                    pure("MakeTransposeParams", deep, 1, 0, deep - 1),
+                )
+            return deep, across, 2, name, pure("MakeTransposeParams", across // 2, pitch // 2, 1, 0)
         count, repeat = (across, deep) if self.is_left else (deep, across)
         # Each call walks either along L1's rows of fractals or down its columns.
         step, stride = (1, pitch) if self.is_left != flips else (pitch, 1)
-        return count, repeat, step, "LoadData", pure("Fractals", repeat, stride, flips)
+        return count, repeat, step, "LoadData", pure("MakeLoad2dParams", repeat, stride, flips)

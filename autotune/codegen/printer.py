@@ -1,14 +1,16 @@
 """Prints IR as C++. A node that it does not know is an error, never a guess."""
 
 from collections import ChainMap
+from collections.abc import Iterable
 
 import tvm.ir
+import tvm_ffi
 from tvm import sym, tirx
 
 from autotune.codegen import ir
 from autotune.codegen.ir import Expr, Stmt
-
-INDENT = "    "
+from autotune.codegen.layout import GAP, INDENT, Text, call_of, lay_out
+from autotune.codegen.outline import Function
 
 # C++ precedence: a higher level binds tighter.
 TERNARY, SUM, PRODUCT, ATOM = 0, 5, 6, 8
@@ -28,8 +30,8 @@ OPERATORS = {
     tirx.FloorMod: ("%", PRODUCT),
 }
 FUNCTIONS = {
-    tirx.Min: "Smaller",
-    tirx.Max: "Larger",
+    tirx.Min: "Min",
+    tirx.Max: "Max",
     tirx.FloorDiv: "FloorDivide",
     tirx.FloorMod: "FloorModulo",
 }
@@ -37,16 +39,27 @@ MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 class Printer:
-    def __init__(self, analyzer: sym.Analyzer) -> None:
+    def __init__(self, analyzer: sym.Analyzer, members: Iterable[ir.Counter] = ()) -> None:
         self.analyzer = analyzer  # knows the range of every variable
-        self._names: ChainMap[Expr, str] = ChainMap()
+        self._names: ChainMap[Expr, str] = ChainMap({each.buffer: each.name for each in members})
 
-    def block(self, stmt: Stmt, depth: int = 1, opening: Expr | None = None) -> list[str]:
+    def function(self, function: Function, depth: int) -> list[str]:
+        self._names = self._names.new_child()
+        parameters = [
+            f"{'bool' if ir.is_bool(var) else 'int64_t'} {self._define(var)}"
+            for var in function.parameters
+        ]
+        head = call_of(f"__aicore__ inline void {function.name}", parameters), " {"
+        lines = self._braces(head, function.body, depth)
+        self._names = self._names.parents
+        return lines
+
+    def block(self, stmt: Stmt, depth: int, opening: Expr | None = None) -> list[str]:
         """The lines of a C++ scope, in which `opening` is defined too."""
         self._names = self._names.new_child()
         if opening is not None:
             self._define(opening)
-        lines = self._sequence(ir.parts(stmt), depth)
+        lines = [line for part in ir.parts(stmt) for line in self._stmt(part, depth)]
         self._names = self._names.parents
         return lines
 
@@ -61,71 +74,63 @@ class Printer:
             name = f"{var.name}{number}"
         return name
 
-    def _sequence(self, stmts: list[Stmt], depth: int) -> list[str]:
-        lines: list[str] = []
-        for stmt in stmts:
-            if not isinstance(stmt, tirx.AllocBuffer):  # its first assignment declares a counter
-                lines += self._stmt(stmt, depth)
-        return lines
+    def _braces(self, head: Text, body: Stmt, depth: int, opening: Expr | None = None) -> list[str]:
+        return [*lay_out(head, depth), *self.block(body, depth + 1, opening), INDENT * depth + "}"]
 
     def _stmt(self, stmt: Stmt, depth: int) -> list[str]:
-        pad = INDENT * depth
         if isinstance(stmt, tirx.Evaluate):
-            return [(pad + self._call_stmt(stmt.value)).rstrip()]
+            if not ir.is_call(stmt.value, "//"):
+                return lay_out((self.expr(stmt.value), ";"), depth)
+            text = stmt.value.args[1].value
+            return [f"{INDENT * depth}// {text}" if text else ""]
         if isinstance(stmt, tirx.Bind):
             value = self.expr(stmt.value)
-            return [f"{pad}const int64_t {self._define(stmt.var)} = {value};"]
+            return lay_out((f"const int64_t {self._define(stmt.var)} =", GAP, value, ";"), depth)
         if isinstance(stmt, tirx.BufferStore):
-            return [f"{pad}{self._assignment(stmt)};"]
+            return lay_out(self._assignment(stmt), depth)
         if isinstance(stmt, tirx.For):
             return self._loop(stmt, depth)
         if isinstance(stmt, tirx.IfThenElse):
             return self._branch(stmt, depth)
-        if ir.is_mark(stmt, "scope"):
-            return [f"{pad}{{  // {stmt.node}", *self.block(stmt.body, depth + 1), f"{pad}}}"]
+        if ir.is_mark(stmt, "scope") and stmt.node:
+            return self._braces(f"{{  // {stmt.node}", stmt.body, depth)
+        if ir.is_mark(stmt, "scope"):  # the names that it defines are numbered instead
+            return [line for part in ir.parts(stmt.body) for line in self._stmt(part, depth)]
         raise TypeError(f"cannot print a {type(stmt).__name__}")
 
-    def _call_stmt(self, call: Expr) -> str:
-        if ir.callee(call) == "line":
-            return str(call.args[1].value).format(*map(self.expr, call.args[2:]))
-        return f"{self.expr(call)};"
-
-    def _assignment(self, stmt: Stmt) -> str:
+    def _assignment(self, stmt: Stmt) -> Text:
         value = self.expr(stmt.value)
         if stmt.buffer not in self._names:
-            return f"int64_t {self._define(stmt.buffer)} = {value}"
+            return f"int64_t {self._define(stmt.buffer)} =", GAP, value, ";"
         name = self._names[stmt.buffer]
-        return f"++{name}" if value == f"{name} + 1" else f"{name} = {value}"
+        is_increment = tvm_ffi.structural_equal(stmt.value, stmt.buffer[0] + 1)
+        return f"++{name};" if is_increment else (f"{name} =", GAP, value, ";")
 
     def _loop(self, stmt: Stmt, depth: int) -> list[str]:
-        pad, name = INDENT * depth, self._free_name(stmt.loop_var)
+        name = self._free_name(stmt.loop_var)
         end = self.expr(self.analyzer.simplify(stmt.min + stmt.extent), SUM)
-        step = f"++{name}" if stmt.step is None else f"{name} += {self.expr(stmt.step)}"
-        head = f"{pad}for (int64_t {name} = {self.expr(stmt.min)}; {name} < {end}; {step}) {{"
-        return [head, *self.block(stmt.body, depth + 1, stmt.loop_var), f"{pad}}}"]
+        step = f"++{name}" if stmt.step is None else (f"{name} += ", self.expr(stmt.step))
+        clauses = (f"int64_t {name} = ", self.expr(stmt.min), ";", GAP, f"{name} < ", end, ";", GAP)
+        return self._braces(("for (", (*clauses, step), ") {"), stmt.body, depth, stmt.loop_var)
 
-    def _branch(self, stmt: Stmt, depth: int) -> list[str]:
-        pad = INDENT * depth
-        lines = [
-            f"{pad}if ({self.expr(stmt.condition)}) {{",
-            *self.block(stmt.then_case, depth + 1),
-        ]
+    def _branch(self, stmt: Stmt, depth: int, opening: str = "") -> list[str]:
+        lines = self._braces(
+            (f"{opening}if (", self.expr(stmt.condition), ") {"), stmt.then_case, depth
+        )
         if isinstance(stmt.else_case, tirx.IfThenElse):
-            head, *rest = self._branch(stmt.else_case, depth)
-            return [*lines, f"{pad}}} else {head.lstrip()}", *rest]
-        if stmt.else_case is not None:
-            lines += [f"{pad}}} else {{", *self.block(stmt.else_case, depth + 1)]
-        return [*lines, f"{pad}}}"]
+            lines[-1:] = self._branch(stmt.else_case, depth, "} else ")
+        elif stmt.else_case is not None:
+            lines[-1:] = self._braces("} else {", stmt.else_case, depth)
+        return lines
 
-    def expr(self, node: Expr, context: int = TERNARY) -> str:
+    def expr(self, node: Expr, context: int = TERNARY) -> Text:
         text, level = self._expr(node)
-        return text if level >= context else f"({text})"
+        return text if level >= context else ("(", text, ")")
 
-    def _expr(self, node: Expr) -> tuple[str, int]:
+    def _expr(self, node: Expr) -> tuple[Text, int]:
         kind = type(node)
         if kind is tirx.IntImm:
-            is_bool = str(node.ty) == "bool"
-            return str(bool(node.value)).lower() if is_bool else str(node.value), ATOM
+            return str(bool(node.value)).lower() if ir.is_bool(node) else str(node.value), ATOM
         if kind is tirx.Var:
             return self._names.get(node, node.name), ATOM
         if kind is tvm.ir.TensorLoad:
@@ -138,9 +143,10 @@ class Printer:
             return self._call(FUNCTIONS[kind], [node.a, node.b]), ATOM
         if kind is tirx.Select:
             arms = (node.condition, node.true_value, node.false_value)
-            return "{} ? {} : {}".format(*(self.expr(arm, TERNARY + 1) for arm in arms)), TERNARY
+            test, yes, no = (self.expr(arm, TERNARY + 1) for arm in arms)
+            return (test, " ?", GAP, yes, " :", GAP, no), TERNARY
         if kind is tirx.Not:
-            return f"!{self.expr(node.a, ATOM)}", ATOM
+            return ("!", self.expr(node.a, ATOM)), ATOM
         raise TypeError(f"cannot print a {kind.__name__}")
 
     def _is_non_negative(self, node: Expr) -> bool:
@@ -149,18 +155,22 @@ class Printer:
             return True
         return bool(self.analyzer.const_int_bound(node).min_value >= 0)
 
-    def _operator(self, node: Expr) -> tuple[str, int]:
+    def _operator(self, node: Expr) -> tuple[Text, int]:
         (operator, level), a, b = OPERATORS[type(node)], node.a, node.b
         if operator in MIRRORED and isinstance(a, tirx.IntImm):
             operator, a, b = MIRRORED[operator], b, a
         # A ternary of two literals is an int, and arithmetic on it would be 32-bit.
-        left = f"int64_t({self.expr(a)})" if isinstance(a, tirx.Select) else self.expr(a, level)
-        return f"{left} {operator} {self.expr(b, level + 1)}", level
+        left = self._call("int64_t", [a]) if isinstance(a, tirx.Select) else self.expr(a, level)
+        return (left, f" {operator}", GAP, self.expr(b, level + 1)), level
 
-    def _call(self, name: str, args: list[Expr]) -> str:
+    def _call(self, name: str, args: list[Expr]) -> Text:
+        if name in ("hook", "argument"):
+            raise TypeError(f"cannot print a leftover {name}")
         texts = [self.expr(arg) for arg in args]
         if name == "[]":
-            return texts[0] if texts[1] == "0" else f"{texts[0]}[{texts[1]}]"
-        if name.startswith("hook:"):
-            raise TypeError(f"cannot print {name}")
-        return f"{name}({', '.join(texts)})"
+            return texts[0] if ir.constant(args[1]) == 0 else (texts[0], "[", texts[1], "]")
+        if name == ".":
+            return texts[0], ".", texts[1]
+        if name == "=":
+            return texts[0], " =", GAP, texts[1]
+        return call_of(name, texts)

@@ -1,20 +1,20 @@
-"""The nine graph rules, each a pass over the cube core's IR.
+"""The graph rules, each a pass over the cube core's IR.
 
-Their preconditions are `Plan.rules`, where the search can see them without generating anything.
+Their bits and preconditions are in space/rules.py, where the search sees them too.
 """
 
 from collections.abc import Callable
 
 import tvm.ir
+import tvm_ffi
 from tvm import sym, tirx
 
 from autotune.codegen import ir
-from autotune.codegen.cube import LOCATE, Cube
+from autotune.codegen.cube import Cube
 from autotune.codegen.ir import Counter, Expr, Stmt
-from autotune.codegen.rings import C_TYPES, Program
+from autotune.codegen.operand import Loader
 from autotune.codegen.simplify import Simplifier
 from autotune.space import Rule
-from autotune.space.tensor import ceil_div
 
 Pass = Callable[[Stmt, Cube], Stmt]
 
@@ -33,29 +33,28 @@ def _pass(phase: int) -> Callable[[Pass], Pass]:
 def keep_resident(body: Stmt, cube: Cube) -> Stmt:
     """Gives each K block of an operand its own place in L1, and skips the copies while the tiles
     share that operand. The ring's flags stay, and still order each copy after the reads it ends."""
-    frame = cube.frame
-    for op in (op for op in (cube.a, cube.b) if op.side.name in cube.plan.resident):
-        name, letter = op.side.name, op.side.name.upper()
-        held, is_new = Counter(f"held{letter}"), Counter(f"isNew{letter}")
-        start, count = frame.start(op.side), op.tensor.count
-        panel = start * count + (frame.matrix if count > 1 else 0)
-        compare = ir.seq(
-            is_new.assign(ir.select(ir.equal(panel, held.value), 0, 1)), held.assign(panel)
-        )
-
-        def at_start(node: Stmt, letter: str = letter, compare: Stmt = compare) -> Stmt:
-            is_ours = letter in node.node
-            return (
-                ir.mark("first_fetch", node.node, ir.seq(compare, node.body)) if is_ours else node
-            )
-
-        def if_new(node: Stmt, name: str = name, flag: Counter = is_new) -> Stmt:
-            return ir.when(flag.value > 0, node.body) if node.node == name else node
-
-        body = ir.rewrite_marks(ir.rewrite_marks(body, "first_fetch", at_start), "fetch", if_new)
-        body = ir.rewrite_hooks(body, f"l1_{name}", lambda _, k0, op=op: k0 * op.side.l1_outer)
-        body = ir.seq(held.declare(-1), is_new.declare(), body)
+    for op in (cube.a, cube.b):
+        if op.side.name in cube.plan.resident:
+            body = _keep(body, cube, op)
     return body
+
+
+def _keep(body: Stmt, cube: Cube, op: Loader) -> Stmt:
+    tile, name, letter = cube.tile, op.side.name, op.side.name.upper()
+    held, is_new = cube.core.counter(f"held{letter}", -1), cube.core.counter(f"isNew{letter}")
+    panel = tile.start(op.side) * op.tensor.count + (tile.matrix if op.tensor.count > 1 else 0)
+    compare = (is_new.assign(ir.select(ir.equal(panel, held.value), 0, 1)), held.assign(panel))
+
+    def at_start(node: Stmt) -> Stmt:
+        is_ours = letter in node.node
+        return ir.mark("first_fetch", node.node, ir.seq(*compare, node.body)) if is_ours else node
+
+    def if_new(node: Stmt) -> Stmt:
+        return ir.when(is_new.value > 0, node.body) if node.node == name else node
+
+    body = ir.rewrite_marks(ir.rewrite_marks(body, "first_fetch", at_start), "fetch", if_new)
+    outer = cube.core.constant(f"L1{letter}_OUTER", op.side.l1_outer, "elements for each k")
+    return ir.rewrite_hooks(body, f"l1_{name}", lambda _, k0: k0 * outer)
 
 
 @_pass(DATA_FLOW)
@@ -65,10 +64,10 @@ def stagger_k(body: Stmt, cube: Cube) -> Stmt:
     Cores that start one block apart trail each other, and the foremost takes every L2 miss. So
     along a deep K they start a golden section apart, which spreads any series of cores evenly.
     """
-    core, is_deep = cube.frame.core, cube.plan.k_blocks > 8 * cube.plan.schedule.split_k
+    core, is_deep = cube.tile.core, cube.plan.k_blocks > 8 * cube.plan.schedule.split_k
 
     def rotate(position: Expr, full: Expr) -> Expr:
-        rotated = (position + (core * full * 13 // 34 if is_deep else core)) % ir.larger(full, 1)
+        rotated = (position + (core * full * 13 // 34 if is_deep else core)) % ir.maximum(full, 1)
         return ir.select(position < full, rotated, position)
 
     return ir.rewrite_hooks(body, "k_order", rotate)
@@ -78,15 +77,16 @@ def stagger_k(body: Stmt, cube: Cube) -> Stmt:
 def unit_flag(body: Stmt, cube: Cube) -> Stmt:
     """The last Mmad marks L0C full and Fixpipe marks it empty, so that ring needs no events."""
     del cube.core.rings["l0C"]
-    return ir.rewrite_hooks(body, "unit_flag", lambda _, is_last: ir.select(is_last, 3, 2))
+    keep = cube.core.constant("UNIT_FLAG_KEEP", 2, "wait for L0C's flag, and leave it")
+    flip = cube.core.constant("UNIT_FLAG_FLIP", 3, "wait for it, and hand L0C to the other pipe")
+    return ir.rewrite_hooks(body, "unit_flag", lambda _, is_last: ir.select(is_last, flip, keep))
 
 
 @_pass(DATA_FLOW)
 def prefetch_tile(body: Stmt, cube: Cube) -> Stmt:
     """Moves a tile's first fetches to where the tile before it has issued its last."""
-    bounds = cube.core.bounds
-    fields = [var for var in bounds if var.name.startswith("tile.")]
-    ahead = {var: cube.core.given(f"next{var.name[4:]}", *bounds[var]) for var in fields}
+    pairs = zip(cube.tile.fields("tile").values(), cube.tile.fields("next").values(), strict=True)
+    ahead = {now: then for now, then in pairs if ir.constant(now) is None}
     first = {
         str(node.node): ir.substitute(node.body, ahead)
         for node in ir.find(body, tirx.AttrStmt)
@@ -97,18 +97,16 @@ def prefetch_tile(body: Stmt, cube: Cube) -> Stmt:
         if not ir.is_mark(loop.body, "tile"):
             return loop
         i, count = loop.loop_var, loop.extent
-        locate, *rest = ir.parts(loop.body.body)
-        assert locate.value.args[1].value == LOCATE
-        work = ir.rewrite_marks(ir.seq(*rest), "first_fetch", lambda _: ir.seq())
+        advance = ir.when(i + 1 < count, ir.assign("next", ir.pure("scheduler.At", i + 1)))
+        take = ir.seq(ir.assign("const Tile tile", ir.symbol("next")), advance)
+        work = ir.rewrite_marks(loop.body.body, "locate", lambda _: take)
+        work = ir.rewrite_marks(work, "first_fetch", lambda _: ir.seq())
         work = ir.rewrite_marks(
             work, "after_last_fetch", lambda node: ir.when(i + 1 < count, first[str(node.node)])
         )
-        advance = ir.when(i + 1 < count, ir.line("next = walk.At({});", i + 1))
-        return ir.seq(
-            ir.line("Tile next = {{}};"),
-            ir.when(count > 0, ir.seq(ir.line("next = walk.At(0);"), *first.values())),
-            ir.loop(i, 0, count, ir.seq(ir.line("const Tile tile = next;"), advance, work)),
-        )
+        start = ir.seq(ir.assign("next", ir.pure("scheduler.At", 0)), *first.values())
+        declare = ir.assign("Tile next", ir.symbol("{}"))
+        return ir.seq(declare, ir.when(count > 0, start), ir.loop(i, 0, count, work))
 
     return ir.rewrite(body, tirx.For, pipeline)
 
@@ -144,24 +142,21 @@ def peel_init(body: Stmt, cube: Cube) -> Stmt:
         return ir.loop(var, body.min, end, inside, body.step)
     if ir.constant(body.min) != 0:
         return body
-    first = ir.mark("scope", f"the first {var.name}", ir.loop(var, 0, ir.smaller(end, 1), inside))
+    first = ir.mark("scope", f"the first {var.name}", ir.loop(var, 0, ir.minimum(end, 1), inside))
     return ir.seq(first, ir.loop(var, 1, end, body.body))
 
 
 @_pass(LOOPS)
 def unroll_l0(body: Stmt, cube: Cube) -> Stmt:
     """One copy of the L0 loop's body per step; a short block's missing steps keep a test."""
-    most = ceil_div(min(cube.plan.shallow, cube.plan.problem.k), cube.plan.schedule.block_k)
 
     def unroll(loop: Stmt) -> Stmt:
         begin, end = ir.constant(loop.min), loop.min + loop.extent
         if loop.body.node != "step" or begin is None or isinstance(loop.extent, tirx.Min):
             return loop  # not the L0 loop, or a single step that was split or peeled off it
         passes = (
-            ir.mark(
-                "scope", f"step {j}", ir.when(j < end, ir.loop(loop.loop_var, j, j + 1, loop.body))
-            )
-            for j in range(begin, most)
+            ir.mark("scope", "", ir.when(j < end, ir.loop(loop.loop_var, j, j + 1, loop.body)))
+            for j in range(begin, cube.plan.l0_steps)
         )
         return ir.seq(*passes)
 
@@ -171,23 +166,28 @@ def unroll_l0(body: Stmt, cube: Cube) -> Stmt:
 @_pass(INSTRUCTIONS)
 def merge_loads(body: Stmt, cube: Cube) -> Stmt:
     """Turns a loop of 2D loads into one: 2D where the fractals are evenly spaced, else 3D."""
-    analyzer, c0 = sym.Analyzer(), cube.a.c0
+    analyzer = sym.Analyzer()
+    values = {each.var: each.value for each in cube.core.constants.values()}
+
+    def exact(value: Expr) -> Expr:
+        return analyzer.simplify(ir.substitute(value, values))
 
     def merge(loop: Stmt) -> Stmt:
         if not ir.is_mark(loop.body, "l0_load") or ir.callee(loop.body.body.value) != "LoadData":
             return loop
         var, count, is_left = loop.loop_var, loop.extent, loop.body.node == "left"
+        dtype = (cube.left if is_left else cube.right).dtype
         _, target, source, params = ir.substitute(loop.body.body.value, {var: 0}).args
         _, repeat, stride, flips = params.args
         second = ir.substitute(loop.body.body.value.args[2], {var: 1})
-        step = analyzer.simplify((second.args[2] - source.args[2]) // (16 * c0))
-        window = f"Window<{C_TYPES[cube.a.dtype]}>"
-        if ir.constant(repeat) == 1:
-            params = ir.pure("Fractals", count, step, flips)
-        elif analyzer.can_prove_equal(step, repeat * stride):
-            params = ir.pure("Fractals", count * repeat, stride, flips)
+        step = exact((second.args[2] - source.args[2]) // (16 * dtype.c0))
+        window = f"MakeLoad3dParams<{dtype.c_type}>"
+        if ir.constant(exact(repeat)) == 1:
+            params = ir.pure("MakeLoad2dParams", count, step, flips)
+        elif analyzer.can_prove_equal(step, exact(repeat * stride)):
+            params = ir.pure("MakeLoad2dParams", count * repeat, stride, flips)
         elif is_left != bool(flips.value):  # a 3D load into L0B always transposes
-            params = ir.pure(window, stride * 16, count * 16, repeat * c0, False)
+            params = ir.pure(window, stride * 16, count * 16, repeat * dtype.c0, False)
         elif is_left:
             params = ir.pure(window, step * 16, repeat * 16, count * 16, True)
         else:
@@ -215,7 +215,7 @@ def _wrapped(value: Expr, period: Expr) -> Expr:
 
 
 def _wrap_counters(body: Stmt) -> Stmt:
-    """Slot counters, which `Core.turn` reads only modulo their ring's size."""
+    """Slot counters, which `Core.stage` reads only modulo their ring's size."""
     periods = {}
 
     def read(node: Expr) -> Expr:
@@ -236,28 +236,31 @@ def _carry_through(loop: Stmt) -> Stmt:
     analyzer, var = sym.Analyzer(), loop.loop_var
     inner = {bind.var for bind in ir.find(loop.body, tirx.Bind)}
     inner |= {nested.loop_var for nested in ir.find(loop, tirx.For)}
-    carried: dict[str, tuple[Counter, Expr]] = {}
+    carried: dict[int, tuple[Counter, Expr]] = {}
 
     def carry(node: Expr) -> Expr:
         invariant = (analyzer.simplify(node.a - var), node.b)
         if any(used in inner for part in invariant for used in ir.find(part, tirx.Var)):
             return node
-        return carried.setdefault(str(node), (Counter(f"{var.name}Turn"), node))[0].value
+        new = Counter(f"{var.name}Stage"), node
+        return carried.setdefault(tvm_ffi.structural_hash(node), new)[0].value
 
     body = ir.rewrite(loop.body, tirx.FloorMod, carry)
-    starts = [c.declare(ir.substitute(node, {var: loop.min})) for c, node in carried.values()]
+    starts = [c.assign(ir.substitute(node, {var: loop.min})) for c, node in carried.values()]
     steps = [c.assign(_wrapped(c.value, node.b)) for c, node in carried.values()]
     return ir.seq(*starts, ir.loop(var, loop.min, loop.min + loop.extent, ir.seq(body, *steps)))
 
 
-def apply_rules(cube: Cube) -> Program:
-    def run(phase: int, body: Stmt) -> Stmt:
+def apply_rules(cube: Cube) -> tuple[Stmt, int]:
+    """The cube's program, and the mask of the rules that changed it."""
+    body, changed = cube.build(), 0
+    for phase in (DATA_FLOW, LOOPS, INSTRUCTIONS):
+        if phase == LOOPS:
+            body = ir.rewrite_hooks(body, None, lambda value, *_: value)
+        if phase == INSTRUCTIONS:
+            body = Simplifier(cube.core.bounds)(body)
         for rule, (own_phase, rewrite) in PASSES.items():
             if own_phase == phase and cube.plan.rules & rule:
-                body = rewrite(body, cube)
-        return body
-
-    program = cube.build()
-    body = ir.rewrite_hooks(run(DATA_FLOW, program.body), "", lambda value, *_: value)
-    program.body = run(INSTRUCTIONS, Simplifier(program.bounds)(run(LOOPS, body)))
-    return program
+                before, body = body, rewrite(body, cube)
+                changed |= rule * (not tvm_ffi.structural_equal(before, body))
+    return body, changed

@@ -46,15 +46,19 @@ class Simplifier:
         return stmt
 
     def _rename(self, var: Expr, low: int, high: int) -> Expr:
-        new = ir.integer(var.name)
-        self.analyzer.update(new, sym.ConstIntBound(max(low, 0), max(high, 0)))
+        new = tirx.Var(var.name, var.ty)
+        if not ir.is_bool(new):
+            self.analyzer.update(new, sym.ConstIntBound(max(low, 0), max(high, 0)))
         self.analyzer.bind(var, new, True)
         return new
 
     def _bind(self, stmt: Stmt) -> Stmt:
         value = self._expr(stmt.value)
+        if ir.is_call(value, "argument"):
+            return tirx.Bind(self._rename(stmt.var, 0, 2**60), value)
         bound = self.analyzer.const_int_bound(value)
-        if bound.min_value == bound.max_value:
+        is_named = isinstance(value, tirx.Var | tirx.Mul)  # a constant, or an address made of some
+        if bound.min_value == bound.max_value and not is_named:
             value = ir.expr(bound.min_value)
         if isinstance(value, tirx.IntImm | tirx.Var):
             self.analyzer.bind(stmt.var, value, True)

@@ -5,38 +5,42 @@ from collections import Counter
 from tvm import tirx
 
 from autotune.codegen import ir
+from autotune.codegen.core import Core, Ring, upper
 from autotune.codegen.ir import Expr, Stmt
-from autotune.codegen.rings import Program, Ring
 from autotune.codegen.tile import HANDOFF_SLOTS
+from autotune.space.plan import SMALL_MMAD
 
-# Below this many fractals the cube does not order two Mmads into one accumulator.
-SMALL_MMAD = 10
-
-# Cross-core flag ids. 0 to 3 serve the hand-off; 11 and up are SyncAll's.
-MEETINGS = {"repacked": (4, 8), "summed": (5, 9)}  # cube <-> vector, and among all vector cores
-ZEROED = 10  # among all cube cores
-ALL_OF_A_KIND, OWN_CORES = 0, 2  # CrossCoreSetFlag's modes
+# Cross-core flags, with what each says. 11 and up are SyncAll's.
+_CROSS_CORE = {
+    "TILE_READY": (0, "a slot of the hand-off holds a tile's sums"),
+    "TILE_FREE": (HANDOFF_SLOTS, "the vector cores are done with that slot"),
+    "REPACKED": (4, "tells a cube core that the operands are repacked"),
+    "SUMMED": (5, "tells its vector cores that a cube core has stored its partial sums"),
+    "ALL_REPACKED": (8, "among all vector cores"),
+    "ALL_SUMMED": (9, "among all vector cores"),
+    "ALL_ZEROED": (10, "among all cube cores"),
+}
 
 
 class Flags:
     """One ring's flags: each slot is either `ready` to be read or `free` to be written."""
 
-    def __init__(self, ring: Ring, first_id: int) -> None:
+    def __init__(self, ring: Ring, first_id: Expr) -> None:
         self.ring, self.first_id = ring, first_id
 
     def set(self, state: str, slot: Expr) -> Stmt:
-        return ir.call(f"SetFlag<{self._event(state)}>", slot + self.first_id)
+        return ir.call(f"SetFlag<{self._event(state)}>", self.first_id + slot)
 
     def wait(self, state: str, slot: Expr) -> Stmt:
-        return ir.call(f"WaitFlag<{self._event(state)}>", slot + self.first_id)
+        return ir.call(f"WaitFlag<{self._event(state)}>", self.first_id + slot)
 
     def _event(self, state: str) -> str:
         pipes = (self.ring.writer, self.ring.reader)
         return "HardEvent::" + "_".join(pipes if state == "ready" else reversed(pipes))
 
 
-def add_flags(program: Program, is_cube: bool) -> Stmt:
-    flags = _number(program.rings)
+def add_flags(core: Core, body: Stmt) -> Stmt:
+    flags = _number(core)
 
     def lower(node: Stmt) -> Stmt:
         key, label = str(node.attr_key), str(node.node)
@@ -45,69 +49,80 @@ def add_flags(program: Program, is_cube: bool) -> Stmt:
             ring = flags[label]
             return ir.seq(ring.wait(before, node.value), node.body, ring.set(after, node.value))
         if key == "accumulate":
-            return ir.seq(node.body, ir.when(node.value < SMALL_MMAD, _barrier("M")))
+            small = core.constant("SMALL_MMAD", SMALL_MMAD, "the cube does not order smaller Mmads")
+            return ir.seq(node.body, ir.when(node.value < small, _pipe_barrier("M")))
         if key == "ordered":  # the pipe's next instruction depends on these
-            return ir.seq(node.body, _barrier(label))
+            return ir.seq(node.body, _pipe_barrier(label))
         if key == "handoff":
-            return _hand_off(node.value, node.body, is_cube)
-        if key == "meet":
-            return _meet(label, is_cube)
-        return node if key == "scope" else node.body
+            return _hand_off(core, node.value, node.body)
+        if key == "barrier":
+            return _cross_core_barrier(core, label)
+        return node if key in ("scope", "function") else node.body
 
     slots = [(ring, slot) for ring in flags.values() for slot in range(ring.ring.slots)]
     return ir.seq(
-        ir.line("// Every slot starts free."),
+        ir.comment("Every slot starts free."),
         *(ring.set("free", slot) for ring, slot in slots),
-        ir.line(""),
-        ir.rewrite(program.body, tirx.AttrStmt, lower),
-        ir.line(""),
-        ir.line("// A flag left set would reach the next kernel."),
+        ir.comment(""),
+        ir.rewrite(body, tirx.AttrStmt, lower),
+        ir.comment(""),
+        ir.comment("A flag left set would reach the next kernel."),
         *(ring.wait("free", slot) for ring, slot in slots),
-        _barrier("ALL"),
+        _pipe_barrier("ALL"),
     )
 
 
-def _number(rings: dict[str, Ring]) -> dict[str, Flags]:
+def _number(core: Core) -> dict[str, Flags]:
     """Gives each slot an id of its own among the rings that join the same two pipes."""
     used: Counter[tuple[str, str]] = Counter()
     flags = {}
-    for name, ring in rings.items():
-        flags[name] = Flags(ring, used[ring.writer, ring.reader])
+    for name, ring in core.rings.items():
+        what = f"the first of {ring.slots} between {ring.writer} and {ring.reader}"
+        first = core.constant(f"FLAG_{upper(name)}", used[ring.writer, ring.reader], what)
+        flags[name] = Flags(ring, first)
         used[ring.writer, ring.reader] += ring.slots
     return flags
 
 
-def _hand_off(turn: Expr, body: Stmt, is_cube: bool) -> Stmt:
+def _hand_off(core: Core, index: Expr, body: Stmt) -> Stmt:
     """A ring from a cube core to its vector cores. A flag between cores is slow, so a slot is
     freed only if it will be used again, and the kernel ends without waiting for one."""
-    ready = turn % HANDOFF_SLOTS
-    free = ready + HANDOFF_SLOTS
-    if is_cube:
-        reuse = ir.when(turn >= HANDOFF_SLOTS, ir.call("CrossCoreWaitFlag", free))
-        return ir.seq(reuse, body, _signal(OWN_CORES, "FIX", ready))
-    release = ir.when(
-        turn + HANDOFF_SLOTS < ir.integer("walk.whole"), _signal(OWN_CORES, "MTE3", free)
+    ready, free = (
+        _flag(core, name) + index % HANDOFF_SLOTS for name in ("TILE_READY", "TILE_FREE")
     )
-    return ir.seq(ir.call("CrossCoreWaitFlag", ready), body, release)
+    if core.is_cube:
+        wait = _wait(free, "the vector cores have read this slot")
+        return ir.seq(ir.when(index >= HANDOFF_SLOTS, wait), body, _signal("OWN", "FIX", ready))
+    is_reused = index + HANDOFF_SLOTS < core.given("scheduler.whole")
+    release = ir.when(is_reused, _signal("OWN", "MTE3", free))
+    return ir.seq(_wait(ready, "the cube core has stored this tile's sums"), body, release)
 
 
-def _meet(name: str, is_cube: bool) -> Stmt:
+def _cross_core_barrier(core: Core, name: str) -> Stmt:
     """Makes what all cores of one kind stored visible to all cores that go on to read it."""
     if name == "zeroed":
-        return _signal(ALL_OF_A_KIND, "FIX", ZEROED)
+        return _signal("ALL", "FIX", _flag(core, "ALL_ZEROED"))
     if name == "all_zeroed":
-        return ir.call("CrossCoreWaitFlag", ZEROED)
-    own, everyone = MEETINGS[name]
-    gather = (_signal(ALL_OF_A_KIND, "MTE3", everyone), ir.call("CrossCoreWaitFlag", everyone))
-    wait = ir.call("CrossCoreWaitFlag", own)
+        return _wait(_flag(core, "ALL_ZEROED"), "every cube core has zeroed its part of C")
+    own, everyone = _flag(core, name.upper()), _flag(core, f"ALL_{name.upper()}")
+    event = "the operands are repacked" if name == "repacked" else "the partial sums are stored"
+    gather = (_signal("ALL", "MTE3", everyone), _wait(everyone, f"{event} on all cores"))
     if name == "repacked":
-        return wait if is_cube else ir.seq(*gather, _signal(OWN_CORES, "MTE3", own))
-    return _signal(OWN_CORES, "FIX", own) if is_cube else ir.seq(wait, *gather)
+        return _wait(own, event) if core.is_cube else ir.seq(*gather, _signal("OWN", "MTE3", own))
+    return _signal("OWN", "FIX", own) if core.is_cube else ir.seq(_wait(own, event), *gather)
 
 
-def _signal(mode: int, pipe: str, flag: Expr) -> Stmt:
-    return ir.call(f"CrossCoreSetFlag<{mode}, PIPE_{pipe}>", flag)
+def _flag(core: Core, name: str) -> Expr:
+    return core.constant(f"FLAG_{name}", *_CROSS_CORE[name])
 
 
-def _barrier(pipe: str) -> Stmt:
+def _wait(flag: Expr, until: str) -> Stmt:
+    return ir.seq(ir.comment(f"Waits until {until}."), ir.call("CrossCoreWaitFlag", flag))
+
+
+def _signal(cores: str, pipe: str, flag: Expr) -> Stmt:
+    return ir.call(f"CrossCoreSetFlag<SYNC_{cores}_CORES, PIPE_{pipe}>", flag)
+
+
+def _pipe_barrier(pipe: str) -> Stmt:
     return ir.call(f"PipeBarrier<PIPE_{pipe}>")

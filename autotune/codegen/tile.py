@@ -3,67 +3,127 @@
 from dataclasses import dataclass
 from typing import Any
 
-from autotune.codegen.ir import Expr, smaller
-from autotune.codegen.rings import Core
+from autotune.codegen import ir
+from autotune.codegen.core import Core
+from autotune.codegen.ir import Expr, minimum, pure
 from autotune.space.plan import Plan, Side
-from autotune.space.tensor import Tensor, round_up
+from autotune.space.tensor import Tensor, ceil_div, round_up
 
 HANDOFF_SLOTS = 2
 
 
-class Frame:
+class TileContext:
     """The values that the C++ around the IR defines. Those that cannot vary are constants."""
 
     def __init__(self, core: Core, plan: Plan) -> None:
-        problem = plan.problem
-        self.plan = plan
+        problem, schedule = plan.problem, plan.schedule
+        self.plan, self._core = plan, core
         self.m = core.given("m", 1, problem.max_m)
         self.tensors = {tensor.name: tensor for tensor in problem.tensors(self.m)}
-        self.core = core.given("walk.core", 0, plan.chip.cores)
-        self.cores = core.given("walk.cores", 1, plan.chip.cores)
+        self.core = core.given("scheduler.core", 0, plan.chip.cores)
+        self.cores = core.given("scheduler.cores", 1, plan.chip.cores)
 
-        width = plan.b.tile
-        self._start = {
-            "a": core.given("tile.m0", 0, problem.max_m),
-            "b": core.given("tile.n0", 0, (problem.n - 1) // width * width),
+        # scheduler.h and the launcher read all of these.
+        is_swizzled = schedule.swizzle > 0 and not problem.triangle
+        self.constants = {
+            name: core.constant(name, value, comment)
+            for name, value, comment in (
+                ("MAX_M", problem.max_m, ""),
+                ("N", problem.n, ""),
+                ("K", problem.k, ""),
+                ("BATCH", problem.batch, ""),
+                ("GROUPS", problem.groups, ""),
+                ("UPPER", problem.triangle == "upper", "only that triangle of C is computed"),
+                ("LOWER", problem.triangle == "lower", ""),
+                ("CORES", plan.cores, ""),
+                ("TILE_M", plan.a.tile, ""),
+                ("TILE_N", plan.b.tile, ""),
+                ("TILES_N", ceil_div(problem.n, plan.b.tile), ""),
+                ("K_BLOCKS", plan.k_blocks, "L1 blocks along K"),
+                ("SWIZZLE", is_swizzled and schedule.swizzle, "0 is row-major order"),
+                ("SWIZZLE_DIR", is_swizzled and schedule.swizzle_dir, ""),
+                ("CONTIGUOUS", schedule.deal, "each core takes a run of tiles, not every CORES-th"),
+                ("SPLIT_K", schedule.split_k, ""),
+                ("STREAM_K", schedule.stream_k, ""),
+            )
         }
-        self._size = {
-            "a": core.given("tile.m", 1, plan.a.tile),
-            "b": core.given("tile.n", problem.n % width or width, min(problem.n, width)),
-        }
-        self.matrix = core.given("tile.matrix", 0, (problem.groups or problem.batch) - 1)
 
-        last = plan.k_blocks - 1
-        self.block0 = core.given("tile.block0", 0, last) if plan.splits else 0
-        self.blocks = core.given("tile.blocks", 1, last + 1) if plan.splits else last + 1
-        self.sharers = core.given("tile.sharers")
-        self.partial = core.given("tile.partial")
+        width, last = plan.b.tile, plan.k_blocks - 1
+        self._bounds = {
+            "m0": (0, problem.max_m),
+            "n0": (0, (problem.n - 1) // width * width),
+            "mSize": (1, plan.a.tile),
+            "nSize": (problem.n % width or width, min(problem.n, width)),
+            "matrix": (0, (problem.groups or problem.batch) - 1),
+            "block0": (0, last * plan.splits),
+            "blocks": (1 if plan.splits else last + 1, last + 1),
+            "sharers": (0, 2**60),
+            "partial": (0, 2**60),
+        }
+        own = self._own = self.fields("tile")
+        self.matrix, self.sharers, self.partial = own["matrix"], own["sharers"], own["partial"]
+        self.block0 = own["block0"]
+        self.blocks = own["blocks"] if plan.splits else self.constants["K_BLOCKS"]
+
+    def fields(self, variable: str) -> dict[str, Expr]:
+        """Of the C++ `Tile` of that name."""
+        given = self._core.given
+        return {name: given(f"{variable}.{name}", *ends) for name, ends in self._bounds.items()}
+
+    def locate(self, method: str, index: Expr) -> None:
+        """Asks the scheduler for the tile that the code after this works on."""
+        with self._core.mark("locate"):
+            self._core.add(ir.assign("const Tile tile", pure(f"scheduler.{method}", index)))
 
     def start(self, side: Side) -> Expr:
-        return self._start[side.name]
+        return self._own["m0" if side is self.plan.a else "n0"]
 
     def size(self, side: Side) -> Expr:
-        return self._size[side.name]
+        if side is self.plan.b and self.plan.problem.n % side.tile == 0:
+            return self.constants["TILE_N"]
+        return self._own["mSize" if side is self.plan.a else "nSize"]
 
     @property
     def full_blocks(self) -> Expr:
         """The tile's K blocks, less the short one at the end of K."""
         full, tail = divmod(self.plan.problem.k, self.plan.deep)
-        return smaller(self.blocks, full - self.block0) if tail else self.blocks
+        if not tail:
+            return self.blocks
+        full = full and self._core.constant("FULL_K_BLOCKS", full)
+        return minimum(self.blocks, full - self.block0) if self.plan.splits else full
 
-    def handoff_slot(self, turn: Expr) -> Expr:
-        """In the workspace, of the core's `turn`-th tile."""
-        return self.core * HANDOFF_SLOTS + turn % HANDOFF_SLOTS
+    def handoff_slot(self, index: Expr) -> Expr:
+        """In the workspace, of the core's `index`-th tile."""
+        return self.core * HANDOFF_SLOTS + index % HANDOFF_SLOTS
 
     def base(self, tensor: Tensor) -> Expr:
         """Where the tile's matrix of a batch or a group starts."""
-        return self.matrix * tensor.matrix_stride if tensor.count > 1 else 0
+        if tensor.count == 1:
+            return 0
+        return self.matrix * self._core.constant(
+            f"{tensor.name.upper()}_SIZE", tensor.matrix_stride
+        )
+
+    def pitch(self, tensor: Tensor) -> Expr:
+        what = "rows in a column block" if tensor.is_packed else "elements from row to row"
+        return self._core.constant(f"LD{tensor.name.upper()}", tensor.pitch, what)
+
+    def element(self, vector: Tensor, index: Expr) -> Expr:
+        return self.base(vector) + index
+
+    @property
+    def sums_pitch(self) -> Expr:
+        return self._core.constant("SUMS_PITCH", sums_pitch(self.plan), "of a tile's sums in GM")
+
+    @property
+    def sums_size(self) -> Expr:
+        return self._core.constant("SUMS_SIZE", self.plan.left.tile * sums_pitch(self.plan))
 
     def offset(self, tensor: Tensor, row: Expr, col: Expr) -> Expr:
         """Of a stored row and column; in an NZ matrix `col` starts a block."""
         if tensor.is_packed:
-            return self.base(tensor) + col * tensor.pitch + row * tensor.nz_width
-        return self.base(tensor) + row * tensor.pitch + col
+            return self.base(tensor) + col * self.pitch(tensor) + row * tensor.nz_width
+        return self.base(tensor) + row * self.pitch(tensor) + col
 
 
 @dataclass(frozen=True)
@@ -90,7 +150,3 @@ class Panels:
 def sums_pitch(plan: Plan) -> int:
     """Row pitch of an accumulator tile in the workspace and in UB: 32 bytes even as int8."""
     return round_up(plan.right.tile, 32)
-
-
-def sums_size(plan: Plan) -> int:
-    return plan.left.tile * sums_pitch(plan)

@@ -1,4 +1,4 @@
-"""YAML as a tree of text with line numbers, within limits.
+"""A config's values as text, each with its place in the file, within limits.
 
 Scalars stay text until the key that holds them says what they are, because YAML 1.1 would read
 `010` as 8, `no` as false and `1e3` as a string.
@@ -7,14 +7,14 @@ Scalars stay text until the key that holds them says what they are, because YAML
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
 
 from autotune.errors import UserError
-from autotune.space.spelling import did_you_mean
+from autotune.space.options import Number, Option, did_you_mean
 
 T = TypeVar("T")
 
@@ -26,6 +26,7 @@ MAX_TEXT = 4096
 _CSV_HINT = "a file of shapes is given as `problems: [{csv: shapes.csv}]`"
 _CODE_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_PLAIN_TAG = re.compile(r"tag:yaml.org,2002:(str|int|float|bool|seq|map)")
 
 
 class ConfigError(UserError):
@@ -49,66 +50,114 @@ def fold(key: str) -> str:
     return re.sub(r"[- ]", "_", unicodedata.normalize("NFKC", key).strip().lower())
 
 
-@dataclass(slots=True)
-class Node:
-    value: Any  # text, None, list[Node], or dict[str, Node] by folded key
+def without_float_form(text: str) -> str:
+    """`4096.0`, `1e3` and `4.096e3` as digits. Left to be refused are `1.000`, which may mean a
+    thousand, and `4.10E+03`, which a spreadsheet may have rounded."""
+    if match := re.fullmatch(r"(\d+)\.00?", text):
+        return match[1]
+    if match := re.fullmatch(r"(\d+)(?:\.(\d+))?[eE]\+?(\d\d?)", text):
+        shift = int(match[3])
+        decimals = match[2] or "0" * shift
+        if len(decimals) >= shift and not decimals[shift:].strip("0"):
+            return match[1] + decimals[:shift]
+    return text
+
+
+class Node(NamedTuple):
+    """One of PyYAML's nodes, or a CSV's cell, with what a message about it needs."""
+
+    raw: Any
     file: Path
     line: int
     key: str = ""  # as typed
-    quoted: bool = False
-    aliased: bool = False
+
+    @staticmethod
+    def of_text(text: str, file: Path, line: int, key: str = "") -> "Node":
+        return Node(yaml.ScalarNode("", text, style='"'), file, line, key)
+
+    @property
+    def kind(self) -> str:
+        """scalar, sequence or mapping, or null for no value."""
+        is_plain = self.raw.id == "scalar" and not self.raw.style
+        return "null" if is_plain and self.raw.value.lower() in ("", "~", "null") else self.raw.id
+
+    @property
+    def text(self) -> str:
+        """Empty unless it is a scalar."""
+        return self.raw.value.strip() if self.kind == "scalar" else ""
 
     @property
     def names_csv(self) -> bool:
-        return isinstance(self.value, str) and self.value.lower().endswith(".csv")
+        return self.text.lower().endswith(".csv")
 
     def error(self, message: object) -> ConfigError:
         return ConfigError(f"{self.file}:{self.line}: {message}")
 
     def read(self, parse: Callable[[str], T]) -> T:
         """`parse` of this node's text. It names the key in its errors, and we add the place."""
-        if not isinstance(self.value, str):
-            raise self.error(f"{self.key}: expected one value, got {self._kind()}")
+        if self.kind != "scalar":
+            raise self.error(f"{self.key}: expected one value, got {self._shown()}")
         try:
-            return parse(self.value)
-        except ConfigError:
-            raise
+            return parse(self.text)
         except UserError as error:
             raise self.error(error) from None
 
+    def value_of(self, option: Option, name: str = "") -> Any:
+        tidy = without_float_form if isinstance(option, Number) else str
+        return self.read(lambda text: option.parse(name or self.key, tidy(text)))
+
+    def items(self) -> list["Node"]:
+        return [Node(raw, self.file, raw.start_mark.line + 1, self.key) for raw in self.raw.value]
+
     def each(self) -> list["Node"]:
         """The items of a list. Anything else is a list of one."""
-        if self.value == []:
+        if self.kind == "sequence" and not self.raw.value:
             raise self.error(f"{self.key}: the list is empty")
-        return self.value if isinstance(self.value, list) else [self]
+        return self.items() if self.kind == "sequence" else [self]
 
-    def mapping(self, valid: Collection[str] | None = None) -> dict[str, "Node"]:
-        """The keys that have a value. With `valid`, any other key is an error."""
-        if not isinstance(self.value, dict):
+    def entries(self) -> dict[str, "Node"]:
+        """A mapping's nodes by their folded keys, with what `<<` merges in."""
+        if self.kind != "mapping":
             raise self.error(
-                f"{self.key or 'config'}: expected keys and values, got {self._kind()}"
+                f"{self.key or 'config'}: expected keys and values, got {self._shown()}"
             )
-        for name, node in self.value.items():
+        found: dict[str, Node] = {}
+        for key, raw in self.raw.value:
+            node = Node(raw, self.file, key.start_mark.line + 1, str(key.value).strip())
+            if key.id != "scalar":
+                raise node.error("a key must be a name")
+            if (first := found.setdefault(fold(node.key), node)) is not node:
+                raise node.error(f"duplicate key {node.key!r}: line {first.line} has {first.key!r}")
+        for source in found.pop("<<").each() if "<<" in found else ():
+            found |= {name: node for name, node in source.entries().items() if name not in found}
+        return found
+
+    def mapping(
+        self, valid: Collection[str] | None = None, entries: dict[str, "Node"] | None = None
+    ) -> dict[str, "Node"]:
+        """The entries that have a value. With `valid`, any other key is an error."""
+        entries = self.entries() if entries is None else entries
+        for name, node in entries.items():
             if valid is not None and name not in valid:
                 inside = f" in {self.key}" if self.key else ""
                 hint = _CSV_HINT if node.names_csv else did_you_mean(name, valid)
                 raise node.error(f"unknown key {node.key!r}{inside}; {hint}")
-        return {name: node for name, node in self.value.items() if node.value is not None}
+        return {name: node for name, node in entries.items() if node.kind != "null"}
 
-    def holds_used_anchor(self) -> bool:
-        inner = self.value.values() if isinstance(self.value, dict) else self.value
-        is_leaf = not isinstance(self.value, dict | list)
-        return self.aliased or (not is_leaf and any(node.holds_used_anchor() for node in inner))
-
-    def _kind(self) -> str:
-        kinds = {list: "a list", dict: "keys and values", type(None): "nothing"}
-        return kinds.get(type(self.value), f"{self.value!r:.60}")
+    def _shown(self) -> str:
+        kinds = {"sequence": "a list", "mapping": "keys and values", "null": "nothing"}
+        return kinds.get(self.kind, f"{self.text!r:.60}")
 
 
-def parse_yaml(path: Path) -> Node:
+def parse_yaml(path: Path) -> tuple[Node, set[int]]:
+    """The root, and where in the text each anchor lies that an alias uses."""
     text = read_text(path)
     try:
-        return _Builder(path, yaml.parse(text, _LOADER)).document()
+        composer: Any = _Composer
+        used = _check_limits(path, yaml.parse(text, _LOADER))
+        roots = [
+            Node(raw, path, raw.start_mark.line + 1) for raw in yaml.compose_all(text, composer)
+        ]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         start = f", from line {error.context_mark.line + 1}" if error.context_mark else ""
@@ -118,6 +167,12 @@ def parse_yaml(path: Path) -> Node:
         ) from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+    filled = [root for root in roots if root.kind != "null"]
+    if not filled:
+        raise ConfigError(f"{path}: the file is empty; `autotune init` writes a starter")
+    if filled[1:]:
+        raise filled[1].error("a config is one YAML document, and a second starts here")
+    return filled[0], used
 
 
 def _likely_cause(text: str) -> str:
@@ -130,90 +185,58 @@ def _likely_cause(text: str) -> str:
     return ""
 
 
-class _Builder:
-    """Builds nodes from parser events, so that a limit stops the parse where it is passed."""
+class _Composer(yaml.composer.Composer, yaml.resolver.BaseResolver):
+    """PyYAML's own over its fast parser, but an anchor may be defined again, as YAML allows."""
 
-    def __init__(self, path: Path, events: Iterator[Any]) -> None:
-        self.path = path
-        self.events = events
-        self.anchors: dict[str, tuple[Node, int, int]] = {}  # with its values and its levels
-        self.values = 0
-        self.deepest = 0
+    def __init__(self, text: str) -> None:
+        yaml.composer.Composer.__init__(self)
+        yaml.resolver.BaseResolver.__init__(self)
+        parser = _LOADER(text)
+        self.check_event, self.peek_event = parser.check_event, parser.peek_event
+        self.get_event, self.dispose = parser.get_event, parser.dispose
 
-    def document(self) -> Node:
-        starts = (e for e in self.events if isinstance(e, yaml.DocumentStartEvent))
-        roots = (self.node(next(self.events), "", 1) for _ in starts)
-        filled = (root for root in roots if root.value is not None)
-        if not (root := next(filled, None)):
-            raise ConfigError(f"{self.path}: the file is empty; `autotune init` writes a starter")
-        if second := next(filled, None):
-            raise second.error("a config is one YAML document, and a second starts here")
-        return root
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if not self.check_event(yaml.AliasEvent):
+            self.anchors.pop(self.peek_event().anchor, None)
+        return super().compose_node(parent, index)
 
-    def node(self, event: Any, key: str, depth: int) -> Node:
-        node = Node(None, self.path, event.start_mark.line + 1, key)
+
+def _check_limits(path: Path, events: Iterator[Any]) -> set[int]:
+    """Stops where a limit is passed, before anything is built. Returns the used anchors' places."""
+    anchors: dict[str, tuple[int, int, int]] = {}  # each one's place, values and levels
+    used, values = set(), 0
+
+    def walk(event: Any, depth: int, is_key: bool = False) -> int:
+        """Returns the node's levels."""
+        nonlocal values
+        before, levels, fault = values, 1, ""
         if isinstance(event, yaml.AliasEvent):
-            return self.alias(node, str(event.anchor), depth)
-        if event.tag and not re.fullmatch(
-            r"tag:yaml.org,2002:(str|int|float|bool|seq|map)", event.tag
-        ):
-            raise node.error(f"{key}: the tag {event.tag!r:.80} is not supported")
-        values_before, deepest_before, self.deepest = self.values, self.deepest, depth
-        self.count(node, 1, depth)
-        if isinstance(event, yaml.ScalarEvent):
-            self.scalar(node, event)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            node.value = [self.node(item, key, depth + 1) for item in self.children()]
+            place, size, levels = anchors.get(str(event.anchor), (0, 0, 0))
+            used.add(place)
+            values += size
+            fault = "" if size else f"*{event.anchor} comes before the end of any &{event.anchor}"
         else:
-            node.value = self.mapping(depth + 1)
-        if event.anchor:
-            self.anchors[event.anchor] = (node, self.values - values_before, self.deepest - depth)
-        self.deepest = max(self.deepest, deepest_before)
-        return node
+            values += not is_key
+            anchors.pop(event.anchor, None)
+            if event.tag and not _PLAIN_TAG.fullmatch(event.tag):
+                fault = f"the tag {event.tag!r:.80} is not supported"
+            elif len(getattr(event, "value", "")) > MAX_TEXT:
+                fault = f"the text is over the limit of {MAX_TEXT} characters"
+        if depth + levels > MAX_DEPTH:
+            fault = f"nesting is over the limit of {MAX_DEPTH} levels"
+        if values > MAX_VALUES:
+            fault = f"over the limit of {MAX_VALUES:,} values, with aliases expanded"
+        if fault:
+            raise ConfigError(f"{path}:{event.start_mark.line + 1}: {fault}")
+        if isinstance(event, yaml.CollectionStartEvent):
+            keys = cycle((isinstance(event, yaml.MappingStartEvent), False))
+            while not isinstance(inner := next(events), yaml.CollectionEndEvent):
+                levels = max(levels, 1 + walk(inner, depth + 1, next(keys)))
+        if event.anchor and not isinstance(event, yaml.AliasEvent):
+            anchors[event.anchor] = event.start_mark.index, max(values - before, 1), levels
+        return levels
 
-    def children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            yield event
-
-    def count(self, node: Node, values: int, depth: int) -> None:
-        self.values += values
-        self.deepest = max(self.deepest, depth)
-        if depth > MAX_DEPTH:
-            raise node.error(f"nesting is over the limit of {MAX_DEPTH} levels")
-        if self.values > MAX_VALUES:
-            raise node.error(f"over the limit of {MAX_VALUES:,} values, with aliases expanded")
-
-    def scalar(self, node: Node, event: Any) -> None:
-        if len(event.value) > MAX_TEXT:
-            raise node.error(f"{node.key}: the text is over the limit of {MAX_TEXT} characters")
-        node.quoted = bool(event.style)
-        if node.quoted or event.value.lower() not in ("", "~", "null"):
-            node.value = event.value.strip()
-
-    def alias(self, node: Node, anchor: str, depth: int) -> Node:
-        if anchor not in self.anchors:
-            raise node.error(f"*{anchor} comes before the end of any &{anchor}")
-        target, values, levels = self.anchors[anchor]
-        self.count(node, values, depth + levels)
-        target.aliased = True
-        node.value, node.quoted = target.value, target.quoted
-        return node
-
-    def mapping(self, depth: int) -> dict[str, Node]:
-        found: dict[str, Node] = {}
-        for event in self.children():
-            here = Node(None, self.path, event.start_mark.line + 1)
-            if not isinstance(event, yaml.ScalarEvent) or len(event.value) > MAX_TEXT:
-                raise here.error("a key must be a name")
-            name = fold(event.value)
-            if first := found.get(name):
-                raise here.error(
-                    f"duplicate key {event.value!r}: line {first.line} has {first.key!r}"
-                )
-            found[name] = self.node(next(self.events), event.value.strip(), depth)
-            found[name].line = here.line
-        if merge := found.pop("<<", None):
-            for source in merge.each():
-                source.mapping()
-                found |= {name: node for name, node in source.value.items() if name not in found}
-        return found
+    for event in events:
+        if isinstance(event, yaml.NodeEvent):
+            walk(event, 0)
+    return used

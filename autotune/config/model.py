@@ -1,15 +1,44 @@
-"""What a config file says, once read."""
+"""What a config file says, once read, and picking from its problems."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import Any
 
+from autotune.config.document import fold
+from autotune.errors import UserError
+from autotune.kernels import GENERATED, Kernel
 from autotune.space import Problem
+from autotune.space.chip import L2
+from autotune.space.options import Choice, Number, Option, did_you_mean, spelt
+from autotune.space.problem import FIELDS
 
-BACKENDS = ("auto", "npu", "emulator", "torch")
-SAMPLERS = ("guided", "tpe", "random", "grid")
-L2_STATES = ("cold", "warm")
 DEFAULT_TRIALS = 32
+MAX_NAME = 200
+
+
+class Name(Option):
+    def parse(self, name: str, value: str) -> str:
+        if not 0 < len(value) <= MAX_NAME or re.search(r"[\x00-\x1f\x7f-\x9f]", value):
+            raise UserError(f"{name}: expected 1 to {MAX_NAME} characters, none a control code")
+        return value
+
+
+class Seconds(Option):
+    def parse(self, name: str, value: str) -> float:
+        with suppress(ValueError):
+            if 0 < float(value) < math.inf:
+                return float(value)
+        raise UserError(f"{name}: expected a positive number, got {value!r}")
+
+
+# What a problem's line may say besides the problem's own fields.
+ENTRY_KEYS = {
+    "name": Name("A label by which to pick this problem."),
+    "count": Number("How often the program runs it.", 1, 2**63 - 1),
+}
 
 
 @dataclass(frozen=True)
@@ -23,25 +52,54 @@ class Entry:
 class SearchOptions:
     """Both budgets are per problem, and at least one is set."""
 
-    trials: int | None = DEFAULT_TRIALS
-    seconds: float | None = None
-    seed: int = 0
-    sampler: str = "guided"
-
-
-@dataclass(frozen=True)
-class KernelFile:
-    file: Path  # absolute
-    function: str
+    trials: int | None = Number("Trials per problem.", 1, 1_000_000).field(DEFAULT_TRIALS)
+    seconds: float | None = Seconds("Time per problem.").field(None)
+    seed: int = Number("The sampler's seed.", 0, 2**32 - 1).field(0)
+    sampler: str = Choice("Proposes the trials.", spelt("guided", "tpe", "random", "grid")).field(
+        "guided"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    name: str
+    name: str = Name("Default: the file's name.").field()
     problems: tuple[Entry, ...]
     chip: str | None = None  # None: the card's, or the default chip where there is no card
-    backend: str = "auto"
-    l2: str = "cold"
+    backend: str = Choice(
+        "auto takes the card if there is one.", spelt("auto", "npu", "emulator", "torch")
+    ).field("auto")
+    l2: str = L2.field("cold")
     space: dict[str, list[Any]] = field(default_factory=dict)
-    search: SearchOptions = SearchOptions()
-    kernel: KernelFile | None = None
+    search: SearchOptions = field(default_factory=SearchOptions)
+    kernel: Kernel = GENERATED
+
+
+def select(config: Config, filters: list[str]) -> Config:
+    """The problems that match any filter. A filter is terms joined by commas, which must all
+    hold: a name (`qkv*`), a shape (`16x4096x*`) or a field (`m=16`)."""
+    chosen: set[Problem] = set()
+    for text in filters:
+        terms = [term.strip().lower() for term in text.split(",")]
+        found = {e.problem for e in config.problems if all(_matches(e, term) for term in terms)}
+        if not found:
+            names = dict.fromkeys(name for entry in config.problems for name in entry.names)
+            known = f" Names: {', '.join(names):.400}" if names else ""
+            raise UserError(
+                f"no problem of {config.name} matches {text!r}. Give a name, a shape such as "
+                f"16x4096x*, or a field such as m=16.{known}"
+            )
+        chosen |= found
+    kept = tuple(entry for entry in config.problems if entry.problem in chosen)
+    return replace(config, problems=kept) if filters else config
+
+
+def _matches(entry: Entry, term: str) -> bool:
+    problem = entry.problem
+    name, is_field, text = term.partition("=")
+    if not is_field:
+        labels = (*entry.names, problem.shape)
+        return any(label.lower() == term or fnmatchcase(label.lower(), term) for label in labels)
+    if (name := fold(name)) not in FIELDS:
+        raise UserError(f"unknown field {name!r}; {did_you_mean(name, FIELDS)}")
+    value: object = getattr(problem, name)
+    return value is None if text == "none" else bool(value == FIELDS[name].parse(name, text))

@@ -1,109 +1,109 @@
 """From a file to a Config. Nothing here imports anything slow, so mistakes show at once."""
 
 import json
+import math
 import os
+from contextlib import suppress
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from autotune.config import values
 from autotune.config.document import Node, parse_yaml
-from autotune.config.model import (
-    BACKENDS,
-    DEFAULT_TRIALS,
-    L2_STATES,
-    SAMPLERS,
-    Config,
-    KernelFile,
-    SearchOptions,
-)
-from autotune.config.problems import EXAMPLE, read_problems
+from autotune.config.model import Config, SearchOptions
+from autotune.config.problems import EXAMPLE, each_number, read_problems
 from autotune.errors import UserError
-from autotune.space import CHIPS, find_chip
-from autotune.space.schedule import KNOBS
+from autotune.kernels import GENERATED, Kernel, find_kernel
+from autotune.space import find_chip
+from autotune.space.chip import MOST_HBM_GIB
+from autotune.space.options import SWITCHES, Option, options_of, whole_number
+from autotune.space.schedule import MaskKnob
 
-KEYS = ("name", "chip", "backend", "l2", "kernel", "problems", "space", "search")
-SEARCH_KEYS = ("trials", "seconds", "seed", "sampler")
+KEYS = tuple(each.name for each in fields(Config))
 MAX_KNOB_VALUES = 4096
-MAX_TRIALS = 1_000_000
-MAX_SEED = 2**32 - 1
 
 
 def load(path: str | os.PathLike[str]) -> Config:
     """Reads a config, or a CSV of shapes as a config that sets nothing else."""
     path = Path(path)
     if path.suffix.lower() == ".csv":
-        keys = {"problems": Node(path.name, path, 1, "csv")}
+        keys = {"problems": Node.of_text(path.name, path, 1, "csv")}
     else:
-        keys = _top_level(parse_yaml(path))
+        keys = _top_level(*parse_yaml(path))
     chip = keys["chip"].read(find_chip) if "chip" in keys else None
-    kernel = (
-        keys["kernel"].read(partial(find_kernel, folder=path.parent)) if "kernel" in keys else None
-    )
-    memory_gib = chip.hbm_gib if chip else max(known.hbm_gib for known in CHIPS.values())
+    kernel: Kernel = GENERATED
+    if "kernel" in keys:
+        kernel = keys["kernel"].read(partial(find_kernel, folder=path.parent))
+    declared = {"name": path.stem} | _declared(Config, keys)
+    if "backend" in keys:
+        keys["backend"].read(lambda _: kernel.backend(declared["backend"]))
     return Config(
-        name=values.name(keys["name"]) if "name" in keys else path.stem,
+        **declared,
         chip=chip.name if chip else None,
-        backend=_backend(keys["backend"], kernel) if "backend" in keys else "auto",
-        l2=values.choice(keys["l2"], L2_STATES) if "l2" in keys else "cold",
         kernel=kernel,
         space=_space(keys["space"], kernel) if "space" in keys else {},
         search=_search(keys["search"]) if "search" in keys else SearchOptions(),
-        problems=read_problems(keys["problems"], memory_gib),
+        problems=read_problems(keys["problems"], chip.hbm_gib if chip else MOST_HBM_GIB),
     )
 
 
-def _top_level(root: Node) -> dict[str, Node]:
-    for name, node in root.mapping().items():
-        if name not in KEYS and (name.startswith("x_") or node.holds_used_anchor()):
-            del root.value[name]  # it is there to hold anchors
-    keys = root.mapping(KEYS)
+def _top_level(root: Node, used_anchors: set[int]) -> dict[str, Node]:
+    def holds_anchors(name: str, node: Node) -> bool:
+        start, end = node.raw.start_mark.index, node.raw.end_mark.index
+        return name.startswith("x_") or any(start <= place < end for place in used_anchors)
+
+    entries = root.entries().items()
+    keys = root.mapping(
+        KEYS, {k: node for k, node in entries if k in KEYS or not holds_anchors(k, node)}
+    )
     if "problems" not in keys:
         raise root.error(f"problems: none is listed; one looks like {EXAMPLE}")
     return keys
 
 
-def find_kernel(text: str, folder: Path) -> KernelFile:
-    """`file.py:function`, where a relative path starts at `folder`."""
-    file, _, function = text.rpartition(":")
-    if not file or not function.strip().isidentifier():
-        raise UserError(f"kernel: expected file.py:function, got {text!r}")
-    path = (folder / values.path(file.strip())).resolve()
-    if not path.is_file():
-        raise UserError(f"kernel: there is no file {path}")
-    return KernelFile(path, function.strip())
-
-
-def _backend(node: Node, kernel: KernelFile | None) -> str:
-    backend = values.choice(node, BACKENDS)
-    if kernel and backend == "emulator":
-        raise node.error("backend: the emulator runs Ascend C, not a Python kernel; use auto")
-    if not kernel and backend == "torch":
-        raise node.error(
-            "backend: torch runs your own kernel, so it needs `kernel: file.py:function`"
-        )
-    return backend
-
-
-def _space(node: Node, kernel: KernelFile | None) -> dict[str, list[Any]]:
-    space: dict[str, list[Any]] = {}
-    for name, knob in node.mapping(None if kernel else KNOBS).items():
-        items = values.each_number(knob)
-        if len(items) > MAX_KNOB_VALUES:
-            raise knob.error(f"{knob.key}: over the limit of {MAX_KNOB_VALUES:,} values a knob")
-        found = [values.keyword(item) if kernel else values.knob(name, item) for item in items]
-        # By their JSON, because Python holds 1 and True to be the same.
-        space[knob.key if kernel else name] = list({json.dumps(v): v for v in found}.values())
-    return space
+def _declared(record: type, keys: dict[str, Node]) -> dict[str, Any]:
+    options = options_of(record)
+    return {name: keys[name].value_of(options[name]) for name in options if name in keys}
 
 
 def _search(node: Node) -> SearchOptions:
-    keys = node.mapping(SEARCH_KEYS)
-    seconds = values.seconds(keys["seconds"]) if "seconds" in keys else None
-    default_trials = None if seconds else DEFAULT_TRIALS
-    return SearchOptions(
-        trials=values.number(keys["trials"], 1, MAX_TRIALS) if "trials" in keys else default_trials,
-        seconds=seconds,
-        seed=values.number(keys["seed"], 0, MAX_SEED) if "seed" in keys else 0,
-        sampler=values.choice(keys["sampler"], SAMPLERS) if "sampler" in keys else SAMPLERS[0],
-    )
+    given = _declared(SearchOptions, node.mapping(options_of(SearchOptions)))
+    return SearchOptions(**({"trials": None} | given if "seconds" in given else given))
+
+
+def _space(node: Node, kernel: Kernel) -> dict[str, list[Any]]:
+    space: dict[str, list[Any]] = {}
+    for name, knob in node.mapping(kernel.knobs).items():
+        items = each_number(knob)
+        if len(items) > MAX_KNOB_VALUES:
+            raise knob.error(f"{knob.key}: over the limit of {MAX_KNOB_VALUES:,} values a knob")
+        if kernel.knobs:
+            found = [_knob_value(kernel.knobs[name], name, item) for item in items]
+        else:
+            name, found = knob.key, [_keyword(item) for item in items]
+        # By their JSON, because Python holds 1 and True to be the same.
+        space[name] = list({json.dumps(value): value for value in found}.values())
+    return space
+
+
+def _knob_value(knob: Option, name: str, node: Node) -> Any:
+    """A list inside the list of masks is the rules of one mask."""
+    if isinstance(knob, MaskKnob) and node.kind == "sequence":
+        return knob.parse(name, [item.value_of(knob, name) for item in node.items()])
+    return node.value_of(knob, name)
+
+
+def _keyword(node: Node) -> Any:
+    """One value for a user's kernel, whose type only the text can tell."""
+    if node.kind == "sequence":
+        return [_keyword(item) for item in node.items()]
+    if node.kind == "mapping":
+        return {item.key: _keyword(item) for item in node.entries().values()}
+    if node.kind == "null":
+        return None
+    with suppress(UserError):
+        return whole_number(node.key, node.text, -(2**64), 2**64)
+    with suppress(ValueError):
+        if math.isfinite(float(node.text)):
+            return float(node.text)
+    return node.text if node.raw.style else SWITCHES.get(node.text.lower(), node.text)

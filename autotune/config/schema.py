@@ -1,26 +1,22 @@
-"""The config's JSON Schema, for editors. It is built from the tables that the reader uses."""
+"""The config's JSON Schema, for editors. It is built from the declarations that the reader uses."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
-from autotune.config.meanings import MEANINGS
-from autotune.config.model import BACKENDS, L2_STATES, SAMPLERS
-from autotune.config.problems import FIELDS, MAX_COUNT, SIZES
-from autotune.config.reader import MAX_SEED, MAX_TRIALS
-from autotune.config.values import MAX_NAME
-from autotune.space import ALL_RULES, CHIPS
-from autotune.space.problem import CHOICES, MAX_EXTENT
-from autotune.space.schedule import KNOBS, parse_knob
+from autotune.config.model import ENTRY_KEYS, MAX_NAME, Config, SearchOptions
+from autotune.space import CHIPS
+from autotune.space.options import Choice, Number, Option, options_of
+from autotune.space.problem import FIELDS, SIZES
+from autotune.space.schedule import KNOBS, MaskKnob, SwitchKnob
 
 Schema = dict[str, Any]
 
 _NUMBER_AS_TEXT = r"^(0[xX][0-9a-fA-F_]+|(0[bB])?[0-9][0-9_]*([eE][0-9]+)?)$"
-_TEXT = {"type": ["string", "number"]}
 
 
 def config_schema() -> Schema:
-    problem = _keys({name: _field(name) for name in FIELDS} | _problem_extras(), "problem")
+    problem = _keys(_problem_keys(), "problem")
     problem["anyOf"] = [_has("csv"), {"allOf": [_has(name) for name in SIZES]}]
     top = _keys(_top_level(), "config")
     top["patternProperties"]["^[xX][-_]"] = {"description": "A place for YAML anchors."}
@@ -34,8 +30,10 @@ def config_schema() -> Schema:
         "else": {"patternProperties": {_any_case(["space"]): {"$ref": "#/definitions/space"}}},
         "definitions": {
             "problem": problem,
-            "space": _keys({name: _knob(name) for name in KNOBS}, "space"),
-            "search": _keys(_search(), "search"),
+            "space": _keys(
+                {name: _one_or_list(_value(knob)) for name, knob in KNOBS.items()}, "space"
+            ),
+            "search": _keys(_values(options_of(SearchOptions)), "search"),
         },
     }
 
@@ -45,85 +43,51 @@ def _top_level() -> dict[str, Schema]:
         "anyOf": [
             {"$ref": "#/definitions/problem"},
             {"type": "string", "pattern": r"\.[cC][sS][vV]$"},
-        ]
+        ],
+        "description": "The GEMMs to tune.",
     }
     spellings = [name.lower().removeprefix("ascend") for name in CHIPS]
     chips = {
         "anyOf": [{"enum": list(CHIPS)}, _spelt(spellings, f"({_either_case('ascend')}[-_ ]?)?")]
     }
     return {
-        "name": {**_TEXT, "maxLength": MAX_NAME, "description": "Default: the file's name."},
+        **_values(options_of(Config)),
         "chip": {**chips, "description": "May be left out where a card is present."},
-        "backend": {**_names(BACKENDS), "description": "auto: the card if there is one."},
-        "l2": {
-            **_names(L2_STATES),
-            "description": "Whether operands are in L2 when timing starts.",
-        },
         "kernel": {"type": "string", "description": "file.py:function, a kernel of your own."},
-        "problems": {**_one_or_list(item), "description": "The GEMMs to tune."},
+        "problems": _one_or_list(item),
         "space": {"type": ["object", "null"], "description": "The values that each knob may take."},
         "search": {"$ref": "#/definitions/search"},
     }
 
 
-def _field(name: str) -> Schema:
-    if name in CHOICES:
-        spellings = {
-            word: meaning
-            for word, meaning in CHOICES[name].items()
-            if (name, meaning) != ("dtype", "int32")  # only ever an output
-        }
-        found = _names(
-            [str(meaning).lower() for meaning in spellings.values()], spellings, r"(torch\.)?"
-        )
-        if name == "bias":
-            found["anyOf"].append({"type": "boolean"})
-    elif name in ("token_scale", "relu"):
-        found = {
-            "anyOf": [
-                {"enum": [True, False, 0, 1]},
-                _spelt(["true", "false", "yes", "no", "on", "off"]),
-            ]
-        }
-    else:
-        found = _number(0 if name == "groups" else 1, MAX_EXTENT)
-    found = _one_or_list(found) if name in SIZES else {"anyOf": [*found["anyOf"], {"type": "null"}]}
-    return found | {"description": MEANINGS[name]}
+def _problem_keys() -> dict[str, Schema]:
+    keys = _values(FIELDS | ENTRY_KEYS)
+    for name in FIELDS.keys() - set(SIZES):
+        keys[name]["anyOf"].append({"type": "null"})
+    csv = {"type": "string", "description": "A file with M, N and K columns."}
+    return keys | {name: _one_or_list(keys[name]) for name in SIZES} | {"csv": csv}
 
 
-def _problem_extras() -> dict[str, Schema]:
-    return {
-        "name": {**_TEXT, "description": "A label by which to pick this problem."},
-        "count": {**_number(1, MAX_COUNT), "description": "How often the program runs it."},
-        "csv": {"type": "string", "description": "A file with M, N and K columns."},
-    }
+def _values(options: Mapping[str, Option]) -> dict[str, Schema]:
+    return {name: _value(option) for name, option in options.items()}
 
 
-def _knob(name: str) -> Schema:
-    value = _number(_lowest(name), ALL_RULES if name == "rule_mask" else MAX_EXTENT)
-    if name == "rule_mask":
-        rules = {"type": "array", "items": {"anyOf": [*value["anyOf"], {"type": "string"}]}}
-        value["anyOf"] += [{"type": "string"}, rules]
-    if name == "stream_k":
-        value["anyOf"].append({"type": "boolean"})
-    return _one_or_list(value) | {"description": MEANINGS[name]}
-
-
-def _lowest(knob: str) -> int:
-    try:
-        return parse_knob(knob, 0)
-    except ValueError:
-        return 1
-
-
-def _search() -> dict[str, Schema]:
-    seconds = {"type": ["number", "string"], "exclusiveMinimum": 0}
-    return {
-        "trials": {**_number(1, MAX_TRIALS), "description": "Trials per problem."},
-        "seconds": {**seconds, "description": "Time per problem."},
-        "seed": _number(0, MAX_SEED),
-        "sampler": _names(SAMPLERS),
-    }
+def _value(option: Option) -> Schema:
+    forms: list[Schema] = []
+    if isinstance(option, Number):
+        forms.append({"type": "integer", "minimum": option.low, "maximum": option.high})
+        forms.append({"type": "string", "pattern": _NUMBER_AS_TEXT})
+    if isinstance(option, MaskKnob):
+        forms.append({"type": "string"})
+        forms.append({"type": "array", "items": {"anyOf": forms.copy()}})
+    if isinstance(option, Choice):
+        names = (str(each).lower() for each in option.spellings.values() if type(each) is not bool)
+        forms += [{"enum": listed}] if (listed := list(dict.fromkeys(names))) else []
+        forms.append(_spelt(list(option.spellings), r"(torch\.)?"))
+    if isinstance(option, SwitchKnob) or "true" in getattr(option, "spellings", ()):
+        forms.append({"enum": [True, False, 0, 1]})
+    text = {"type": ["string", "number"], "exclusiveMinimum": 0, "maxLength": MAX_NAME}
+    return {"anyOf": forms or [text], "description": option.describe()}
 
 
 def _keys(properties: dict[str, Schema], home: str) -> Schema:
@@ -144,18 +108,9 @@ def _has(key: str) -> Schema:
     return {"not": {"propertyNames": {"not": {"pattern": _any_case([key])}}}}
 
 
-def _number(low: int, high: int) -> Schema:
-    whole = {"type": "integer", "minimum": low, "maximum": high}
-    return {"anyOf": [whole, {"type": "string", "pattern": _NUMBER_AS_TEXT}]}
-
-
 def _one_or_list(item: Schema) -> Schema:
-    return {"anyOf": [item, {"type": "array", "items": item, "minItems": 1}]}
-
-
-def _names(names: Iterable[str], spellings: Iterable[str] = (), prefix: str = "") -> Schema:
-    names = list(dict.fromkeys(names))
-    return {"anyOf": [{"enum": names}, _spelt(list(spellings) or names, prefix)]}
+    forms = [item, {"type": "array", "items": item, "minItems": 1}]
+    return {"anyOf": forms, "description": item["description"]}
 
 
 def _spelt(words: list[str], prefix: str = "") -> Schema:

@@ -16,18 +16,19 @@ _NOT_A_SHAPE = re.compile(r"#(?![A-Z]+[/!?])|(?i:(grand )?totals?|sum|合计|总
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+")
 
 
-def read_rows(path: Path, columns: Collection[str]) -> Iterator[Node]:
-    """Each row as the mapping that a config would hold. Other columns than these are ignored."""
+def read_rows(path: Path, columns: Collection[str]) -> Iterator[tuple[Node, dict[str, Node]]]:
+    """Each row's place and cells. Other columns than these are ignored."""
     text = read_text(path)
     try:
         delimiter, header_row, header = _find_header(path, text)
-        _check_header(Node(None, path, header_row + 1), header, columns)
+        _check_header(Node.of_text("", path, header_row + 1), header, columns)
         reader = csv.reader(
             io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
         )
         for cells in islice(reader, header_row + 1, None):
             if "".join(cells).strip() and not _NOT_A_SHAPE.match(cells[0]):
-                yield _row(Node(None, path, reader.line_num), header, cells, columns)
+                row = Node.of_text("", path, reader.line_num)
+                yield row, _cells(row, header, cells, columns)
     except csv.Error as error:
         raise ConfigError(f"{path}: not valid CSV: {error}") from None
 
@@ -50,15 +51,17 @@ def _check_header(place: Node, header: list[str], columns: Collection[str]) -> N
         warnings.warn(f"{place.file}: ignoring the columns {', '.join(ignored):.200}", stacklevel=2)
 
 
-def _row(row: Node, header: list[str], cells: list[str], columns: Collection[str]) -> Node:
+def _cells(
+    row: Node, header: list[str], cells: list[str], columns: Collection[str]
+) -> dict[str, Node]:
     if "".join(cells[len(header) :]).strip():
         raise row.error(f"{len(cells)} cells under a header of {len(header)}")
-    row.value = {}
+    found = {}
     for name, cell in zip(header, map(str.strip, cells), strict=False):
         if name not in columns or not cell:
             continue
         if len(cell) > MAX_TEXT:
             raise row.error(f"{name}: the text is over the limit of {MAX_TEXT} characters")
         text = re.sub(r"\D", "", cell) if _GROUPED_DIGITS.fullmatch(cell) else cell
-        row.value[name] = Node(text, row.file, row.line, name)
-    return row
+        found[name] = Node.of_text(text, row.file, row.line, name)
+    return found

@@ -9,7 +9,7 @@ from typing import Any
 
 from autotune.api import estimate
 from autotune.codegen import generate
-from autotune.errors import UserError
+from autotune.errors import InternalError, UserError
 from autotune.runner.job import Outcome
 from autotune.runner.pool import Pool
 from autotune.space import Problem, Schedule
@@ -35,7 +35,7 @@ _DIVISIONS = {"split_k": 2, "stream_k": 1, "repack": 7}
 
 
 @dataclass(frozen=True)
-class Case:
+class Exercise:
     name: str
     problem: Problem
     schedule: Schedule
@@ -43,7 +43,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Row:
-    case: Case
+    case: Exercise
     outcome: Outcome  # on the card
     estimate_us: float | None = None
     source: str | None = None
@@ -62,38 +62,44 @@ class Row:
         }
 
 
-def suite() -> Iterator[Case]:
+def suite() -> Iterator[Exercise]:
     layouts = ("row", "col")
     for dtype, a, b in itertools.product(("int8", "fp16", "bf16", "fp32"), layouts, layouts):
         problem = _problem(dtype=dtype, layout_a=a, layout_b=b)
-        yield Case(f"{dtype} {a}/{b}", problem, _SCHEDULE)
-    yield Case("no rule", _PROBLEM, replace(_SCHEDULE, rule_mask=0))
+        yield Exercise(f"{dtype} {a}/{b}", problem, _SCHEDULE)
+    yield Exercise("no rule", _PROBLEM, replace(_SCHEDULE, rule_mask=0))
     for name, rule in Rule.__members__.items():
-        yield Case(f"only {name}", _PROBLEM, replace(_SCHEDULE, rule_mask=int(rule)))
+        yield Exercise(f"only {name}", _PROBLEM, replace(_SCHEDULE, rule_mask=int(rule)))
     for name, keywords in _FEATURES.items():
-        yield Case(name, _problem(**keywords), _SCHEDULE)
+        yield Exercise(name, _problem(**keywords), _SCHEDULE)
     # The cube cores add up int32 partial sums themselves, and the vector cores all others.
     for dtype, (knob, value) in itertools.product(("int8", "fp16"), _DIVISIONS.items()):
-        yield Case(f"{dtype} {knob}", _problem(dtype=dtype), replace(_SCHEDULE, **{knob: value}))
+        yield Exercise(
+            f"{dtype} {knob}", _problem(dtype=dtype), replace(_SCHEDULE, **{knob: value})
+        )
     # The kernels above mostly show the cost of a launch; these show HBM's rate and the cube's.
     for name, m in (("memory-bound", 16), ("cube-bound", 2048)):
         problem = _problem(m=m, n=4096, k=4096)
-        yield Case(name, problem, Schedule.vendor_default(problem))
+        yield Exercise(name, problem, Schedule.vendor_default(problem))
 
 
 def _problem(out_dtype: str = "", **keywords: Any) -> Problem:
     return replace(_PROBLEM, out_dtype=out_dtype, **keywords)
 
 
-def run(pool: Pool, cases: Sequence[Case]) -> Iterator[Row]:
+def run(pool: Pool, cases: Sequence[Exercise]) -> Iterator[Row]:
     with ThreadPoolExecutor(pool.slots) as threads:
         yield from threads.map(partial(_run_case, pool), cases)
 
 
-def _run_case(pool: Pool, case: Case) -> Row:
+def _run_case(pool: Pool, case: Exercise) -> Row:
     try:
         source = generate(case.problem, case.schedule, pool.target.chip)
         expected = estimate(case.problem, case.schedule, pool.target.chip)
         return Row(case, pool.trial(case.problem, source).result(), expected.time_us, source)
-    except (UserError, OSError) as error:  # the report matters most when things stop working
+    except (
+        UserError,
+        OSError,
+        InternalError,
+    ) as error:  # the report matters most when things stop working
         return Row(case, Outcome("crash", f"not run: {error}"))

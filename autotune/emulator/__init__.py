@@ -1,14 +1,18 @@
-"""Runs Ascend C text on the host: its values, its checks and an estimate of its time."""
+"""Runs Ascend C text on the host: its values, its checks and a trace for the timing model."""
 
 from autotune.emulator.build import CompileError, build_library
-from autotune.emulator.kernel import Buffer, Kernel, KernelError, LaunchRefused, compile_kernel
-from autotune.emulator.timing import Estimate
+from autotune.emulator.kernel import (
+    Buffer,
+    CompiledKernel,
+    KernelError,
+    LaunchRefused,
+    compile_kernel,
+)
 
 __all__ = [
     "Buffer",
     "CompileError",
-    "Estimate",
-    "Kernel",
+    "CompiledKernel",
     "KernelError",
     "LaunchRefused",
     "build_library",

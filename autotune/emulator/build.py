@@ -10,20 +10,26 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
 from pathlib import Path
 
 from filelock import FileLock
 
 from autotune.errors import MachineError
 from autotune.home import build_dir
+from autotune.model.constants import Constants
+from autotune.space import Chip
 
 INCLUDE_DIR = Path(__file__).parent / "include"
 SOURCE_DIR = Path(__file__).parent / "src"
 
 _NATIVE = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+_MEMORIES = ("l1", "l0a", "l0b", "l0c", "bias_table", "fixpipe_buffer", "ub")
 _LIBRARY_FLAGS = (
     *("-std=c++17", "-O2", "-ftree-vectorize", _NATIVE, "-fPIC", "-fvisibility=hidden"),
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"),
+    *(f"-D{name.upper()}_BYTES={getattr(Chip, f'{name}_bytes')}" for name in _MEMORIES),
+    f"-DTIMING_CONSTANTS={','.join(each.name for each in fields(Constants))}",
 )
 # Parsing the standard headers for each file would double the build, so files are compiled together.
 # Their private names must therefore differ.

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from autotune.emulator.build import INCLUDE_DIR, CompileError, load_library, run_compiler
-from autotune.emulator.constants import Constants
-from autotune.emulator.timing import Estimate, Trace
+from autotune.model.replay import Trace
 from autotune.space.chip import Chip
 
 if TYPE_CHECKING:  # the torch op runs kernels where only torch is installed
@@ -77,14 +76,14 @@ class _Call(ctypes.Structure):
     )
 
 
-class Kernel:
+class CompiledKernel:
     """A compiled kernel. Leaving its `with` block unloads it."""
 
     def __init__(self, module: ctypes.CDLL, flags_need_replies: bool) -> None:
         self._module, self._flags_need_replies = module, flags_need_replies
         self._unload = weakref.finalize(self, _ctypes.dlclose, module._handle)
 
-    def __enter__(self) -> "Kernel":
+    def __enter__(self) -> "CompiledKernel":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -108,17 +107,6 @@ class Kernel:
     def trace(self, chip: Chip, m: int, buffers: Sequence[Buffer]) -> Trace:
         """Records the instructions. Races and unwritten data are not looked for."""
         return Trace(load_library(), self._call(_TRACE, chip, m, buffers).trace)
-
-    def estimate(
-        self,
-        chip: Chip,
-        m: int,
-        buffers: Sequence[Buffer],
-        cold: bool = True,
-        constants: Constants | None = None,
-        timeline: bool = False,
-    ) -> Estimate:
-        return self.trace(chip, m, buffers).estimate(chip, cold, constants, timeline)
 
     def _address_of(self, name: str) -> int | None:
         if not self._unload.alive:
@@ -147,7 +135,7 @@ def compile_kernel(
     include_dirs: Sequence[str | Path] = (),
     defines: Mapping[str, object] | None = None,
     flags_need_replies: bool = False,
-) -> Kernel:
+) -> CompiledKernel:
     """`name` is what messages call the text. Nothing stays on disk.
 
     `flags_need_replies` refuses the vendor's habit of repeating a set and its wait with no reply.
@@ -160,15 +148,15 @@ def compile_kernel(
         # From standard input, the text would find its headers in the current folder first.
         file, exports, binary = (Path(scratch, each) for each in ("k.cpp", "exports", "k.so"))
         if include_dirs:  # a launch may be in a header, and CATLASS's expect ours to come first
-            file.write_text(text, "utf-8")
+            file.write_text(text, "utf-8", "backslashreplace")
             text = run_compiler([*flags, "-include", INCLUDE_DIR / "kernel_operator.h", "-E", file])
             file = file.with_suffix(".ii")
-        file.write_text(_LAUNCH.sub(_as_call, text), "utf-8")
+        file.write_text(_LAUNCH.sub(_as_call, text), "utf-8", "backslashreplace")
         # With all other symbols local, kernels that use the same names cannot see each other's.
         exports.write_text("{ global: gemm_launch; gemm_workspace_bytes; local: *; };")
         run_compiler([*flags, "-Xlinker", f"--version-script={exports}", file, "-o", binary])
         try:
-            kernel = Kernel(ctypes.CDLL(str(binary)), flags_need_replies)
+            kernel = CompiledKernel(ctypes.CDLL(str(binary)), flags_need_replies)
         except OSError as error:
             reason = str(error).removeprefix(f"{binary}: ")
             raise CompileError(f"{name}: uses something the emulator lacks: {reason}") from None

@@ -4,7 +4,7 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,18 +13,21 @@ from autotune.cache.memo import memo
 from autotune.errors import UserError
 from autotune.exports.targets import TARGETS, tails
 from autotune.exports.translate import target_name
-from autotune.lookup import NotTuned, best_config, best_of_kernel
+from autotune.kernels import GENERATED, Kernel, PythonFunction
+from autotune.lookup import Best, NotTuned, look_up
 from autotune.space import DEFAULT_CHIP, Problem
 from autotune.space.legality import check
-from autotune.space.spelling import did_you_mean
+from autotune.space.options import did_you_mean
+from autotune.space.problem import FIELDS
+from autotune.space.schedule import fold_knob
+from autotune.space.tensor import placement
 
 T = TypeVar("T")
 Keywords = dict[str, Any]
 
-_FIELDS = [field.name for field in fields(Problem)]
 # A kernel's `bias` and `scale` arguments are tensors, so only these are read from a call.
 _FROM_CALL = ("m", "n", "k", "dtype", "out_dtype", "layout_a", "layout_b", "layout_c", "batch")
-_OPERANDS = {"a", "b", "c", "group_ends", *_FIELDS}
+_OPERANDS = {"a", "b", "c", "group_ends", *FIELDS}
 _NO_TARGET = "For a generated kernel's tiling, name the compiler: @autotune.tuned('tilelang')"
 
 
@@ -49,8 +52,8 @@ def tuned(
         return decorated
     if to and kernel:
         raise UserError("tuned takes `to` or `kernel`, not both")
-    if unknown := [name for name in problem if name not in _FIELDS]:
-        raise UserError(f"unknown field {unknown[0]!r}; {did_you_mean(unknown[0], _FIELDS)}")
+    if unknown := [name for name in problem if name not in FIELDS]:
+        raise UserError(f"unknown field {unknown[0]!r}; {did_you_mean(unknown[0], FIELDS)}")
     target = target_name(to) if to else None
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
@@ -61,12 +64,17 @@ def tuned(
         @wraps(function)
         def call(*args: Any, **kwargs: Any) -> T:
             given = dict(zip(parameters, args, strict=False)) | kwargs
-            tensors = [given.get(name) for name in list(parameters)[:3]]
+            tensors: list[Any] = [given.get(name) for name in list(parameters)[:3]]
             shown = _from_tensors(*tensors) | _from_names(defaults | given) | problem
             device = getattr(tensors[0], "device", None)
-            answers, key = memo.answers(), (filler, device, *shown.items(), *given)
+            strides = [
+                (x.stride(-2), _nz_layout(x))
+                for x in tensors
+                if hasattr(x, "stride") and len(x.shape) > 1
+            ]
+            answers, key = memo.answers(), (filler, device, *shown.items(), *strides, *given)
             if key not in answers:
-                answers[key] = filler.keywords(shown, device, given)
+                answers[key] = filler.keywords(shown, tensors, device, given)
             return function(*args, **kwargs, **answers[key])
 
         return call
@@ -90,6 +98,26 @@ def _from_tensors(a: Any, b: Any = None, c: Any = None) -> Keywords:
     return shown | ({"out_dtype": c.dtype} if hasattr(c, "stride") else {})
 
 
+def _placed(problem: Problem, tensors: list[Any]) -> Problem:
+    """With the gaps and the NZ format that the tensors have, as `autotune.matmul` reads them."""
+    found: Keywords = {}
+    for name, x in zip("abc", tensors, strict=False):
+        if hasattr(x, "stride"):
+            layout, ld = placement([(x.shape[axis], x.stride(axis)) for axis in (-2, -1)], 0)
+            is_as_said = ld and layout == getattr(problem, f"layout_{name}")
+            found |= {f"ld{name}": ld} if is_as_said else {}
+            found |= {"layout_b": nz, "ldb": None} if name == "b" and (nz := _nz_layout(x)) else {}
+    return replace(problem, **found)
+
+
+def _nz_layout(b: Any) -> str | None:
+    if getattr(getattr(b, "device", None), "type", None) != "npu":
+        return None
+    from autotune.runtime.tensors import nz_layout, packing_of  # the program has loaded torch
+
+    return nz_layout(b, packed) if (packed := packing_of(b)) else None
+
+
 @dataclass(eq=False)
 class _Filler:
     function: Callable[..., Any]
@@ -99,49 +127,61 @@ class _Filler:
     chip: str | None
     strict: bool
 
-    def keywords(self, shown: Keywords, device: Any, given: Keywords) -> Keywords:
+    def keywords(
+        self, shown: Keywords, tensors: list[Any], device: Any, given: Keywords
+    ) -> Keywords:
         if not {"m", "n", "k"} <= shown.keys():
             raise UserError(f"{self._name} must take M, N and K, or the tensors a and b first")
+        kernel, chip = self._kernel_and_chip(device)
+        # The winner for exactly these strides, else the one for rows without gaps.
+        problem = Problem(**shown)
+        placed = _placed(problem, tensors) if _from_tensors(*tensors) else problem
+        if placed != problem and look_up(placed, chip, kernel).winner:
+            problem = placed
+        best = look_up(problem, chip, kernel)
         if self.to:
-            return self._generated(self.to, Problem(**shown), given)
-        return self._own(Problem(**shown), device, given)
+            return self._generated(self.to, problem, best, given)
+        return self._own(problem, best, given)
 
-    def _generated(self, to: str, problem: Problem, given: Keywords) -> Keywords:
-        chip = self.chip or _device_name("npu") or DEFAULT_CHIP
-        best = best_config(problem, chip)
-        exported, kept, _ = TARGETS[to](check(problem, best.schedule, chip))
+    def _kernel_and_chip(self, device: Any) -> tuple[Kernel, str]:
+        if self.to:
+            return GENERATED, self.chip or _device_name("npu") or DEFAULT_CHIP
+        here = Path(inspect.getfile(inspect.unwrap(self.function))).resolve()
+        file, _, function = (self.kernel or self._name).rpartition(":")
+        kinds = [device.type] if device else ["npu", "cuda", "xpu"]
+        chip = self.chip or next(filter(None, map(_device_name, kinds)), "cpu")
+        return PythonFunction(here.parent / (file or here), function), chip
+
+    def _generated(self, to: str, problem: Problem, best: Best, given: Keywords) -> Keywords:
+        exported, kept, _ = TARGETS[to](check(problem, best.schedule, best.result.chip))
         if not (filled := self._accepted(exported)):
             raise UserError(f"{self._name} has none of the arguments {', '.join(exported)}")
         if not (missing := {name: value for name, value in filled.items() if name not in given}):
             return {}
         if self.strict and best.time_us is None:
             raise NotTuned(best.reason)
-        passed = set(map(_fold, given))
+        passed = set(map(fold_knob, given))
         for axis, tail in tails(problem, kept).items():
-            if _fold(f"block_{axis}") not in passed:
+            if fold_knob(f"block_{axis}") not in passed:
                 warnings.warn(f"{self._name}: {tail}", stacklevel=4)
         return missing
 
-    def _own(self, problem: Problem, device: Any, given: Keywords) -> Keywords:
-        here = Path(inspect.getfile(inspect.unwrap(self.function))).resolve()
-        file, _, function = (self.kernel or self._name).rpartition(":")
-        kinds = [device.type] if device else ["npu", "cuda", "xpu"]
-        chip = self.chip or next(filter(None, map(_device_name, kinds)), "cpu")
-        winner, reason = best_of_kernel(problem, chip, here.parent / (file or here), function)
-        if winner is None:
+    def _own(self, problem: Problem, best: Best, given: Keywords) -> Keywords:
+        reason = best.reason
+        if best.winner is None:
             passes_knobs = any(name.lower() not in _OPERANDS for name in given)
             if self._lacks_arguments(given) or (self.strict and not passes_knobs):
                 raise NotTuned(f"{reason}. {_NO_TARGET}")
             return {}
-        filled = self._accepted(winner.config)
+        filled = self._accepted(best.schedule)
         if any(p.kind is p.VAR_KEYWORD for p in self.parameters.values()):
-            taken = set(map(_fold, filled))
-            filled |= {name: v for name, v in winner.config.items() if _fold(name) not in taken}
+            taken = set(map(fold_knob, filled))
+            filled |= {name: v for name, v in best.schedule.items() if fold_knob(name) not in taken}
         if filled.keys() & given.keys():  # the tuner's own calls must stay as they are
             return {}
         if reason and self.strict:
             raise NotTuned(reason)
-        if reason and winner.problem == problem:  # so its file or its compiler has changed
+        if reason and best.result.problem == problem:  # so its file or its compiler has changed
             warnings.warn(f"{reason}; using it, though it is not validated for that", stacklevel=4)
         return filled
 
@@ -150,19 +190,16 @@ class _Filler:
         return self.function.__name__
 
     def _accepted(self, keywords: Keywords) -> Keywords:
-        folded = {_fold(name): value for name, value in keywords.items()}
-        return {name: folded[_fold(name)] for name in self.parameters if _fold(name) in folded}
+        folded = {fold_knob(name): value for name, value in keywords.items()}
+        return {
+            name: folded[fold_knob(name)] for name in self.parameters if fold_knob(name) in folded
+        }
 
     def _lacks_arguments(self, given: Keywords) -> bool:
         named = (
             p for p in self.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         )
         return any(p.default is p.empty and p.name not in given for p in named)
-
-
-def _fold(name: str) -> str:
-    """BLOCK_SIZE_M, BLOCK_M and block_M are one argument."""
-    return name.lower().replace("_size_", "_")
 
 
 def _device_name(kind: str) -> str | None:

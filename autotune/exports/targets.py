@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from autotune.space import Problem, Rule, Schedule
 from autotune.space.legality import buffer_use
 from autotune.space.plan import Plan
+from autotune.space.schedule import DEFAULTS, KNOBS
 from autotune.space.tensor import ceil_div, round_up
 
 
@@ -16,27 +17,25 @@ class Translation(NamedTuple):
     cautions: list[str]
 
 
-def _simplified(plan: Plan, rules: int, **knobs: int) -> Schedule:
-    """One L0 tile per L1 tile, one L1 depth and whole tiles per core: what all four can say."""
-    plain = {"l1_k": plan.shallow, "l1_ka": 0, "step_m": 1, "step_n": 1, "step_order": 0}
-    plain |= {"deal": 0, "split_k": 1, "stream_k": 0, "repack": 0}
-    return replace(plan.schedule, **plain | knobs, rule_mask=plan.rules & rules)
+def _kept(plan: Plan, target: str, rules: int = 0, **changed: int) -> Schedule:
+    """The nearest schedule that the target can say. A knob that it lacks takes its default."""
+    lacking = {name: DEFAULTS[name] for name, knob in KNOBS.items() if target not in knob.exports}
+    knobs = lacking | {"l1_k": plan.shallow} | changed | {"rule_mask": plan.rules & rules}
+    return replace(plan.schedule, **knobs)
+
+
+def _named(kept: Schedule, target: str) -> dict[str, Any]:
+    """The knobs that the target has under a name of its own."""
+    names = {name: knob.exports.get(target) for name, knob in KNOBS.items()}
+    return {theirs: getattr(kept, ours) for ours, theirs in names.items() if theirs}
 
 
 def tilelang(plan: Plan) -> Translation:
-    kept = _simplified(plan, 0, l0c_stages=1, swizzle=3, swizzle_dir=0, cores=0)
-    fields = {
-        "block_M": kept.block_m,
-        "block_N": kept.block_n,
-        "block_K": kept.block_k,
-        "K_L1": kept.l1_k,
-        "S1": kept.l1_stages,
-        "S2": kept.l0_stages,
-    }
+    kept = _kept(plan, "tilelang")
     cautions = [*tails(plan.problem, kept).values()]
     if (kept.l1_stages, kept.l0_stages, kept.l1_k) != (2, 2, 4 * kept.block_k):
         cautions.append("the flags of its pipelined example need S1 = S2 = 2, K_L1 = 4 * block_K")
-    return Translation(fields, kept, cautions)
+    return Translation(_named(kept, "tilelang"), kept, cautions)
 
 
 def tails(problem: Problem, kept: Schedule) -> dict[str, str]:
@@ -57,12 +56,10 @@ def triton(plan: Plan) -> Translation:
     schedule = plan.schedule
     stages = min(schedule.l1_stages, 2)
     band = max(schedule.swizzle, 1) if schedule.swizzle_dir == 0 else 1
-    kept = _simplified(plan, Rule.unit_flag, l1_stages=stages, l0c_stages=1, cores=0, swizzle_dir=0)
-    kept = replace(kept, swizzle=band if schedule.swizzle else 0)
-    fields = {
-        "BLOCK_M": kept.block_m,
-        "BLOCK_N": kept.block_n,
-        "BLOCK_K": kept.l1_k,
+    kept = _kept(
+        plan, "triton", Rule.unit_flag, l1_stages=stages, swizzle=schedule.swizzle and band
+    )
+    fields = _named(kept, "triton") | {
         "GROUP_M": band,
         "multibuffer": stages > 1,
         "unit_flag": bool(kept.rule_mask),
@@ -97,13 +94,11 @@ def catlass(plan: Plan) -> Translation:
 
 def _for_catlass(plan: Plan) -> Schedule:
     schedule, is_int8 = plan.schedule, plan.problem.dtype == "int8"
-    step = 32 if is_int8 else 16  # it wants every side of a tile in whole 32 bytes
+    step = max(plan.a.dtype.c0, 16)  # it wants every side of a tile in whole 32 bytes
     knobs = {
         "block_m": round_up(schedule.block_m, step),
         "block_n": round_up(schedule.block_n, step),
         "l0_stages": min(schedule.l0_stages, 4),
-        "split_k": schedule.split_k,
-        "stream_k": schedule.stream_k,
     }
     if plan.splits:
         knobs |= {"l1_stages": 2, "l0_stages": 2, "l0c_stages": 1}
@@ -113,7 +108,7 @@ def _for_catlass(plan: Plan) -> Schedule:
     else:
         rules = 0
     rules |= 0 if is_int8 else Rule.unit_flag  # its policies forbid that with int8
-    return _shrunk_to_fit(plan, _simplified(plan, rules, **knobs), step)
+    return _shrunk_to_fit(plan, _kept(plan, "catlass", rules, **knobs), step)
 
 
 def _is_double_buffered(schedule: Schedule) -> bool:
@@ -170,17 +165,15 @@ def tcubetiling(plan: Plan) -> Translation:
     stages = {
         name: min(getattr(schedule, name), 2) for name in ("l1_stages", "l0_stages", "l0c_stages")
     }
-    kept = _simplified(
+    kept = _kept(
         plan,
-        0,
+        "tcubetiling",
         l1_k=step_kb * schedule.block_k,
         l1_ka=step_ka * schedule.block_k if schedule.l1_ka else 0,
         # CFG_MDL holds several L0 tiles of an operand only together with all of its K.
         step_m=schedule.step_m if step_ka * schedule.block_k >= problem.k else 1,
         step_n=schedule.step_n if step_kb * schedule.block_k >= problem.k else 1,
-        step_order=schedule.step_order,
         swizzle=0,
-        swizzle_dir=0,
         **stages,
     )
     tile_m, tile_n = kept.block_m * kept.step_m, kept.block_n * kept.step_n
@@ -194,20 +187,13 @@ def tcubetiling(plan: Plan) -> Translation:
         "singleCoreM": min(tile_m, problem.m),
         "singleCoreN": min(tile_n, problem.n),
         "singleCoreK": problem.k,
-        "baseM": kept.block_m,
-        "baseN": kept.block_n,
-        "baseK": kept.block_k,
+        **_named(kept, "tcubetiling"),
         "depthA1": kept.step_m * step_ka * kept.l1_stages,
         "depthB1": kept.step_n * step_kb * kept.l1_stages,
-        "stepM": kept.step_m,
-        "stepN": kept.step_n,
         "stepKa": step_ka,
         "stepKb": step_kb,
         "isBias": int(plan.cube_bias),
-        "iterateOrder": kept.step_order,
-        "dbL0A": kept.l0_stages,
         "dbL0B": kept.l0_stages,
-        "dbL0C": kept.l0c_stages,
     }
     cautions = ["for CFG_MDL; set these over what GetTiling returns"]
     if tiles > plan.cores:

@@ -8,8 +8,8 @@ from autotune.exports.targets import TARGETS
 from autotune.lookup import best_config
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, rule_names
 from autotune.space.legality import check
+from autotune.space.options import one_of
 from autotune.space.plan import Plan
-from autotune.space.spelling import one_of
 
 _SPELLINGS = {name: name for name in TARGETS} | {
     "tilelang_ascend": "tilelang",

@@ -1,39 +1,22 @@
 """Which kernel serves a problem, or whether the library does. Standard library only."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from autotune.cache import Winner, safe_source
+from autotune.cache import Result
 from autotune.cache.matching import Wanted, candidates
 from autotune.cache.memo import memo
 from autotune.lookup import best_config
-from autotune.space import Problem, Schedule
-from autotune.space.spelling import one_of
+from autotune.space import Problem
+from autotune.space.options import Choice, spelt
 from autotune.space.tensor import FRACTAL_ROWS
 
-USES = ("auto", "kernel", "library")
-
-
-@dataclass(frozen=True)
-class Choice:
-    """One kernel. Every M that it serves gives an equal Choice."""
-
-    problem: Problem  # at the tuned M
-    schedule: Schedule
-    chip: str
-    winner: Winner | None = field(compare=False)
-
-    def source(self) -> str:
-        if self.winner:
-            return safe_source(self.winner)
-        from autotune.codegen import generate
-
-        return generate(self.problem, self.schedule, self.chip)
+USE = Choice("What runs a call.", spelt("auto", "kernel", "library"))
 
 
 def parse_use(use: str | None) -> str:
     name, value = ("use", use) if use else ("AUTOTUNE_USE", os.environ.get("AUTOTUNE_USE"))
-    return one_of(name, value or "auto", {word: word for word in USES})
+    return str(USE.parse(name, value or "auto"))
 
 
 def bucket(problem: Problem) -> Problem:
@@ -42,19 +25,16 @@ def bucket(problem: Problem) -> Problem:
     return replace(problem, m=min(m, problem.max_m))
 
 
-def measured_faster(problem: Problem, chip: str) -> Choice | None:
+def measured_faster(problem: Problem, chip: str) -> Result | None:
     """The kernel for this M, if it beat the library on a card with this software."""
     winner = _covering(problem, chip)
-    is_faster = winner and winner.library_us and winner.time_us <= winner.library_us
-    return _of(winner) if winner and is_faster and _is_current(winner) else None
+    is_faster = winner and winner.ratios.get("library", 0) >= 1
+    return winner if winner and is_faster and _is_current(winner) else None
 
 
-def best_known(problem: Problem, chip: str) -> Choice:
+def best_known(problem: Problem, chip: str) -> Result:
     """The kernel for this M; else that of the nearest tuned M; else the analytic pick."""
-    if winner := _covering(problem, chip):
-        return _of(winner)
-    best = best_config(bucket(problem), chip)
-    return _of(best.winner) if best.winner else Choice(bucket(problem), best.schedule, chip, None)
+    return _covering(problem, chip) or best_config(bucket(problem), chip).result
 
 
 def is_tuned(problem: Problem, chip: str) -> bool:
@@ -62,16 +42,16 @@ def is_tuned(problem: Problem, chip: str) -> bool:
     return bool(_winners_by_m(problem, chip))
 
 
-def _winners_by_m(problem: Problem, chip: str) -> list[Winner]:
+def _winners_by_m(problem: Problem, chip: str) -> list[Result]:
     """Read once for all M, since a server sees thousands. Of one M, the best comes first."""
     answers, wanted = memo.answers(), replace(problem, m=1)
     if (wanted, chip) not in answers:
         answers[wanted, chip] = list(candidates(Wanted.here(wanted, chip)))
-    found: list[Winner] = answers[wanted, chip]
+    found: list[Result] = answers[wanted, chip]
     return found
 
 
-def _covering(problem: Problem, chip: str) -> Winner | None:
+def _covering(problem: Problem, chip: str) -> Result | None:
     """Fewer rows cannot slow a kernel, but one more may double its tiles. So a winner serves
     the M at and below its own, down to half of it; the cube pads all up to 16 alike."""
     most = max(FRACTAL_ROWS, 2 * problem.m - 1)
@@ -79,9 +59,5 @@ def _covering(problem: Problem, chip: str) -> Winner | None:
     return min(found, key=lambda winner: not _is_current(winner), default=None)
 
 
-def _is_current(winner: Winner) -> bool:
+def _is_current(winner: Result) -> bool:
     return winner.is_measured and not Wanted.here(winner.problem, winner.chip).outdated(winner)
-
-
-def _of(winner: Winner) -> Choice:
-    return Choice(winner.problem, winner.schedule, winner.chip, winner)

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from autotune.ops import watch
 from autotune.ops.dispatch import run
-from autotune.ops.gemm import Operands
-from autotune.ops.inference import output_dtype, output_shape
+from autotune.ops.inference import Operands, output_dtype, output_shape
 
 _PLAIN = {Tensor, torch.nn.Parameter}
 

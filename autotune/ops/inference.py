@@ -3,17 +3,79 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import dropwhile, pairwise
+from itertools import dropwhile
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from autotune.errors import UserError
-from autotune.ops.formats import nz_layout, packing_of
-from autotune.ops.gemm import Gemm, Operands, Shape
-from autotune.runner.device.tensors import TORCH_DTYPES
+from autotune.runtime.tensors import TORCH_DTYPES, nz_layout, packing_of
 from autotune.space import Problem
-from autotune.space.problem import MAX_EXTENT, SUPPORTED
+from autotune.space.problem import SUPPORTED
+from autotune.space.tensor import placement
+
+Shape = tuple[int, ...]
+
+
+class Operands(NamedTuple):
+    """A kernel's inputs, named and ordered as in `Problem.tensors()`."""
+
+    a: Tensor
+    b: Tensor
+    bias: Tensor | None = None
+    scale: Tensor | None = None
+    token_scale: Tensor | None = None
+    group_ends: Tensor | None = None
+
+    def given(self) -> dict[str, Tensor]:
+        return {name: x for name, x in zip(self._fields, self, strict=True) if x is not None}
+
+    def vectors(self) -> dict[str, Tensor]:
+        return {name: x for name, x in self.given().items() if name not in ("a", "b")}
+
+
+class Gemm:
+    """What a call multiplies. It holds no tensor, so it serves all calls that look alike."""
+
+    def __init__(
+        self, problem: Problem, strided: Problem, batch: Shape, scattered: set[str]
+    ) -> None:
+        self.problem = problem  # with no gaps between rows
+        self.strided = strided  # with the gaps that A and B have
+        self._batch = batch  # the dimensions that make up `problem.batch`
+        self._scattered = scattered  # the operands that no kernel can read where they lie
+        inputs = [each for each in problem.tensors() if each.name != "c"]
+        self._places = [(Operands._fields.index(x.name), x.name, x.shape) for x in inputs]
+
+    def to_copy(self, problem: Problem) -> set[str]:
+        """The operands that a kernel for `problem`, one of the two above, needs a copy of."""
+        gaps = {"a": (problem.lda, self.strided.lda), "b": (problem.ldb, self.strided.ldb)}
+        return self._scattered | {name for name, (wanted, has) in gaps.items() if wanted != has}
+
+    def folded(self, tensors: Sequence[Any]) -> dict[str, Tensor]:
+        """The operands in the problem's own shapes: views, wherever their strides allow it."""
+        return {
+            name: x if (x := tensors[index]).shape == shape else self._fold(name, x, shape)
+            for index, name, shape in self._places
+        }
+
+    def _fold(self, name: str, x: Tensor, shape: Shape) -> Tensor:
+        if x.numel() == math.prod(shape):
+            return x.reshape(shape)
+        if name == "token_scale":
+            return x.flatten().repeat(self.problem.m // x.numel())
+        return x.reshape(*x.shape[:-2], *shape[-2:]).expand(*self._batch, -1, -1).reshape(shape)
+
+    def with_copies(self, x: Operands, names: set[str]) -> Operands:
+        """Replaces the named operands by copies in the problem's layout, and in no NPU format."""
+        views, layouts = self.folded(x), {"a": self.problem.layout_a, "b": self.problem.layout_b}
+        return x._replace(**{name: _copy(views[name], layouts.get(name)) for name in names})
+
+
+def _copy(view: Tensor, layout: str | None) -> Tensor:
+    view = view.mT if layout == "col" else view
+    return torch.empty(view.shape, dtype=view.dtype, device=view.device).copy_(view)
 
 
 def output_shape(x: Operands) -> Shape:
@@ -103,27 +165,8 @@ def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool) -> Gemm:
 
 
 def _placement(tensor: Tensor, batch: Shape) -> tuple[str, int | None]:
-    """The layout, and the leading dimension: 0 if it leaves no gap, None if there is none."""
-    if batch:
-        tensor = tensor.expand(*batch, -1, -1)
-    dims = list(zip(tensor.shape, tensor.stride(), strict=True))
-    outer, rows, cols = dims[: len(batch)], dims[len(batch) : -1], dims[-1:]
-    is_col = _stride(rows) == 1 and _stride(cols) != 1 and tensor.shape[-1] > 1
-    lines, along = (cols, rows) if is_col else (rows, cols)
-    length = math.prod(size for size, _ in along)
-    pitch = _stride(outer + lines, of_one=length)
-    layout = "col" if is_col else "row"
-    if _stride(along, of_one=1) != 1 or pitch is None or not length <= pitch <= MAX_EXTENT:
-        return layout, None
-    return layout, 0 if pitch == length else pitch
-
-
-def _stride(dims: Sequence[tuple[int, int]], of_one: int | None = None) -> int | None:
-    """The stride of several (size, stride) taken as one dimension, if they can be."""
-    moving = [(size, stride) for size, stride in dims if size > 1]
-    if any(outer != size * stride for (_, outer), (size, stride) in pairwise(moving)):
-        return None
-    return moving[-1][1] if moving else of_one
+    tensor = tensor.expand(*batch, -1, -1) if batch else tensor
+    return placement(list(zip(tensor.shape, tensor.stride(), strict=True)), len(batch))
 
 
 def _check_vectors(x: Operands, m: int, n: int, groups: int) -> None:

@@ -2,19 +2,20 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+from autotune.cache import Result
 from autotune.cache.sharing import all_winners
 from autotune.errors import UserError
-from autotune.ops.choice import Choice, best_known, measured_faster, parse_use
-from autotune.runner.device.library import has_library_call
+from autotune.ops import loading
+from autotune.ops.choice import best_known, measured_faster, parse_use
+from autotune.ops.loading import Launch
+from autotune.runtime.library import has_library_call
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
 
-# Takes M and the tensors of `Problem.tensors()`, and returns whether it has launched.
-Launch = Callable[..., bool]
 Problems = Iterable[Problem] | Problem | str | os.PathLike[str] | None
 
 _COMPILERS = 8  # at once, in each rank
@@ -23,7 +24,7 @@ _COMPILERS = 8  # at once, in each rank
 class NotPrepared(RuntimeError):
     """A graph is being captured, and the kernel is not loaded yet."""
 
-    def __init__(self, choice: Choice, has_library: bool) -> None:
+    def __init__(self, choice: Result, has_library: bool) -> None:
         super().__init__(
             f"the kernel for {choice.problem} cannot be loaded while a graph is being captured; "
             "call autotune.prepare() before"
@@ -34,7 +35,7 @@ class NotPrepared(RuntimeError):
 def chip_of(device: torch.device, named: str | None) -> str:
     if device.type != "npu":
         return find_chip(named or DEFAULT_CHIP).name
-    from autotune.runner.device.launch import card_chip
+    from autotune.runtime.launch import card_chip
 
     found = card_chip(device.index).name
     if named and find_chip(named).name != found:
@@ -48,15 +49,14 @@ def kernel_for(problem: Problem, device: torch.device, use: str, chip: str) -> L
     if choice is None:
         return None
     if device.type == "cpu":
-        from autotune.ops import emulated
-
-        return emulated.load(choice)
-    from autotune.ops import card
-
+        return loading.load_in_emulator(choice)
     has_library = _may_use_library(problem, device, use)
-    if choice not in card.loaded and torch.get_device_module("npu").is_current_stream_capturing():
+    if (
+        choice not in loading.on_card
+        and torch.get_device_module("npu").is_current_stream_capturing()
+    ):
         raise NotPrepared(choice, has_library)
-    found = card.load(choice, device)
+    found = loading.load_on_card(choice, device)
     if not isinstance(found, str):
         return found
     message = f"the kernel for {choice.problem} cannot run: {found}"
@@ -70,7 +70,7 @@ def _may_use_library(problem: Problem, device: torch.device, use: str) -> bool:
     return use != "kernel" and has_library_call(problem, device.type)
 
 
-def _choose(problem: Problem, device: torch.device, use: str, chip: str) -> Choice | None:
+def _choose(problem: Problem, device: torch.device, use: str, chip: str) -> Result | None:
     if _may_use_library(problem, device, use) and (device.type, use) != ("cpu", "auto"):
         return measured_faster(problem, chip) if (device.type, use) == ("npu", "auto") else None
     if device.type not in ("npu", "cpu"):
@@ -94,12 +94,12 @@ def prepare(
     chip = chip_of(device, chip)
     wanted = list(dict.fromkeys(_problems(problems, chip)))
     if device.type == "npu":
-        from autotune.ops import card
-
         choices = {_choose(problem, device, use, chip) for problem in wanted}
         with ThreadPoolExecutor(_COMPILERS) as threads:
-            for choice in filter(None, choices - card.loaded.keys()):
-                threads.submit(card.build, choice)  # loading meets any fault again, and reports it
+            for choice in filter(None, choices - loading.on_card.keys()):
+                threads.submit(
+                    loading.build, choice
+                )  # loading meets any fault again, and reports it
     return [problem for problem in wanted if kernel_for(problem, device, use, chip)]
 
 
@@ -121,6 +121,6 @@ def _problems(given: Problems, chip: str) -> Iterable[Problem]:
 
         given = [entry.problem for entry in load(given).problems]
     elif given is None:
-        given = [w.problem for w in all_winners() if w.chip == chip and not w.kernel]
+        given = [w.problem for w in all_winners() if w.chip == chip and w.kind.is_generated]
     # No call of `matmul` is one of the others.
     return (p for p in given if not (p.accumulate or p.triangle or p.ldc or p.layout_c != "row"))

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 
 from autotune.errors import UserError
-from autotune.space import CHIPS, Problem
+from autotune.space import Problem
+from autotune.space.chip import MOST_HBM_GIB
 
 MAX_LISTED = 5000  # well inside a config's limits on problems, values and bytes
-_MAX_BYTES = max(chip.hbm_gib for chip in CHIPS.values()) * 2**30
+_MAX_BYTES = MOST_HBM_GIB * 2**30
 
 
 def config_text(counts: Mapping[Problem | str, int]) -> str:
@@ -16,7 +17,7 @@ def config_text(counts: Mapping[Problem | str, int]) -> str:
     problems = [problem for problem in counts if isinstance(problem, Problem)]
     lines: list[str] = []
     for problem in sorted(problems, key=lambda each: (-counts[each] * each.flops, str(each))):
-        if sum(tensor.nbytes for tensor in problem.tensors()) > _MAX_BYTES:
+        if problem.operand_bytes > _MAX_BYTES:
             left_out["the operands fit on no card"] += counts[problem]
         elif len(lines) == MAX_LISTED:
             left_out[f"only the heaviest {MAX_LISTED} problems are listed"] += counts[problem]

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from autotune.errors import Failure
-from autotune.ops.w8a8 import SIGNED
-from autotune.runner.device.tensors import TORCH_DTYPES, named_views, unpack
+from autotune.runtime.tensors import TORCH_DTYPES, named_views, unpack
 from autotune.space import Problem
+from autotune.space.dtype import UINT64
+from autotune.space.epilogue import multiply, pack_scale_bits
 
 _PERIOD = 61  # a prime, so that no tile's rows are those of another
 _COLUMNS = 1024  # of B at a time, since the reference widens it to fp64
@@ -29,14 +30,14 @@ def prove(problem: Problem, launch: Callable[..., bool], device: torch.device) -
 
 
 def _prove_at(problem: Problem, launch: Callable[..., bool], device: torch.device) -> None:
-    memories = [torch.zeros(spec.nbytes, dtype=torch.uint8) for spec in problem.tensors()]
-    memories[2].fill_(_POISON)
-    x = named_views(problem, problem.m, memories)
+    memories = {t.name: torch.zeros(t.nbytes, dtype=torch.uint8) for t in problem.tensors()}
+    memories["c"].fill_(_POISON)
+    x = named_views(problem, problem.m, list(memories.values()))
     _fill(problem, x)
-    on_card = [memory.to(device) for memory in memories]
-    if not launch(problem.m, *on_card):
+    on_card = {name: memory.to(device) for name, memory in memories.items()}
+    if not launch(problem.m, *on_card.values()):
         raise Failure("wrong", f"it refuses M = {problem.m}")
-    memories[2].copy_(on_card[2])
+    memories["c"].copy_(on_card["c"])
     if wrong := _count_wrong(problem, x):
         raise Failure("wrong", f"{wrong} of {x['c'].numel()} elements are wrong at M = {problem.m}")
 
@@ -50,50 +51,52 @@ def _fill(problem: Problem, x: dict[str, Tensor]) -> None:
 
     rows = draw((*x["a"].shape[:-2], _PERIOD, problem.k))
     x["a"].copy_(rows[..., torch.arange(problem.m) % _PERIOD, :])
-    for name in x.keys() & {"b", "bias"}:
-        x[name].copy_(draw(x[name].shape))
-    if (b := problem.tensors()[1]).is_packed:  # its padding is zeros
+    x["b"].copy_(draw(x["b"].shape))
+    if (b := problem.tensor("b")).is_packed:  # its padding is zeros
         height, width = b.stored_shape
         x["b"][..., height:, :] = x["b"][..., -1, :, width % b.nz_width or b.nz_width :] = 0
-    if problem.scale:
-        scales = 2.0 ** (draw(x["scale"].shape).float() - 3)
-        is_packed = problem.scale_dtype == "uint64"
-        x["scale"].copy_(scales.view(torch.int32).long() | SIGNED if is_packed else scales)
-    if problem.token_scale:
-        x["token_scale"].copy_(2.0 ** draw(x["token_scale"].shape).float())
+    for step in (step for step in problem.epilogue if step.dtype):
+        values = draw(x[step.name].shape).float()
+        if step.formula is multiply:
+            values = 2.0 ** (values - 3 * (step.name == "scale"))
+        if step.dtype == UINT64:
+            values = pack_scale_bits(values.view(torch.int32).long(), 0, is_signed=True)
+        x[step.name].copy_(values)
     if problem.groups:
-        x["group_ends"].copy_(torch.arange(1, problem.groups + 1) * problem.m // problem.groups)
+        x["group_ends"].copy_(torch.tensor(problem.even_group_ends()))
 
 
 def _count_wrong(problem: Problem, x: dict[str, Tensor]) -> int:
     b = x["b"]
-    if problem.tensors()[1].is_packed:
-        b = unpack(problem.tensors()[1], b)
+    if problem.tensor("b").is_packed:
+        b = unpack(problem.tensor("b"), b)
         b = b.mT if problem.layout_b == "nz_col" else b
     ends = x["group_ends"].tolist() if problem.groups else [problem.m]
     wrong = 0
     for group, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-        own = {name: x[name] for name in x.keys() & {"bias", "scale"}} | {"b": b}
-        own = {name: tensor[group] for name, tensor in own.items()} if problem.groups else own
+        weights = b[group] if problem.groups else b
         a = x["a"][..., start : start + _PERIOD, :].double()
-        sums = torch.cat([a @ part.double() for part in own["b"].split(_COLUMNS, -1)], -1)
+        sums = torch.cat([a @ part.double() for part in weights.split(_COLUMNS, -1)], -1)
         for first in range(start, end, _PERIOD):
             rows = slice(first, min(first + _PERIOD, end))
-            tokens = x["token_scale"][rows, None] if problem.token_scale else 1
-            right = _finished(problem, sums[..., : rows.stop - first, :], own, tokens)
+            right = _finished(problem, sums[..., : rows.stop - first, :], x, group, rows)
             wrong += int((~_agrees(problem, x["c"][..., rows, :], right)).sum())
     return wrong
 
 
 def _finished(
-    problem: Problem, sums: Tensor, own: dict[str, Tensor], tokens: Tensor | int
+    problem: Problem, values: Tensor, x: dict[str, Tensor], group: int, rows: slice
 ) -> Tensor:
     """The epilogue, and the rounding to the output's type."""
-    bias, scale = own.get("bias", 0), own.get("scale", torch.ones(1))
-    scale = scale.int().view(torch.float32) if problem.scale_dtype == "uint64" else scale
-    factor = scale.double() * tokens
-    values = (sums + bias) * factor if problem.bias == "int32" else sums * factor + bias
-    values = values.relu() if problem.relu else values
+    for step in problem.epilogue:
+        operand = x.get(step.name)
+        if operand is not None:
+            operand = operand.int().view(torch.float32) if step.dtype == UINT64 else operand
+            if step.along == "m":
+                operand = operand[rows, None]
+            elif problem.groups:
+                operand = operand[group]
+        values = step.formula(values, operand)
     values = values.round().clamp(-128, 127) if problem.out_dtype == "int8" else values
     return values.to(TORCH_DTYPES[problem.out_dtype])
 

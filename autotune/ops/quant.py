@@ -1,15 +1,15 @@
 """`torch_npu.npu_quant_matmul`'s signature and arithmetic, over `autotune.matmul`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from autotune.errors import UserError
 from autotune.ops.custom_op import matmul
-from autotune.ops.w8a8 import output_type, packed_scale
-from autotune.runner.device.library import is_packed_first
+from autotune.runtime.library import is_packed_first, w8a8_output
+from autotune.space.epilogue import SCALE_OFFSETS, pack_scale_bits
 
 
 def quant_matmul(
@@ -29,13 +29,13 @@ def quant_matmul(
     y_scale: Tensor | None = None,
 ) -> Tensor:
     """W8A8 goes through `matmul`. On a card, any other call goes to the library as it came."""
-    out = output_type(x1, x2, scale, offset, pertoken_scale, bias, output_dtype)
+    out = w8a8_output(x1, x2, scale, offset, pertoken_scale, bias, output_dtype)
     no_types = x1_dtype is None and x2_dtype is None and scale_dtype is None
     is_ours = no_types and pertoken_scale_dtype is None and y_scale is None and not group_sizes
     has_one_bias = bias is None or bias.dim() == 1
     if out and is_ours and (has_one_bias or x1.device.type != "npu"):
         if is_packed_first(scale, pertoken_scale, out):
-            scale = packed_scale(scale, offset)
+            scale = _packed_scale(scale, offset)
         used = None if out == torch.int32 else scale  # the sums come back unscaled
         if has_one_bias:
             return matmul(x1, x2, bias=bias, scale=used, token_scale=pertoken_scale, out_dtype=out)
@@ -79,3 +79,11 @@ def _library(x1: Tensor, x2: Tensor, scale: Tensor, keywords: dict[str, Any]) ->
     # By this name, because a program may have bound `torch_npu.npu_quant_matmul` to us.
     result: Tensor = torch.ops.npu.npu_quant_matmul(x1, x2, scale, **keywords)
     return result
+
+
+def _packed_scale(scale: Tensor, offset: Tensor | None) -> Tensor:
+    if scale.device.type == "npu":
+        packed: Tensor = torch.ops.npu.npu_trans_quant_param(scale, offset)
+        return packed
+    whole = 0 if offset is None else offset.round().clamp(*SCALE_OFFSETS).long()  # as that does
+    return cast(Tensor, pack_scale_bits(scale.view(torch.int32).long(), whole, is_signed=True))

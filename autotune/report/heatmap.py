@@ -1,11 +1,11 @@
 """The best time at each pair of values of two knobs."""
 
-import re
 from bisect import bisect
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from autotune.report.tuned import Tuned, spell, time_of
+from autotune.report.tuned import Tuned, spell
+from autotune.space.schedule import tile_knob
 from autotune.tuning.record import Trial
 
 MOST_VALUES = 9  # on one axis
@@ -22,7 +22,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Side:
+class KnobAxis:
     knob: str
     values: list[str]
     left_out: int  # values that did worse than these
@@ -30,37 +30,32 @@ class Side:
 
 @dataclass(frozen=True)
 class HeatMap:
-    rows: Side
-    columns: Side
+    rows: KnobAxis
+    columns: KnobAxis
     cells: dict[tuple[str, str], Cell]
 
 
 def heat_map(tuned: Tuned, important: list[str]) -> HeatMap | None:
     """Over block_m and block_n. A user's kernel without those gets its most important knobs."""
     varied = [k for k in tuned.knobs if len({_value(each, k) for each in tuned.variants}) > 1]
-    blocks = [
-        knob
-        for side in "mn"
-        for knob in tuned.knobs
-        if re.fullmatch(rf"(block|tile)_?(size_?)?{side}", knob, re.IGNORECASE)
-    ]
+    blocks = [knob for axis in "mn" if (knob := tile_knob(tuned.knobs, axis))]
     knobs = list(dict.fromkeys(blocks + important + varied))[:2]
     if len(knobs) < 2 or not tuned.passed:
         return None
     best_first, winner = tuned.passed + tuned.failed, tuned.winner
-    fastest = time_of(best_first[0])
+    fastest = best_first[0].time_us
     cells: dict[tuple[str, str], Cell] = {}
     for each in best_first:
         place = (_value(each, knobs[0]), _value(each, knobs[1]))
         cell = cells.setdefault(
-            place, Cell(time_of(each) / fastest if each.outcome.ok else None, False)
+            place, Cell(each.time_us / fastest if each.outcome.ok else None, False)
         )
         if each is winner:
             cells[place] = cell._replace(has_winner=True)
     return HeatMap(_side(knobs[0], best_first), _side(knobs[1], best_first), cells)
 
 
-def _side(knob: str, best_first: list[Trial]) -> Side:
+def _side(knob: str, best_first: list[Trial]) -> KnobAxis:
     values = {_value(each, knob): each.config.get(knob) for each in best_first}
 
     def numbers_first(text: str) -> tuple[bool, float, str]:
@@ -68,7 +63,7 @@ def _side(knob: str, best_first: list[Trial]) -> Side:
         return (False, value, text) if isinstance(value, int | float) else (True, 0, text)
 
     shown = sorted(list(values)[:MOST_VALUES], key=numbers_first)
-    return Side(knob, shown, len(values) - len(shown))
+    return KnobAxis(knob, shown, len(values) - len(shown))
 
 
 def _value(trial: Trial, knob: str) -> str:

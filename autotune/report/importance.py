@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.report.tuned import spell
-from autotune.tuning.record import Knobs
+from autotune.space.schedule import Knobs
 
 FEWEST_TRIALS = 8
 

@@ -10,12 +10,10 @@ from statistics import geometric_mean
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from autotune.errors import UserError
+from autotune.errors import Failure, UserError
 from autotune.report import curve, heatmap, importance, pipes
-from autotune.report.tuned import Tuned, spell, time_of
-from autotune.space.rules import Rule
+from autotune.report.tuned import Tuned, spell
 from autotune.tuning.record import Trial
-from autotune.tuning.result import describe
 from autotune.version import VERSION
 
 MOST_TIMELINES = 12  # each compiles and replays a kernel
@@ -54,7 +52,7 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Search:
+class Chapter:
     """The problems of one config whose times may be compared."""
 
     sections: list[Section]
@@ -65,10 +63,10 @@ class Search:
 
     @property
     def means(self) -> dict[str, float]:
-        """Of the winners' ratios to each yardstick."""
+        """Of the winners' ratios to each baseline."""
         ratios = defaultdict(list)
         for section in self.sections:
-            for name, ratio in section.tuned.ratios.items():
+            for name, ratio in section.tuned.result.ratios.items():
                 ratios[name].append(ratio)
         return {name: geometric_mean(found) for name, found in ratios.items()}
 
@@ -88,24 +86,26 @@ def render_page(everything: list[Tuned]) -> str:
     )
 
 
-def _searches(everything: list[Tuned]) -> list[Search]:
+def _searches(everything: list[Tuned]) -> list[Chapter]:
     """Latest first."""
-    generated = [tuned for tuned in everything if tuned.winner and not tuned.study.kernel]
-    most_to_gain = sorted(generated, key=lambda t: (t.roofline_us or 0) - (t.verdict.time_us or 0))
+    generated = [tuned for tuned in everything if tuned.winner and tuned.study.kind.is_generated]
+    most_to_gain = sorted(
+        generated, key=lambda t: (t.result.roofline_us or 0) - (t.result.time_us or 0)
+    )
     timelines = {tuned.study.id: _timeline(tuned) for tuned in most_to_gain[:MOST_TIMELINES]}
     sections = defaultdict(list)
     for tuned in everything:
         study = tuned.study
         section = _section(tuned, timelines.get(study.id))
         sections[study.name, study.target, study.kernel, study.generator].append(section)
-    return sorted(map(Search, sections.values()), key=lambda search: -search.last_trial)
+    return sorted(map(Chapter, sections.values()), key=lambda search: -search.last_trial)
 
 
 def _section(tuned: Tuned, timeline: pipes.Timeline | str | None) -> Section:
     # The baseline differs from the trials in many knobs at once, so it would tell on none.
     trials = [each for each in tuned.passed if not each.is_baseline]
-    bits = {} if tuned.study.kernel else {"rule_mask": {int(rule): rule.name for rule in Rule}}
-    knobs = importance.rank_knobs([t.config for t in trials], [time_of(t) for t in trials], bits)
+    bits = tuned.study.kind.bit_names()
+    knobs = importance.rank_knobs([t.config for t in trials], [t.time_us for t in trials], bits)
     heat_map = heatmap.heat_map(tuned, [each.knob for each in knobs])
     anchor = f"p{tuned.study.id[:12]}"
     return Section(anchor, tuned, curve.best_so_far(tuned), knobs, heat_map, timeline)
@@ -114,7 +114,7 @@ def _section(tuned: Tuned, timeline: pipes.Timeline | str | None) -> Section:
 def _timeline(tuned: Tuned) -> pipes.Timeline | str:
     try:
         return pipes.winners_timeline(tuned)
-    except UserError as error:  # no host compiler, say; the rest needs none
+    except (UserError, Failure) as error:  # no host compiler, say; the rest needs none
         return str(error)
 
 
@@ -127,7 +127,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "describe": describe,
         "spell": spell,
         "us": lambda time_us: f"{time_us:,.{2 if time_us < 1000 else 0}f}",
         "percent": "{:.0%}".format,

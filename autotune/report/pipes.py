@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autotune.emulator.constants import active_constants
-from autotune.emulator.timing import TIMELINE_LIMIT, Span
-from autotune.estimates.bounds import PIPE_JOBS, Bound, find_bound
-from autotune.estimates.tracing import trace_source
-from autotune.report.axis import Axis
+from autotune.model.constants import active_constants
+from autotune.model.explanation import Bound, find_bound
+from autotune.model.replay import PIPE_JOBS, TIMELINE_LIMIT, Span
+from autotune.report.curve import Axis
 from autotune.report.tuned import Tuned
+from autotune.runtime.emulated import trace_source
 from autotune.space import find_chip
 
 LANE_HEIGHT = 16
@@ -41,8 +41,8 @@ def winners_timeline(tuned: Tuned) -> Timeline:
     """Compiles the winner's recorded text, and follows the block that ends last."""
     study, constants = tuned.study, active_constants()
     chip = find_chip(study.target.chip)
-    trace = trace_source(study.problem, tuned.verdict.source, chip)
-    estimate = trace.estimate(chip, study.target.l2 == "cold", constants, timeline=True)
+    trace = trace_source(study.problem, tuned.result.source, chip)
+    estimate = trace.estimate(chip, study.target.l2, constants, timeline=True)
     last = max(estimate.timeline, key=_end_us)
     is_cut = len(estimate.timeline) == TIMELINE_LIMIT
     x = Axis(0, _end_us(last) if is_cut else estimate.time_us, _LEFT, _RIGHT)

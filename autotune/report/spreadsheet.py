@@ -1,19 +1,17 @@
 """Every variant as a row of CSV."""
 
 import csv
-from dataclasses import fields
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import TextIO
 
 from autotune.report.tuned import Tuned, spell
-from autotune.space import Problem
+from autotune.space.problem import FIELDS
 from autotune.tuning.record import Trial
-from autotune.tuning.result import speeds
 
 _COLUMNS = (
     *("config", "names", "chip", "toolchain", "l2", "kernel", "generator", "constants"),
-    *(field.name for field in fields(Problem)),
+    *FIELDS,
     *("trial", "is_baseline", "is_winner", "status", "origin", "time_us", "spread", "tflops"),
     *("roofline_share", "started", "seconds", "reason"),
 )
@@ -48,17 +46,17 @@ def _row(tuned: Tuned, trial: Trial) -> dict[str, object]:
     study, outcome = tuned.study, trial.outcome
     return {
         "config": study.name,
-        "names": " ".join(tuned.verdict.names),
+        "names": " ".join(tuned.result.names),
         "kernel": study.kernel,
         "generator": study.generator,
         **vars(study.target),
         **vars(study.problem),
         "trial": tuned.numbers[trial.id],
         "is_baseline": trial.is_baseline,
-        "is_winner": trial.id == tuned.verdict.winner,
+        "is_winner": trial.id == tuned.result.winner,
         "status": outcome.status,
         "origin": study.target.origin,
-        **speeds(study, outcome.time_us),
+        **study.speeds(outcome.time_us, tuned.result.roofline_us),
         "spread": outcome.spread,
         "started": datetime.fromtimestamp(trial.started, timezone.utc).isoformat("T", "seconds"),
         "seconds": round(trial.seconds, 3),

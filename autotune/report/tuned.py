@@ -1,15 +1,15 @@
 """What the record holds on each problem, and which problems a report covers."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from autotune.cache import kernel_key
+from autotune.cache import Result
 from autotune.config import Config, Entry, select
 from autotune.errors import UserError
 from autotune.home import home_dir
-from autotune.tuning.record import Study, Trial, Verdict, read_record
-from autotune.tuning.result import roofline_for
+from autotune.space import CHIPS
+from autotune.tuning.record import Study, Trial, read_record
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Tuned:
     study: Study
     baseline: Trial | None
     trials: list[Trial]  # in the order in which they ended, without the baseline
-    verdict: Verdict
-    has_ended: bool  # if not, the verdict is empty
+    result: Result
+    has_ended: bool  # if not, the result has no winner
 
     @property
     def variants(self) -> list[Trial]:
@@ -27,7 +27,9 @@ class Tuned:
     @cached_property
     def passed(self) -> list[Trial]:
         """The variants that have a time, fastest first."""
-        return sorted((each for each in self.variants if each.outcome.time_us), key=time_of)
+        return sorted(
+            (each for each in self.variants if each.outcome.time_us), key=lambda each: each.time_us
+        )
 
     @property
     def failed(self) -> list[Trial]:
@@ -40,38 +42,12 @@ class Tuned:
 
     @property
     def winner(self) -> Trial | None:
-        return next((each for each in self.passed if each.id == self.verdict.winner), None)
+        return next((each for each in self.passed if each.id == self.result.winner), None)
 
     @cached_property
     def knobs(self) -> list[str]:
         """Of any variant: a user's space may have gained or lost some between searches."""
         return list(dict.fromkeys(knob for each in self.variants for knob in each.config))
-
-    @cached_property
-    def roofline_us(self) -> float | None:
-        return self.verdict.roofline_us or roofline_for(self.study)
-
-    @property
-    def yardsticks(self) -> dict[str, float]:
-        """The times, where known, that a winner is compared with."""
-        first_timing = self.baseline.outcome.time_us if self.baseline else None
-        times = {
-            "baseline": self.verdict.baseline_us or first_timing,
-            "library": self.verdict.library_us,
-            "roofline": self.roofline_us,
-        }
-        return {name: time_us for name, time_us in times.items() if time_us}
-
-    @property
-    def ratios(self) -> dict[str, float]:
-        """Each yardstick's time over the winner's."""
-        won = self.verdict.time_us
-        return {name: time_us / won for name, time_us in self.yardsticks.items()} if won else {}
-
-
-def time_of(passed: Trial) -> float:
-    assert passed.outcome.time_us
-    return passed.outcome.time_us
 
 
 def spell(value: object) -> str:
@@ -82,33 +58,35 @@ def spell(value: object) -> str:
 def read_tuned(config: Config | None, filters: list[str]) -> list[Tuned]:
     """The config's problems, or all, narrowed by filters as `autotune search --only` takes them."""
     with read_record() as record:
-        verdicts = {study: record.verdict(study) for study in _studies(record.studies(), config)}
+        results = {study: record.result(study) for study in _studies(record.studies(), config)}
         entries = tuple(
-            Entry(study.problem, names=verdict.names if verdict else ())
-            for study, verdict in verdicts.items()
+            Entry(study.problem, names=ended.names if ended else ())
+            for study, ended in results.items()
         )
         record_as_config = Config(name="the trial record", problems=entries)
         chosen = {entry.problem for entry in select(record_as_config, filters).problems}
         found = []
-        for study, verdict in verdicts.items():
+        for study, ended in results.items():
             if study.problem in chosen:
                 variants = record.trials(study)
                 baseline = next((each for each in variants if each.is_baseline), None)
                 trials = [each for each in variants if not each.is_baseline]
-                found.append(Tuned(study, baseline, trials, verdict or Verdict(), bool(verdict)))
+                result = ended or study.result()
+                if baseline and not result.baseline_us:  # its first timing will do
+                    result = replace(result, baseline_us=baseline.outcome.time_us)
+                found.append(Tuned(study, baseline, trials, result, bool(ended)))
     return found
 
 
 def _studies(studies: list[Study], config: Config | None) -> list[Study]:
     if config:
         problems = {entry.problem for entry in config.problems}
-        kernel = config.kernel and kernel_key(config.kernel.file, config.kernel.function)[0]
         studies = [
             study
             for study in studies
             if study.problem in problems
-            and study.kernel == kernel
-            and (kernel or config.chip in (None, study.target.chip))
+            and study.kernel == config.kernel.name
+            and (config.chip in (None, study.target.chip) or study.target.chip not in CHIPS)
         ]
     if not studies:
         what = f"no search of {config.name}" if config else "no search"

@@ -1,4 +1,4 @@
-"""Checks a user's logical arrays against a problem, and lays them out as its operands."""
+"""A user's arrays as a problem's operands, and the vendor's packed forms of weights and scales."""
 
 from collections.abc import Mapping
 
@@ -7,8 +7,11 @@ from numpy.typing import ArrayLike
 
 from autotune.errors import UserError
 from autotune.runner.operand import NUMPY_DTYPES, Array, Operand
-from autotune.runner.packing import pack_scale
 from autotune.space import Problem, Tensor
+from autotune.space.dtype import DTYPES
+from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_OFFSETS, pack_scale_bits
+from autotune.space.options import one_of
+from autotune.space.problem import MATRIX_DTYPES
 
 
 def operands_from_arrays(
@@ -41,14 +44,54 @@ def operands_from_arrays(
 
 def _matrices(tensor: Tensor, array: Array) -> Array:
     """As (count, rows, cols) in the tensor's type."""
-    own = (tensor.rows, tensor.cols) if tensor.name in ("a", "b", "c") else (tensor.cols,)
-    shape = (tensor.count, *own) if tensor.count > 1 else own
+    shape = tensor.shape
     if np.squeeze(array).shape != tuple(extent for extent in shape if extent != 1) or (
-        len(own) == 2 and array.shape[-2:] != own
+        not tensor.is_vector and array.shape[-2:] != shape[-2:]
     ):
         raise UserError(f"{tensor.name}: expected the shape {shape}, got {array.shape}")
     with np.errstate(invalid="ignore"):
         converted = array.astype(NUMPY_DTYPES[tensor.dtype], copy=False)
-    if "int" in tensor.dtype and converted is not array and not np.array_equal(converted, array):
+    if (
+        not tensor.dtype.is_float
+        and converted is not array
+        and not np.array_equal(converted, array)
+    ):
         raise UserError(f"{tensor.name}: its {array.dtype} values do not fit in {tensor.dtype}")
     return converted.reshape(tensor.count, tensor.rows, tensor.cols)
+
+
+def pack_nz(matrix: ArrayLike) -> Array:
+    """(..., rows, cols) in FRACTAL_NZ, padded with zeros: (..., cols / w, rows / 16, 16, w),
+    where w elements make 32 bytes. Pack `b` for `layout_b: nz`, and `b.T` for `nz_col`."""
+    matrix = np.asarray(matrix)
+    if matrix.ndim < 2 or not matrix.size:
+        raise UserError(f"pack_nz: expected a matrix, got the shape {matrix.shape}")
+    *leading, rows, cols = matrix.shape
+    matrices = matrix.reshape(-1, rows, cols)
+    dtype = DTYPES[one_of("pack_nz: dtype", matrix.dtype.name, MATRIX_DTYPES)]
+    packed = Operand(Tensor("b", dtype, rows, cols, "nz", count=len(matrices)))
+    for index, one in enumerate(matrices):
+        packed.write(one, index)
+    fractals = packed.tensor.pitch // 16, 16, packed.tensor.nz_width
+    return packed.data.view(NUMPY_DTYPES[dtype]).reshape(*leading, -1, *fractals)
+
+
+def pack_scale(scale: ArrayLike, out_dtype: str = "fp16", offset: ArrayLike = 0) -> Array:
+    """Scales as Fixpipe reads them, for `scale_dtype: uint64`. Each keeps 10 bits of mantissa.
+    `offset` is added to an int8 output after rounding."""
+    scale = np.atleast_1d(np.asarray(scale, np.float32))
+    offset = np.rint(offset)
+    is_int8 = one_of("out_dtype", out_dtype, MATRIX_DTYPES) == "int8"
+    if not np.all(np.isfinite(scale) & ((scale == 0) | (np.abs(scale) >= 2.0**-126))):
+        raise UserError("scale: Fixpipe takes no infinite, NaN or subnormal scale")
+    low, high = SCALE_OFFSETS
+    if not np.all((offset >= low) & (offset <= high)) or (np.any(offset) and not is_int8):
+        raise UserError(f"offset: it must lie in {low}..{high}, and only an int8 output has one")
+    bits = scale.view(np.uint32).astype(np.int64)
+    return np.asarray(pack_scale_bits(bits, offset.astype(np.int64), is_int8), np.uint64)
+
+
+def fixpipe_precision(scale: Array) -> Array:
+    """What Fixpipe multiplies by, given fp32 or packed scales."""
+    bits = scale.astype(np.uint32) if scale.dtype == np.uint64 else scale.view(np.uint32)
+    return (bits & np.uint32(SCALE_KEPT_BITS)).view(np.float32)

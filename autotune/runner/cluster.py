@@ -19,9 +19,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from autotune.errors import MachineError, WorkerLost
 from autotune.home import home_dir, write_atomically
-from autotune.runner.crew import Member
+from autotune.runner.hosts import BUILDERS_PER_CARD, Worker
 from autotune.runner.job import Settings, Target, UserKernel
-from autotune.runner.sites import BUILDERS_PER_CARD, new_worker
+from autotune.runner.worker import new_worker
 from autotune.version import VERSION
 
 T = TypeVar("T")
@@ -45,14 +45,14 @@ class Cluster:
     def has_cards(self) -> bool:
         return "NPU" in self._resources
 
-    def emulators(self, settings: Settings) -> Mapping[str, Member]:
+    def emulators(self, settings: Settings) -> Mapping[str, Worker]:
         count = self._count("CPU")
         return {
             f"worker {index}": _Remote(settings, num_cpus=1, scheduling_strategy="SPREAD")
             for index in range(min(count, self._workers or count))
         }
 
-    def cards(self, settings: Settings) -> Mapping[str, Member]:
+    def cards(self, settings: Settings) -> Mapping[str, Worker]:
         """Ray shows each actor only its own card, as device 0."""
         if settings.backend == "npu" or self.has_cards():
             count, needs = self._count("NPU"), {"num_cpus": 0, "resources": {"NPU": 1}}
@@ -63,7 +63,7 @@ class Cluster:
         self._cards = {f"device {index}": _Remote(settings, **needs) for index in range(count)}
         return self._cards
 
-    def builders(self, settings: Settings, cards: Sequence[str]) -> Mapping[str, Member]:
+    def builders(self, settings: Settings, cards: Sequence[str]) -> Mapping[str, Worker]:
         nodes = ray.nodes()  # type: ignore[no-untyped-call]
         cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 1)) for node in nodes}
         places = [
@@ -101,7 +101,7 @@ def _connect(address: str) -> None:
         raise MachineError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
 
 
-class _Host:
+class _Actor:
     """The actor."""
 
     def open(self, settings: Settings, version: str) -> str:
@@ -120,7 +120,7 @@ class _Host:
 class _Remote:
     def __init__(self, settings: Settings, **options: Any) -> None:
         self._settings = settings
-        self._actor: Any = ray.remote(_Host).options(**options).remote()
+        self._actor: Any = ray.remote(_Actor).options(**options).remote()
         self.node = ""
 
     def start(self) -> Target:

@@ -7,9 +7,11 @@ from typing import Literal
 
 import numpy as np
 
+from autotune.runner.arguments import fixpipe_precision, pack_scale
 from autotune.runner.operand import NUMPY_DTYPES, Array, Operand, blocks
-from autotune.runner.packing import fixpipe_precision, pack_scale
 from autotune.space import Problem
+from autotune.space.dtype import INT32
+from autotune.space.epilogue import Step, add
 from autotune.space.tensor import ceil_div, round_up
 
 _BLOCK_ELEMENTS = 2**20
@@ -41,15 +43,15 @@ class Draw:
         return 0 if self.values != "reals" else min(k, _SPARSE_TERMS) if self.sparse else k
 
 
-def group_ends(problem: Problem, uneven: bool = False) -> Array:
+def group_ends(problem: Problem, uneven: bool = False) -> list[int]:
     """When `uneven`, a third of the groups are empty and an eighth of the rows belong to none."""
-    if not uneven:
-        return np.arange(1, problem.groups + 1, dtype=np.int64) * problem.m // problem.groups
+    if not (uneven and problem.groups):
+        return problem.even_group_ends()
     rng = np.random.default_rng(problem.m)
     shares = rng.random(problem.groups)
     shares[rng.choice(problem.groups, (problem.groups + 1) // 3, replace=False)] = 0
     totals = np.cumsum(shares)
-    return np.asarray(np.rint(totals / totals[-1] * (problem.m - problem.m // 8)), np.int64)
+    return [round(end) for end in totals / totals[-1] * (problem.m - problem.m // 8)]
 
 
 def draw_operands(problem: Problem, draw: Draw) -> tuple[dict[str, Operand], Array | None]:
@@ -60,9 +62,12 @@ def draw_operands(problem: Problem, draw: Draw) -> tuple[dict[str, Operand], Arr
     decode_a, decode_b = _decoders(problem, draw, rng)
     _fill(operands["a"], 1, decode_a, rng)
     _fill(operands["b"], 0, decode_b, rng)
-    for name, operand in list(operands.items())[3:]:
-        values = _vector(problem, draw, name, operand.tensor.elements, rng)
-        operand.data.view(operand.dtype)[:] = sign * values if name == "bias" else values
+    for step in problem.epilogue:
+        if operand := operands.get(step.name):
+            values = _vector(problem, draw, step, operand.tensor.elements, rng)
+            operand.data.view(operand.dtype)[:] = sign * values if step.formula is add else values
+    if problem.groups:
+        operands["group_ends"].data.view(np.int64)[:] = group_ends(problem, draw.uneven_groups)
     if not problem.accumulate:
         return operands, None
     start = sign * _addends(draw, (problem.batch, problem.m, problem.n), rng)
@@ -73,14 +78,14 @@ def _fill(operand: Operand, k_axis: int, decode: _Decoder, rng: np.random.Genera
     """Draws A or B in blocks that span K, each in the order in which it is stored."""
     shape = operand.tensor.rows, operand.tensor.cols
     k, lines = shape[k_axis], shape[1 - k_axis]
-    stored_k_axis = k_axis ^ operand.transposed
+    stored_k_axis = k_axis ^ operand.tensor.is_transposed
     for index in range(operand.tensor.count):
         for span in blocks(0, lines, round_up(ceil_div(_BLOCK_ELEMENTS, k), 128)):
             size = (span.stop - span.start) * k
             raw = rng.bit_generator.random_raw(ceil_div(size, 8)).view(np.uint8)[:size]
             block = decode(raw.reshape((-1, k) if stored_k_axis else (k, -1)), stored_k_axis)
             where = {"rows" if k_axis else "cols": span}
-            operand.write(block.T if operand.transposed else block, index, **where)
+            operand.write(block.T if operand.tensor.is_transposed else block, index, **where)
 
 
 def _decoders(problem: Problem, draw: Draw, rng: np.random.Generator) -> tuple[_Decoder, _Decoder]:
@@ -150,16 +155,14 @@ def _addends(draw: Draw, shape: tuple[int, ...], rng: np.random.Generator) -> Ar
     return values
 
 
-def _vector(problem: Problem, draw: Draw, name: str, size: int, rng: np.random.Generator) -> Array:
-    if name == "group_ends":
-        return group_ends(problem, draw.uneven_groups)
+def _vector(problem: Problem, draw: Draw, step: Step, size: int, rng: np.random.Generator) -> Array:
     sum_rms = _INT8_RMS**2 * math.sqrt(problem.k)
-    if name == "bias" and problem.bias == "int32":
+    if step.dtype == INT32:
         return rng.integers(-int(sum_rms), int(sum_rms), size)
-    if name == "bias":
+    if step.formula is add:
         return rng.normal(0, _SCALED_RMS, size) if problem.scale else _addends(draw, (size,), rng)
     factors = rng.uniform(0.5, 1.5, size).astype(np.float32)
-    if name == "token_scale":
+    if step.name != "scale":
         return factors
     scales = factors * np.float32(_SCALED_RMS / sum_rms)
     if problem.scale_dtype == "uint64":

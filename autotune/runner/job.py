@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from autotune.errors import Failure, Status
 
 if TYPE_CHECKING:
-    from autotune.emulator.constants import Constants
+    from autotune.model.constants import Constants
+    from autotune.runtime.emulated import Source
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class UserKernel:
     config: Mapping[str, Any]
 
 
-Variant = str | UserKernel  # text is Ascend C
+Code: TypeAlias = "str | Source | UserKernel"  # text is Ascend C
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from autotune.space import Tensor
+from autotune.space.dtype import DTYPES
 from autotune.space.tensor import ceil_div
 
 Array = NDArray[Any]
@@ -16,13 +17,8 @@ Array = NDArray[Any]
 GUARD_BYTES = 16384
 ALL = slice(0, None)
 NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
-    "int8": np.dtype(np.int8),
-    "int32": np.dtype(np.int32),
-    "int64": np.dtype(np.int64),
-    "uint64": np.dtype(np.uint64),
-    "fp16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "fp32": np.dtype(np.float32),
+    name: np.dtype(getattr(ml_dtypes, dtype.array_type, dtype.array_type))
+    for name, dtype in DTYPES.items()
 }
 
 
@@ -30,11 +26,11 @@ class Operand:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
         self.dtype = NUMPY_DTYPES[tensor.dtype]
-        self.transposed = tensor.layout in ("col", "nz_col")
         # NaN in every float type. For integers -1 would be too small to notice in a sum.
-        self.poison = 0x81 if "int" in tensor.dtype else 0xFF
+        self.poison = 0xFF if tensor.dtype.is_float else 0x81
         self.memory = np.full(tensor.nbytes + 2 * GUARD_BYTES, self.poison, np.uint8)
         self.data = self.memory[GUARD_BYTES:-GUARD_BYTES]  # what the kernel's pointer points at
+        self.address: int = self.data.ctypes.data
         if tensor.is_packed and tensor.name != "c":
             self.data[:] = 0  # the padding of packed weights
 
@@ -46,11 +42,11 @@ class Operand:
             block = strips.reshape(len(strips), -1)[:, : cols.stop - cols.start]
         else:
             block = self._lines(index)[rows, cols]
-        return block.T if self.transposed else block
+        return block.T if self.tensor.is_transposed else block
 
     def write(self, block: Array, index: int = 0, rows: slice = ALL, cols: slice = ALL) -> None:
         rows, cols = self._as_stored(rows, cols)
-        block = block.T if self.transposed else block
+        block = block.T if self.tensor.is_transposed else block
         if not self.tensor.is_packed:
             self._lines(index)[rows, cols] = block
             return
@@ -72,7 +68,7 @@ class Operand:
 
     def _as_stored(self, rows: slice, cols: slice) -> tuple[slice, slice]:
         rows, cols = slice(*rows.indices(self.tensor.rows)), slice(*cols.indices(self.tensor.cols))
-        return (cols, rows) if self.transposed else (rows, cols)
+        return (cols, rows) if self.tensor.is_transposed else (rows, cols)
 
     def _lines(self, index: int) -> Array:
         size = self.dtype.itemsize

@@ -1,27 +1,34 @@
 """The workers of one search, behind futures."""
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
-from autotune.emulator.constants import active_constants
-from autotune.errors import Failure, UserError
-from autotune.runner import tasks
-from autotune.runner.crew import Crew
-from autotune.runner.job import Outcome, Settings, Variant
-from autotune.runner.sites import Site, ThisMachine
+from autotune.errors import Failure, MachineError, UserError, WorkerLost
+from autotune.model.constants import active_constants
+from autotune.runner import worker as jobs
+from autotune.runner.hosts import Host, ThisMachine, Worker
+from autotune.runner.job import Code, Outcome, Settings, Target
 from autotune.runner.validation import Check, trial_checks, winner_checks
 from autotune.space import CHIPS, Problem, find_chip
+from autotune.space.schedule import Knobs
 
 _OTHER_DEVICE_CORES = 128  # about as many as a large GPU has
+
+T = TypeVar("T")
 
 
 class Pool:
     """A failed variant is an Outcome. A future raises MachineError when no variant is to blame."""
 
-    def __init__(self, runners: Crew, builders: Crew | None, resources: ExitStack) -> None:
+    def __init__(
+        self, runners: "WorkerGroup", builders: "WorkerGroup | None", resources: ExitStack
+    ) -> None:
         self._runners, self._builders, self._resources = runners, builders, resources
         self.target = runners.target
         # This many jobs in flight keep every worker busy.
@@ -47,40 +54,35 @@ class Pool:
         """
         chip = find_chip(chip).name if chip else None
         with ExitStack() as stack:
-            site = stack.enter_context(closing(_site(devices, ray, workers, room)))
+            host = stack.enter_context(closing(_host(devices, ray, workers, room)))
             if backend == "auto":
-                backend = "npu" if site.has_cards() else "emulator"
+                backend = "npu" if host.has_cards() else "emulator"
             if backend == "emulator":
                 settings = Settings(backend, chip, l2, timeout_s, active_constants())
-                members = site.emulators(settings)
+                chosen = host.emulators(settings)
             else:
-                members = site.cards(Settings(backend, chip, l2, timeout_s))
-            runners, builders = stack.enter_context(closing(Crew(members))), None
+                chosen = host.cards(Settings(backend, chip, l2, timeout_s))
+            runners, builders = stack.enter_context(closing(WorkerGroup(chosen))), None
             if backend == "npu":
                 settings = Settings("emulator", runners.target.chip, constants=active_constants())
-                members = site.builders(settings, runners.names)
-                builders = stack.enter_context(closing(Crew(members)))
+                chosen = host.builders(settings, runners.names)
+                builders = stack.enter_context(closing(WorkerGroup(chosen)))
             return cls(runners, builders, stack.pop_all())
 
     def trial(
-        self, problem: Problem, variant: Variant, give_up_above_us: float | None = None
+        self, problem: Problem, code: Code, give_up_above_us: float | None = None
     ) -> Future[Outcome]:
         """Compiles, validates, and only then times."""
-        task = partial(tasks.trial, give_up_above_us=give_up_above_us)
-        return self._threads.submit(self._run, task, problem, variant, trial_checks(problem))
+        task = partial(jobs.trial, give_up_above_us=give_up_above_us)
+        return self._threads.submit(self._run, task, problem, code, trial_checks(problem))
 
-    def certify(
-        self, problem: Problem, variant: Variant, knobs: Mapping[str, Any]
-    ) -> Future[Outcome]:
+    def certify(self, problem: Problem, code: Code, knobs: Knobs) -> Future[Outcome]:
         """A winner's extra checks. Its `knobs` say where the tiles' edges are."""
         chip = CHIPS.get(self.target.chip)
         checks = winner_checks(problem, knobs, chip.cores if chip else _OTHER_DEVICE_CORES)
-        task = partial(tasks.validate, checks=checks)
-        return self._threads.submit(self._run, task, problem, variant, checks)
+        return self._threads.submit(self._run, jobs.validate, problem, code, checks)
 
-    def compare(
-        self, problem: Problem, variants: Sequence[Variant | None]
-    ) -> Future[list[Outcome]]:
+    def compare(self, problem: Problem, variants: Sequence["Code | None"]) -> Future[list[Outcome]]:
         """Times the finalists interleaved on one card, and validates them again afterwards.
 
         None stands for the vendor's library.
@@ -101,22 +103,22 @@ class Pool:
 
     def _run(
         self,
-        task: Callable[[Problem, tasks.Built], Outcome],
+        task: Callable[[Problem, jobs.Built, Sequence[Check]], Outcome],
         problem: Problem,
-        variant: Variant,
+        code: Code,
         checks: Sequence[Check],
     ) -> Outcome:
         try:
-            built = self._build(problem, variant, checks)
-            return self._runners.call(partial(task, problem, built), problem)
+            built = self._build(code, checks)
+            return self._runners.call(partial(task, problem, built, checks), problem)
         except Failure as failure:
             return Outcome.of(failure)
 
-    def _compare(self, problem: Problem, variants: Sequence[Variant | None]) -> list[Outcome]:
+    def _compare(self, problem: Problem, variants: Sequence["Code | None"]) -> list[Outcome]:
         try:
             checks = trial_checks(problem)
-            built = [None if v is None else self._build(problem, v, checks) for v in variants]
-            return self._runners.call(partial(tasks.compare, problem, built), problem)
+            built = [None if v is None else self._build(v, checks) for v in variants]
+            return self._runners.call(partial(jobs.compare, problem, built), problem)
         except Failure as failure:
             if len(variants) == 1:
                 return [Outcome.of(failure)]
@@ -129,16 +131,16 @@ class Pool:
                 outcomes[index] = outcome
         return outcomes
 
-    def _build(self, problem: Problem, variant: Variant, checks: Sequence[Check]) -> tasks.Built:
-        if not (self._builders and isinstance(variant, str)):
-            return variant, None
-        job = partial(tasks.build, problem, variant, checks, self.target)
-        return variant, self._builders.call(job, None)
+    def _build(self, code: Code, checks: Sequence[Check]) -> jobs.Built:
+        if not (self._builders and isinstance(code, str)):
+            return code, None
+        job = partial(jobs.build, code, checks, self.target)
+        return code, self._builders.call(job, None)
 
 
-def _site(
+def _host(
     devices: Sequence[int] | None, ray: str | None, workers: int | None, room: int | None
-) -> Site:
+) -> Host:
     if not ray:
         return ThisMachine(devices, workers, room)
     if devices:
@@ -150,3 +152,82 @@ def _site(
             f'A Ray cluster needs `pip install "ascend-autotune[ray]"`: {error}'
         ) from None
     return Cluster(ray, workers)
+
+
+class WorkerGroup:
+    """Workers with one target, each doing one job at a time."""
+
+    def __init__(self, workers: Mapping[str, Worker]) -> None:
+        """Starts them all, and keeps the largest set whose times may be compared."""
+        self._workers = dict(workers)
+        self._changed = threading.Condition()
+        self._idle: dict[str, Hashable] = {}  # with what each last worked on; the latest comes last
+        self._last_error = ""
+        try:
+            self.target = self._start()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._workers)
+
+    def _start(self) -> Target:
+        threads = ThreadPoolExecutor(len(self._workers))
+        starts = {name: threads.submit(worker.start) for name, worker in self._workers.items()}
+        threads.shutdown(wait=False)  # Ctrl-C must not have to wait for them
+        errors = {name: error for name, start in starts.items() if (error := start.exception())}
+        targets = {name: start.result() for name, start in starts.items() if name not in errors}
+        if bugs := [error for error in errors.values() if not isinstance(error, UserError)]:
+            raise bugs[0]
+        if not targets:
+            raise next(iter(errors.values()))
+        [(chosen, _)] = Counter(targets.values()).most_common(1)
+        for name in starts:
+            if targets.get(name) == chosen:
+                self._idle[name] = None
+            else:
+                self._dismiss(name, str(errors.get(name) or f"it is {targets[name]}, not {chosen}"))
+        return chosen
+
+    def call(self, job: Callable[[], T], topic: Hashable) -> T:
+        """Waits for a free worker, best one whose last job had this topic and left it cached."""
+        while True:
+            name, worker = self._take(topic)
+            try:
+                return worker.call(job)
+            except WorkerLost as error:
+                self._dismiss(name, str(error))
+            finally:
+                with self._changed:
+                    if name in self._workers:
+                        self._idle[name] = topic
+                        self._changed.notify()
+
+    def _take(self, topic: Hashable) -> tuple[str, Worker]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle or not self._workers)
+            if not self._workers:
+                raise MachineError(f"No worker is left. {self._last_error}")
+            # A new topic goes to the one idle for longest, whose own is least likely to return.
+            name = max(self._idle, key=lambda name: self._idle[name] == topic)
+            del self._idle[name]
+            return name, self._workers[name]
+
+    def _dismiss(self, name: str, reason: str) -> None:
+        with self._changed:
+            worker = self._workers.pop(name, None)
+            self._last_error = reason
+            self._changed.notify_all()
+        if worker:
+            worker.close()
+            if self._workers:
+                warnings.warn(f"Going on without {name}: {reason}", stacklevel=1)
+
+    def close(self) -> None:
+        with self._changed:
+            workers, self._workers = self._workers, {}
+            self._changed.notify_all()
+        for worker in workers.values():
+            worker.close()

@@ -1,20 +1,23 @@
-"""The right answer, from NumPy and the operands' bytes. It shares nothing with the generator.
+"""The right answer, from NumPy and the operands. It shares no arithmetic with the generator.
 
 An answer is an interval for each cell, in the output type. Where no rounding is possible, its two
 ends are one value, and the comparison is equality.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, takewhile
+from typing import cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autotune.runner.operand import Array, Operand, blocks
-from autotune.runner.packing import fixpipe_precision
+from autotune.runner.arguments import fixpipe_precision
+from autotune.runner.operand import ALL, Array, Operand, blocks
 from autotune.space import Problem
+from autotune.space.dtype import UINT64
+from autotune.space.epilogue import Step, multiply
 
 _ROUNDOFF = 2.0**-24  # of fp32
 _BLOCK = 1024  # as a depth, the most int8 products that fp32 is sure to add up exactly
@@ -41,21 +44,21 @@ def answer(
     """`before` is what C holds at the launch. With no `rounded_terms`, all sums are exact."""
     # Higham and Mary's bound for a sum in any order, as a share of its terms' magnitudes.
     slack = 8 * math.sqrt(rounded_terms) * _ROUNDOFF
+    linear = tuple(takewhile(lambda step: step.dtype, problem.epilogue))
     low = before.copy()  # rows that belong to no group stay as they are
-    high = low.copy() if slack or problem.scale else low
+    high = low.copy() if slack or any(step.formula is multiply for step in linear) else low
+    ends = [(low, np.subtract, np.minimum), (high, np.add, np.maximum)][: 1 + (high is not low)]
     for tile in _tiles(problem, operands):
         cells = tile.matrix, tile.rows, tile.cols
-        values, magnitude = _product(problem, operands, tile, real=slack > 0)
-        bias = _bias(operands, tile)
-        if problem.scale:
-            values, error = _scaled(problem, operands, tile, values, bias)
-        else:
-            values = _wrapped(values + bias) if problem.dtype == "int8" else values + bias
-            added = np.abs(before[cells]) if problem.accumulate == "add" else 0
-            error = slack * (magnitude + np.abs(bias) + added) if slack else np.zeros(())
-        low[cells] = _stored(problem, values - error, before[cells], np.minimum)
-        if high is not low:
-            high[cells] = _stored(problem, values + error, before[cells], np.maximum)
+        sums, magnitude = _product(problem, operands, tile, real=slack > 0)
+        if slack and problem.accumulate == "add":
+            magnitude += np.abs(before[cells])
+        values, error = _linear_steps(problem, linear, operands, tile, sums, magnitude, slack)
+        for stored, widen, outermost in ends:
+            end = widen(values, error)
+            for step in problem.epilogue[len(linear) :]:  # monotonic, so they map ends to ends
+                end = step.formula(end, _operand(step, operands, tile))
+            stored[cells] = _stored(problem, end, before[cells], outermost)
     return Answer(low, high)
 
 
@@ -84,32 +87,40 @@ def _product(
     return sums, np.outer(np.sqrt(a_squares), np.sqrt(b_squares))  # by Cauchy and Schwarz
 
 
-def _bias(operands: Mapping[str, Operand], tile: _Tile) -> Array:
-    if "bias" not in operands:
-        return np.zeros(())
-    return operands["bias"].read(tile.group, cols=tile.cols).astype(np.float64)
+def _operand(step: Step, operands: Mapping[str, Operand], tile: _Tile) -> Array | None:
+    """The step's values for this tile, in a shape that broadcasts over it."""
+    if not step.dtype:
+        return None
+    if step.along == "m":
+        return operands[step.name].read(cols=tile.rows).T.astype(np.float64)
+    values = operands[step.name].read(tile.group, cols=tile.cols if step.along else ALL)
+    return (fixpipe_precision(values) if step.dtype == UINT64 else values).astype(np.float64)
 
 
-def _scaled(
-    problem: Problem, operands: Mapping[str, Operand], tile: _Tile, sums: Array, bias: Array
+def _linear_steps(
+    problem: Problem,
+    steps: Sequence[Step],
+    operands: Mapping[str, Operand],
+    tile: _Tile,
+    values: Array,
+    magnitude: Array,
+    slack: float,
 ) -> tuple[Array, Array]:
-    """The scaled sums with their bias, and how far a kernel that works in fp32 may lie off."""
-    if problem.bias == "int32":
-        sums, bias = sums + bias, np.zeros(())
-    scale = operands["scale"].read(tile.group)
-    scale = fixpipe_precision(scale) if problem.scale_dtype == "uint64" else scale
-    scale = scale[:, tile.cols] if problem.scale == "channel" else scale
-    values = _wrapped(sums) * scale.astype(np.float64)
-    if problem.token_scale:
-        values *= operands["token_scale"].read(cols=tile.rows).T
-    # Four roundings at most: the conversion, two scales and the bias.
-    return values + bias, 4 * _ROUNDOFF * (np.abs(values) + np.abs(bias))
+    """The sums after these steps, and how far a kernel that works in fp32 may lie off."""
+    is_int32 = not problem.acc_dtype.is_float
+    for step in steps:
+        operand = cast(Array, _operand(step, operands, tile))
+        if step.formula is multiply and not slack:
+            values, is_int32 = (_wrapped(values) if is_int32 else values), False
+            # Each step may round, and so may the conversion.
+            magnitude, slack = np.abs(values, dtype=np.float64), max(len(steps) + 1, 4) * _ROUNDOFF
+        values = step.formula(values, operand)
+        magnitude = step.formula(magnitude, np.abs(operand)) if slack else magnitude
+    return _wrapped(values) if is_int32 else values, slack * magnitude if slack else np.zeros(())
 
 
 def _stored(problem: Problem, values: Array, before: Array, end: np.ufunc) -> Array:
-    """One end of the interval. Every step here is monotonic, so it maps ends to ends."""
-    if problem.relu:
-        values = np.maximum(values, 0)
+    """One end of the interval, as C holds it."""
     rounded = _rounded(values, before.dtype)
     if not problem.accumulate:
         return rounded

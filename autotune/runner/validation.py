@@ -1,20 +1,45 @@
 """The checks that every variant passes before it is timed, and those that a winner adds."""
 
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Protocol
 
+import numpy as np
+
+from autotune.child import deadline
 from autotune.errors import Failure
-from autotune.runner.backend import Kernel
-from autotune.runner.case import borrowed_case
-from autotune.runner.inputs import Draw
+from autotune.runner.comparison import describe_differences
+from autotune.runner.inputs import Draw, draw_operands
 from autotune.runner.memory import CACHED_BYTES, case_bytes
-from autotune.space import Problem
-from autotune.space.tensor import ceil_div
+from autotune.runner.operand import GUARD_BYTES, Operand
+from autotune.runner.reference import answer
+from autotune.space import Problem, Tensor
+from autotune.space.schedule import Knobs, tile_knob
+from autotune.space.tensor import ceil_div, round_up
 
 _FEW_CELLS = 16
 _WAVES = 3
+
+_CACHED_CASES = 8
+_SLOWEST_REFERENCE_FLOPS = 1e8  # a second
+
+
+class LoadedKernel(Protocol):
+    @property
+    def binary_hash(self) -> str | None:
+        """Of the compiled code, where the kernel exposes it. Read after the first run."""
+
+    def workspace_bytes(self, m: int) -> int | None:
+        """None if the kernel takes no workspace."""
+
+    def run(self, m: int, operands: Sequence[Operand]) -> None:
+        """Launches once on `problem.tensors(m)`, then the workspace if there is one.
+
+        Afterwards each operand's `memory` holds what the device holds, guard bands and inputs
+        included.
+        """
 
 
 @dataclass(frozen=True)
@@ -24,9 +49,9 @@ class Check:
     label: str = ""
     keep: bool = True  # its inputs and answer, for the next kernel
 
-    def run(self, kernel: Kernel, patience_s: float) -> None:
+    def run(self, kernel: LoadedKernel, timeout_s: float) -> None:
         with self.labelled(), borrowed_case(self.problem, self.draw, self.keep) as case:
-            case.judge(kernel, patience_s)
+            case.judge(kernel, timeout_s)
 
     @contextmanager
     def labelled(self) -> Iterator[None]:
@@ -41,15 +66,15 @@ def trial_checks(problem: Problem) -> list[Check]:
     """Every element at the real shape."""
     # With only a few cells, the terms that a kernel misses could add up to zero in all of them.
     seeds = range(4 if problem.batch * problem.m * problem.n < _FEW_CELLS else 1)
-    # ReLU, max and min hide half of the sums, and the mirrored draw shows that half.
-    hides = problem.relu or problem.accumulate in ("max", "min")
+    # An activation, max and min hide half of the sums, and the mirrored draw shows that half.
+    hides = any(not step.dtype for step in problem.epilogue) or problem.accumulate in ("max", "min")
     mirrors = (False, True) if hides else (False,)
     return [Check(problem, Draw(seed=seed, mirrored=side)) for seed in seeds for side in mirrors]
 
 
-def winner_checks(problem: Problem, knobs: Mapping[str, Any], cores: int) -> list[Check]:
+def winner_checks(problem: Problem, knobs: Knobs, cores: int) -> list[Check]:
     """Other M, other groups and harder values, for a kernel that has passed `trial_checks`."""
-    block_m = _knob(knobs, "block_m", 128)
+    block_m = _size(knobs, tile_knob(knobs, "m"), 128)
     others = {1, block_m - 1, block_m + 1, ragged_waves(problem, knobs, cores)}
     checks = [
         Check(replace(problem, m=m), Draw(seed=1, uneven_groups=True), f"at M = {m}: ")
@@ -68,10 +93,12 @@ def winner_checks(problem: Problem, knobs: Mapping[str, Any], cores: int) -> lis
     return [replace(check, keep=False) for check in checks]
 
 
-def ragged_waves(problem: Problem, knobs: Mapping[str, Any], cores: int) -> int:
+def ragged_waves(problem: Problem, knobs: Knobs, cores: int) -> int:
     """An M that gives each core several tiles and ends inside a fractal, if memory allows."""
-    height = _knob(knobs, "block_m", 128) * _knob(knobs, "step_m", 1)
-    across = ceil_div(problem.n, _knob(knobs, "block_n", 256) * _knob(knobs, "step_n", 1))
+    height = _size(knobs, tile_knob(knobs, "m"), 128) * _size(knobs, "step_m", 1)
+    across = ceil_div(
+        problem.n, _size(knobs, tile_knob(knobs, "n"), 256) * _size(knobs, "step_n", 1)
+    )
     down = max(ceil_div(_WAVES * cores, across * problem.batch), 2)
     allowed = max(CACHED_BYTES, case_bytes(problem))
     while True:
@@ -81,9 +108,106 @@ def ragged_waves(problem: Problem, knobs: Mapping[str, Any], cores: int) -> int:
         down //= 2
 
 
-def _knob(knobs: Mapping[str, Any], name: str, default: int) -> int:
-    """The user's own kernels spell their knobs as BLOCK_M, block_M or BLOCK_SIZE_M."""
-    for key, value in knobs.items():
-        if key.lower().replace("_size", "") == name and isinstance(value, int) and value > 0:
-            return value
-    return default
+def _size(knobs: Knobs, name: str | None, default: int) -> int:
+    value = knobs.get(name or "")
+    return value if isinstance(value, int) and value > 0 else default
+
+
+class Case:
+    def __init__(self, problem: Problem, draw: Draw) -> None:
+        self.problem = problem
+        self.operands, start = draw_operands(problem, draw)
+        self._c = self.operands["c"]
+        poison = self._c.data[: self._c.dtype.itemsize].view(self._c.dtype).copy()
+        shape = problem.batch, problem.m, problem.n
+        self._before = np.broadcast_to(poison, shape) if start is None else start
+        self._answer = answer(problem, self.operands, self._before, draw.rounded_terms(problem.k))
+        self._checksums = {
+            name: zlib.crc32(operand.memory.data)
+            for name, operand in self.operands.items()
+            if name != "c"
+        }
+
+    def judge(self, kernel: LoadedKernel, timeout_s: float) -> None:
+        """Runs the kernel once, and raises a Failure that says what is wrong."""
+        self._reset_output()
+        with deadline(timeout_s, "running the kernel"):
+            workspace = new_workspace(self.problem, kernel.workspace_bytes(self.problem.m))
+            kernel.run(self.problem.m, [*self.operands.values(), *workspace])
+        reason = (
+            self.changed_input()
+            or next(filter(None, map(_stray_write, [self._c, *workspace])), None)
+            or describe_differences(self.problem, self._c, self._before, self._answer)
+        )
+        if reason:
+            raise Failure("wrong", reason)
+
+    def changed_input(self) -> str | None:
+        for name, checksum in self._checksums.items():
+            operand = self.operands[name]
+            if zlib.crc32(operand.memory.data) != checksum:
+                return _stray_write(operand) or f"the kernel changed its input {name}"
+        return None
+
+    def _reset_output(self) -> None:
+        self._c.memory.fill(self._c.poison)
+        if self.problem.accumulate:
+            for index, matrix in enumerate(self._before):
+                self._c.write(matrix, index)
+
+
+def new_workspace(problem: Problem, nbytes: int | None) -> list[Operand]:
+    """The launcher's last operand, poisoned as partial sums, if it has one."""
+    if nbytes is None:
+        return []
+    elements = problem.acc_dtype.elements(round_up(nbytes, 4))
+    try:
+        return [Operand(Tensor("workspace", problem.acc_dtype, 1, elements))]
+    except (MemoryError, ValueError):
+        raise Failure("wrong", f"a workspace of {nbytes} bytes cannot be allocated") from None
+
+
+def _stray_write(operand: Operand) -> str | None:
+    name, nbytes = operand.tensor.name, operand.tensor.nbytes
+    for guard, start in zip(operand.guards(), (-GUARD_BYTES, nbytes), strict=True):
+        if (written := np.flatnonzero(guard != operand.poison) + start).size:
+            return (
+                f"the kernel wrote outside {name}, which has {nbytes} bytes: "
+                f"bytes {written[0]}..{written[-1]}"
+            )
+    if (
+        operand.tensor.ld
+        and (lines := np.flatnonzero((operand.gaps() != operand.poison).any(1))).size
+    ):
+        line = "column" if operand.tensor.is_transposed else "row"
+        return (
+            f"the kernel wrote into the gap that ld{name} leaves after {line} {lines[0]} of {name}"
+        )
+    return None
+
+
+_cache: dict[tuple[Problem, Draw], Case] = {}  # the least recently used comes first
+
+
+@contextmanager
+def borrowed_case(problem: Problem, draw: Draw, keep: bool = True) -> Iterator[Case]:
+    """A case from this process's cache, to which it returns unless a kernel has spoiled it."""
+    case = _cache.pop((problem, draw), None) or _new_case(problem, draw)
+    try:
+        yield case
+    except Failure:
+        if keep and not case.changed_input():
+            _cache[problem, draw] = case
+        raise
+    if keep:
+        _cache[problem, draw] = case
+
+
+def _new_case(problem: Problem, draw: Draw) -> Case:
+    room = CACHED_BYTES - case_bytes(problem)
+    while _cache and (
+        len(_cache) >= _CACHED_CASES or sum(case_bytes(held) for held, _ in _cache) > room
+    ):
+        del _cache[next(iter(_cache))]
+    with deadline(600 + problem.flops / _SLOWEST_REFERENCE_FLOPS, "computing the reference"):
+        return Case(problem, draw)

@@ -9,11 +9,11 @@ from optuna import Study
 from optuna.trial import FrozenTrial
 from threadpoolctl import ThreadpoolController
 
+from autotune.search.gaussian import GaussianProcess
 from autotune.search.hints import Hints, Prior, training_set
 from autotune.search.history import Past
 from autotune.search.knob import Floats
 from autotune.search.lattice import Point
-from autotune.search.process import Process
 from autotune.search.samplers import UntriedSampler
 from autotune.search.untried import Untried
 
@@ -110,7 +110,7 @@ class GuidedSampler(UntriedSampler):
 
         x, hinted = inputs(points)
         y = _squash(logs - logs.min())
-        model = Process(x, y, hinted, hints.weights, hints.relevance, hints.error)
+        model = GaussianProcess(x, y, hinted, hints.weights, hints.relevance, hints.error)
         best = y.min()
         if pending:
             model.believe(*inputs(pending))

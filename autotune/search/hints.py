@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from autotune.search.gaussian import GaussianProcess
 from autotune.search.history import Past
 from autotune.search.knob import Floats
 from autotune.search.lattice import Point
-from autotune.search.process import Process
 from autotune.search.untried import Untried
 
 Prior = Callable[[Any, Mapping[str, Any]], float]  # a predicted time, from context and config
@@ -53,7 +53,7 @@ class Hints:
             self.relevance = self._sensitivity(untried, starts[:_PROBED])
             self._floor = min(self._prior_here(start)[0] for start in starts)
         self.winners: list[Point] = []
-        self._models: list[tuple[Process, Floats]] = []
+        self._models: list[tuple[GaussianProcess, Floats]] = []
         distances = [_PRIOR_DISTANCE] if prior else []
         distances += [past.distance for past in pasts if self._learn(past)]
         nearness = (np.array(distances) + 0.5) ** -4
@@ -107,7 +107,7 @@ class Hints:
         x = self._lattice.features(points)
         varied = np.ptp(x, axis=0) > 0  # it has nothing to say of a knob that it never moved
         weights, error = np.ones(prior.shape[1]), _PRIOR_ERROR if self._prior else _LEAST_ERROR
-        model = Process(x * varied, logs, prior, weights, self.relevance, error)
+        model = GaussianProcess(x * varied, logs, prior, weights, self.relevance, error)
         self._models.append((model, varied))
         self.winners += points[:_WINNERS]
         return True

@@ -4,13 +4,12 @@ from autotune.space.chip import CHIPS, DEFAULT_CHIP, Chip, find_chip
 from autotune.space.problem import Problem
 from autotune.space.rules import ALL_RULES, Rule, parse_mask, rule_names
 from autotune.space.schedule import Schedule
-from autotune.space.tensor import ITEM_BYTES, Tensor
+from autotune.space.tensor import Tensor
 
 __all__ = [
     "ALL_RULES",
     "CHIPS",
     "DEFAULT_CHIP",
-    "ITEM_BYTES",
     "Chip",
     "Problem",
     "Rule",

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from autotune.errors import UserError
-from autotune.space.spelling import did_you_mean
+from autotune.space.dtype import DTYPES
+from autotune.space.options import Choice, did_you_mean, spelt
 
 KIB = 1024
 DEFAULT_CHIP = "Ascend910B3"
 
-# Multiply-adds that one cube core does per cycle.
-MACS_PER_CYCLE = {"int8": 8192, "fp16": 4096, "bf16": 4096, "fp32": 1024}
+L2 = Choice("Whether the operands are in L2 when the timing starts.", spelt("cold", "warm"))
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,10 @@ class Chip:
     l0b_bytes: ClassVar[int] = 64 * KIB
     l0c_bytes: ClassVar[int] = 128 * KIB
     bias_table_bytes: ClassVar[int] = 1 * KIB
-    scale_buffer_bytes: ClassVar[int] = 2 * KIB
-    ub_bytes: ClassVar[int] = 184 * KIB  # some vector calls use the 8 KiB above
+    fixpipe_buffer_bytes: ClassVar[int] = 7 * KIB
+    scale_buffer_bytes: ClassVar[int] = 2 * KIB  # the part of that which holds scales
+    ub_bytes: ClassVar[int] = 192 * KIB
+    ub_reserved_bytes: ClassVar[int] = 8 * KIB  # at the top, for some of the vendor's vector calls
 
     @property
     def hbm_bytes_per_us(self) -> float:
@@ -36,7 +38,7 @@ class Chip:
         return 1.49e6 * self.hbm_gib / 64
 
     def macs_per_us(self, dtype: str) -> float:
-        return MACS_PER_CYCLE[dtype] * self.mhz * self.cores
+        return DTYPES[dtype].macs_per_cycle * self.mhz * self.cores
 
 
 CHIPS = {
@@ -57,6 +59,8 @@ CHIPS = {
         Chip("Ascend910_9363", 20, 1500, 168, 32),
     )
 }
+
+MOST_HBM_GIB = max(chip.hbm_gib for chip in CHIPS.values())
 
 
 def _fold(name: str) -> str:

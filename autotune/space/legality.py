@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from autotune.errors import UserError
 from autotune.space.chip import Chip, find_chip
-from autotune.space.plan import LINE_BYTES, REPACK_BITS, Plan
+from autotune.space.plan import REPACK_BITS, Plan
 from autotune.space.problem import Problem
-from autotune.space.schedule import Schedule
-from autotune.space.tensor import ITEM_BYTES
+from autotune.space.schedule import KNOBS, Schedule
+from autotune.space.tensor import LINE_BYTES, MAX_EXTENT, MAX_STRIDE
 
 FLAG_IDS = 6  # of eight per event; 6 and 7 are reserved
 MAX_MMAD = 4095
 MAX_VECTOR_ROW = 2016  # a vector call's repeat stride is 255 blocks of 8 elements at most
-MAX_VALUE = {"step_order": 1, "swizzle_dir": 1, "deal": 1, "stream_k": 1, "repack": 7}
+_LIMITED = {name: knob for name, knob in KNOBS.items() if knob.high < MAX_EXTENT}
 
 Fault = tuple[str, str]  # a short label, and the reason with its numbers
 
@@ -60,11 +60,11 @@ def faults(plan: Plan) -> Iterator[Fault]:
 
 def _buffers(plan: Plan, resident: str = "") -> dict[str, tuple[int, int]]:
     schedule, chip, left, right = plan.schedule, plan.chip, plan.left, plan.right
-    l0_row = schedule.l0_stages * schedule.block_k * ITEM_BYTES[plan.problem.dtype]
+    l0_row = schedule.l0_stages * schedule.block_k
     use = {
         "L1": (plan.l1_bytes(resident), chip.l1_bytes),
-        "L0A": (l0_row * left.l0_outer, chip.l0a_bytes),
-        "L0B": (l0_row * right.l0_outer, chip.l0b_bytes),
+        "L0A": (left.dtype.nbytes(l0_row * left.l0_outer), chip.l0a_bytes),
+        "L0B": (right.dtype.nbytes(l0_row * right.l0_outer), chip.l0b_bytes),
         "L0C": (schedule.l0c_stages * left.l1_outer * right.l1_outer * 4, chip.l0c_bytes),
     }
     if plan.cube_bias:
@@ -95,7 +95,7 @@ def _tile_faults(plan: Plan) -> Iterator[Fault]:
             "L1 depth",
             f"of l1_k {schedule.l1_k} and l1_ka {schedule.l1_ka}, one must divide the other",
         )
-    if (plan.hands_off or plan.reduces) and plan.right.tile > MAX_VECTOR_ROW:
+    if plan.vector_writes_c and plan.right.tile > MAX_VECTOR_ROW:
         yield "vector row", f"the vector cores take rows of {MAX_VECTOR_ROW}, not {plan.right.tile}"
 
 
@@ -114,9 +114,9 @@ def _flag_faults(plan: Plan) -> Iterator[Fault]:
 
 def _division_faults(plan: Plan) -> Iterator[Fault]:
     schedule = plan.schedule
-    for knob, most in MAX_VALUE.items():
-        if getattr(schedule, knob) > most:
-            yield "range", f"{knob} {getattr(schedule, knob)} is outside 0..{most}"
+    for name, knob in _LIMITED.items():
+        if getattr(schedule, name) > knob.high:
+            yield "range", f"{name} {getattr(schedule, name)} is outside {knob.low}..{knob.high}"
     if plan.cores > plan.chip.cores:
         yield "cores", f"cores {plan.cores} is more than {plan.chip.name}'s {plan.chip.cores}"
     if not plan.splits:
@@ -138,14 +138,14 @@ def _division_faults(plan: Plan) -> Iterator[Fault]:
 @functools.lru_cache(maxsize=64)
 def repack_obstacle(problem: Problem, name: str) -> str | None:
     """Why an operand has nothing to gain from the vector cores, or cannot go through them."""
-    tensor = problem.tensors()["abc".index(name)]
+    tensor = problem.tensor(name)
     if tensor.is_packed:
         return "it is packed already"
     if name == "c" and (problem.fixpipe_limit or problem.scale_dtype == "uint64"):
         return "its bias and scales decide which core stores it"
     if name != "b" and tensor.layout == "col":  # its stride follows the run-time M
         return "groups do not start on panel boundaries" if name == "a" and problem.groups else None
-    nbytes = tensor.pitch * ITEM_BYTES[tensor.dtype]
-    if nbytes % LINE_BYTES == 0 and tensor.pitch <= 0xFFFF:
+    nbytes = tensor.dtype.nbytes(tensor.pitch)
+    if nbytes % LINE_BYTES == 0 and tensor.pitch <= MAX_STRIDE:
         return f"its row stride of {nbytes} bytes is aligned already"
     return None

@@ -3,17 +3,27 @@
 Legality, the ranking and the generator all read these numbers, so they cannot disagree.
 """
 
+from enum import Enum
 from functools import cached_property
 
 from autotune.space.chip import Chip
 from autotune.space.problem import Problem
-from autotune.space.rules import Rule
+from autotune.space.rules import RULES, Rule
 from autotune.space.schedule import Schedule
-from autotune.space.tensor import ITEM_BYTES, ceil_div, round_up
+from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
 
-MAX_UNROLL = 8  # keeps the kernel well inside the 32 KiB instruction cache
-LINE_BYTES = 512  # GM is read fastest in rows that start on such a boundary
+# Below this many fractals the cube does not order two Mmads into one accumulator.
+SMALL_MMAD = 10
 REPACK_BITS = {"a": 1, "b": 2, "c": 4}
+
+
+class Store(Enum):
+    """How a tile's sums get from L0C into C."""
+
+    FIXPIPE = "a whole tile, which Fixpipe finishes and stores"
+    HANDOFF = "a whole tile, which the core's two vector cores finish and store"
+    ATOMIC = "a slice of K, which Fixpipe adds into C"
+    REDUCE = "a slice of K, which the vector cores add to the others and then finish"
 
 
 class Side:
@@ -22,6 +32,7 @@ class Side:
     def __init__(self, name: str, problem: Problem, schedule: Schedule) -> None:
         self.name = name
         is_a = name == "a"
+        self.dtype = problem.a_dtype if is_a else problem.b_dtype
         layout = problem.layout_a if is_a else problem.layout_b
         self.block = schedule.block_m if is_a else schedule.block_n
         self.steps = schedule.step_m if is_a else schedule.step_n
@@ -32,10 +43,12 @@ class Side:
         # The cube wants K contiguous in both operands; otherwise the load into L0 transposes.
         self.is_transposed = layout == "col" if is_a else layout in ("row", "nz")
         # int8 is transposed in squares of 32.
-        self.align = 32 if self.is_transposed and problem.dtype == "int8" else 16
+        self.align = 32 if self.is_transposed and self.dtype.bits == 8 else 16
         self.l0_outer = round_up(self.block, self.align)
         self.l1_outer = self.l0_outer * self.steps
-        self.slot_bytes = self.l1_outer * self.depth * ITEM_BYTES[problem.dtype]
+        self.slot_bytes: int = self.dtype.nbytes(self.l1_outer * self.depth)
+        # What every depth along K is a multiple of. fp32 is transposed in squares of 16.
+        self.k_step = max(self.dtype.c0, 16 * self.is_transposed)
 
 
 class Plan:
@@ -51,30 +64,30 @@ class Plan:
         self.sub_tiles = schedule.step_m * schedule.step_n
         self.repacks = self.a.is_repacked or self.b.is_repacked
         self.repacks_c = bool(schedule.repack & REPACK_BITS["c"])
-
-        # Where several cores share a tile's K, they add into C by atomic stores if that is exact
-        # in any order. Otherwise the vector cores reduce their partial sums.
+        self.k_step = max(self.a.k_step, self.b.k_step)
         self.splits = schedule.split_k > 1 or bool(schedule.stream_k)
-        is_plain = not (problem.bias or problem.relu) and problem.accumulate in (None, "add")
-        self.adds = self.splits and is_plain and problem.out_dtype == "int32" and not self.repacks_c
-        self.zeroes = self.adds and not problem.accumulate
-        self.reduces = self.splits and not self.adds
-        # Any other tile is stored directly by Fixpipe, or handed off to its core's vector cores.
-        is_fused = problem.bias or problem.scale
-        needs_vector = problem.fixpipe_limit or self.repacks_c or (self.reduces and is_fused)
-        self.hands_off = schedule.split_k == 1 and bool(needs_vector)
-        self.is_direct = self.adds or (schedule.split_k == 1 and not needs_vector)
-        self.is_mixed = self.reduces or self.hands_off or self.repacks
-        self.syncs_cores = self.is_mixed or self.zeroes
-        self.cube_bias = self.is_direct and bool(problem.bias)
-        self.cube_scales = self.is_direct and problem.scale == "channel"
+        self.stores = self._stores()  # two with stream-K, which splits only some of the tiles
+        self.fixpipe_writes_c = Store.FIXPIPE in self.stores or Store.ATOMIC in self.stores
+        self.vector_writes_c = Store.HANDOFF in self.stores or Store.REDUCE in self.stores
+        self.clears_c = Store.ATOMIC in self.stores and not problem.accumulate
+        self.is_mixed = self.vector_writes_c or self.repacks
+        self.syncs_cores = self.is_mixed or self.clears_c
+        self.cube_bias = self.fixpipe_writes_c and bool(problem.bias)
+        self.cube_scales = self.fixpipe_writes_c and problem.scale == "channel"
 
-    @property
-    def k_step(self) -> int:
-        """What every depth along K is a multiple of."""
-        if self.problem.dtype == "fp32" and (self.a.is_transposed or self.b.is_transposed):
-            return 16
-        return 32 // ITEM_BYTES[self.problem.dtype]
+    def _stores(self) -> tuple[Store, ...]:
+        problem, steps = self.problem, self.problem.epilogue
+        needs_vector = self.repacks_c or any(step.fixpipe_limit for step in steps)
+        if not self.splits:
+            return (Store.HANDOFF if needs_vector else Store.FIXPIPE,)
+        # Atomic adds come in any order, so they serve only where that is exact.
+        is_plain = not (steps or needs_vector) and problem.accumulate in (None, "add")
+        split = Store.ATOMIC if is_plain and problem.out_dtype == "int32" else Store.REDUCE
+        if self.schedule.split_k > 1:
+            return (split,)
+        # The cube's bias and scales would reach the partial sums too, so it gets none.
+        needs_vector = needs_vector or any(step.dtype for step in steps)
+        return Store.HANDOFF if needs_vector else Store.FIXPIPE, split
 
     @property
     def l1_bias_bytes(self) -> int:
@@ -116,21 +129,20 @@ class Plan:
         b_fits = self.b.align == 16 or (self.b.block % 32 == 0 and not 0 < n_tail <= 16)
         return self.a.align == 16 and b_fits
 
+    @property
+    def has_one_accumulator(self) -> bool:
+        return self.schedule.l0c_stages == self.sub_tiles == 1
+
+    @property
+    def has_k_tail(self) -> bool:
+        return self.problem.k % self.deep > 0 or self.shallow % self.schedule.block_k > 0
+
+    @property
+    def l0_steps(self) -> int:
+        """In a full L1 block."""
+        return ceil_div(min(self.problem.k, self.shallow), self.schedule.block_k)
+
     @cached_property
     def rules(self) -> int:
-        """The mask's rules whose preconditions hold. None of them looks at the tuned M."""
-        schedule, k = self.schedule, self.problem.k
-        l0_steps = ceil_div(min(k, self.shallow), schedule.block_k)
-        one_accumulator = schedule.l0c_stages == self.sub_tiles == 1  # as the vendor's kernels
-        holds = {
-            Rule.split_tails: k % self.deep > 0 or self.shallow % schedule.block_k > 0,
-            Rule.peel_init: k > schedule.block_k,
-            Rule.unroll_l0: 1 < l0_steps <= MAX_UNROLL,
-            Rule.prefetch_tile: schedule.l1_stages > 1,
-            Rule.stagger_k: ceil_div(k // self.deep, schedule.split_k) > 1,
-            Rule.unit_flag: one_accumulator and self.fixpipe_drains_mmad,
-            Rule.keep_resident: bool(self.resident),
-            Rule.merge_loads: True,  # these two look for their chance in the IR
-            Rule.carry_offsets: True,
-        }
-        return schedule.rule_mask & sum(rule for rule, held in holds.items() if held)
+        """The mask's rules whose preconditions hold."""
+        return sum(rule for rule in RULES if self.schedule.rule_mask & rule and rule.applies(self))

@@ -1,44 +1,32 @@
 """One GEMM: its sizes, types, layouts and what is fused into it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass
 from typing import Any
 
 from autotune.errors import UserError
-from autotune.space.spelling import SWITCHES, one_of, switch, whole_number
-from autotune.space.tensor import Tensor
-
-MAX_EXTENT = 2**30 - 1  # so that a row of four-byte elements fits a 32-bit stride field
-
-
-def _spellings(**names: str) -> dict[str, str]:
-    return {word: name for name, others in names.items() for word in (name, *others.split())}
-
-
-DTYPES = _spellings(
-    int8="i8 s8",
-    fp16="float16 half f16",
-    bf16="bfloat16",
-    fp32="float32 float f32",
-    int32="i32 s32",
+from autotune.space.dtype import (
+    BF16,
+    DTYPES,
+    FP16,
+    FP32,
+    INT8,
+    INT32,
+    INT64,
+    UINT64,
+    DType,
+    spellings_of,
 )
-_ROW_OR_COL = _spellings(row="row_major rowmajor nd", col="column col_major colmajor column_major")
-_NZ = _spellings(nz="fractal_nz")
-_NONE: dict[str, str | None] = {"none": None}
+from autotune.space.epilogue import Step, steps_of
+from autotune.space.options import SWITCHES, Choice, Number, Option, options_of, spelt
+from autotune.space.tensor import MAX_EXTENT, Tensor
 
-# Every field that is a name, with the spellings it accepts.
-CHOICES: dict[str, dict[str, Any]] = {
-    "dtype": DTYPES,
-    "out_dtype": DTYPES,
-    "layout_a": _ROW_OR_COL,
-    "layout_b": _ROW_OR_COL | _NZ | _spellings(nz_col=""),
-    "layout_c": _ROW_OR_COL | _NZ,
-    "bias": _NONE | {word: name for word, name in DTYPES.items() if name != "int8"},
-    "scale": _NONE | _spellings(tensor="per_tensor", channel="per_channel"),
-    "scale_dtype": _spellings(fp32="float32 float f32", bf16="bfloat16", uint64="int64 packed"),
-    "accumulate": _NONE | _spellings(add="", max="", min=""),
-    "triangle": _NONE | _spellings(upper="", lower=""),
-}
-
+MATRIX_DTYPES = spellings_of(INT8, FP16, BF16, FP32, INT32)
+_INPUT_DTYPES = spellings_of(INT8, FP16, BF16, FP32)
+_ROW_OR_COL = spelt(row="row_major rowmajor nd", col="column col_major colmajor column_major")
+_NZ = spelt(nz="fractal_nz")
+_NONE: dict[str, Any] = {"none": None}
+_BIASES = _NONE | spellings_of(FP16, BF16, FP32, INT32)
+_BIASES |= {word: is_on or None for word, is_on in SWITCHES.items()}
 _OUT_DTYPES = {
     "int8": ("int32",),
     "fp16": ("fp16", "fp32"),
@@ -52,30 +40,44 @@ SUPPORTED = (
 )
 
 
+def _extent(help: str, default: Any = MISSING) -> Any:
+    return Number(help, 1, MAX_EXTENT).field(default)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """C[m, n] = A[m, k] @ B[k, n]. docs/problems.md defines each field."""
+    """C[m, n] = A[m, k] @ B[k, n]. docs/problems.md says more on each field."""
 
-    m: int
-    n: int
-    k: int
-    dtype: str = "fp16"
-    out_dtype: str = ""  # int32 for int8, fp16 with a scale, else the input's type
-    layout_a: str = "row"
-    layout_b: str = "row"
-    layout_c: str = "row"
-    lda: int | None = None
-    ldb: int | None = None
-    ldc: int | None = None
-    batch: int = 1
-    groups: int = 0
-    bias: str | None = None
-    scale: str | None = None
-    scale_dtype: str = "fp32"
-    token_scale: bool = False
-    relu: bool = False
-    accumulate: str | None = None
-    triangle: str | None = None
+    m: int = _extent("Rows of A and C.")
+    n: int = _extent("Columns of B and C.")
+    k: int = _extent("Columns of A and rows of B.")
+    dtype: str = Choice("Type of A and B.", _INPUT_DTYPES, f". {SUPPORTED}").field("fp16")
+    out_dtype: str = Choice(
+        "Type of C. Default: int32 for int8, fp16 with a scale, else the input's.", MATRIX_DTYPES
+    ).field("")
+    layout_a: str = Choice("How A is stored.", _ROW_OR_COL).field("row")
+    layout_b: str = Choice("How B is stored.", _ROW_OR_COL | _NZ | spelt("nz_col")).field("row")
+    layout_c: str = Choice("How C is stored.", _ROW_OR_COL | _NZ).field("row")
+    lda: int | None = _extent("Elements from one stored row of A to the next.", None)
+    ldb: int | None = _extent("Elements from one stored row of B to the next.", None)
+    ldc: int | None = _extent("Elements from one stored row of C to the next.", None)
+    batch: int = _extent("Matrices in each of A, B and C.", 1)
+    groups: int = Number("Experts of a grouped GEMM, each with its own B.", 0, 65535).field(0)
+    bias: str | None = Choice("Type of a bias along N, or true for the usual.", _BIASES).field(None)
+    scale: str | None = Choice(
+        "Scale of an int8 GEMM.", _NONE | spelt(tensor="per_tensor", channel="per_channel")
+    ).field(None)
+    scale_dtype: str = Choice(
+        "Type of the scale; uint64 is packed.", spellings_of(FP32, BF16, UINT64)
+    ).field("fp32")
+    token_scale: bool = Choice("Also scale each row of C.", SWITCHES).field(False)
+    relu: bool = Choice("Apply ReLU last.", SWITCHES).field(False)
+    accumulate: str | None = Choice(
+        "Combine with what C holds.", _NONE | spelt("add", "max", "min")
+    ).field(None)
+    triangle: str | None = Choice(
+        "Compute only this triangle of C.", _NONE | spelt("upper", "lower")
+    ).field(None)
 
     def __post_init__(self) -> None:
         self._respell()
@@ -85,26 +87,14 @@ class Problem:
 
     def _respell(self) -> None:
         values = self.__dict__  # frozen, and still under construction
-        for name in ("m", "n", "k", "batch"):
-            values[name] = whole_number(name, values[name], 1, MAX_EXTENT)
-        values["groups"] = whole_number("groups", self.groups, 0, 65535)
-        for name in ("token_scale", "relu"):
-            values[name] = switch(name, values[name])
-        try:
-            values["dtype"] = one_of("dtype", self.dtype, DTYPES)
-        except ValueError as error:
-            raise UserError(f"{error}. {SUPPORTED}") from None
-        if str(self.bias).strip().lower() in SWITCHES:  # a plain yes asks for the usual type
-            usual = "int32" if self.dtype == "int8" else self.dtype
-            values["bias"] = usual if switch("bias", self.bias) else None
-        for name, spellings in CHOICES.items():
-            if name != "out_dtype" or self.out_dtype:
-                values[name] = one_of(name, values[name], spellings)
+        values["out_dtype"] = self.out_dtype or ""
+        for name, option in FIELDS.items():
+            if values[name] is not option.default:
+                values[name] = option.parse(name, values[name])
+        if values["bias"] is True:
+            values["bias"] = "int32" if self.dtype == "int8" else self.dtype
         if not self.out_dtype:
-            values["out_dtype"] = "fp16" if self.scale else _OUT_DTYPES.get(self.dtype, ("",))[0]
-        for name in ("lda", "ldb", "ldc"):
-            if values[name] is not None:
-                values[name] = whole_number(name, values[name], 1, MAX_EXTENT)
+            values["out_dtype"] = "fp16" if self.scale else _OUT_DTYPES[self.dtype][0]
         # A stride that equals the row is the same problem as none, unless that row is M long.
         tight = {
             "lda": self.k if self.layout_a == "row" else None,
@@ -115,9 +105,9 @@ class Problem:
 
     def _check_types(self) -> None:
         scaled = self.scale and self.dtype == "int8"
-        allowed = _SCALED_OUT_DTYPES if scaled else _OUT_DTYPES.get(self.dtype, ())
+        allowed = _SCALED_OUT_DTYPES if scaled else _OUT_DTYPES[self.dtype]
         if self.out_dtype not in allowed or (self.scale and not scaled):
-            asked = f"{self.dtype} -> {self.out_dtype or self.dtype}"
+            asked = f"{self.dtype} -> {self.out_dtype}"
             raise UserError(
                 f"{asked} {'with' if self.scale else 'without'} a scale is not supported. "
                 f"{SUPPORTED}"
@@ -143,7 +133,7 @@ class Problem:
             raise UserError("groups: a grouped GEMM has no batch and no diagonal")
         if self.layout_c == "nz" and self.out_dtype == "int8":
             raise UserError("layout_c: NZ output needs a 16- or 32-bit type")
-        for tensor in self.tensors()[:3]:
+        for tensor in self._matrices(self.m):
             if tensor.ld is None:
                 continue
             if tensor.is_packed:
@@ -152,27 +142,29 @@ class Problem:
                 raise UserError(f"ld{tensor.name}: {tensor.ld} is shorter than a row of {row}")
 
     @property
-    def acc_dtype(self) -> str:
-        return "int32" if self.dtype == "int8" else "fp32"
+    def a_dtype(self) -> DType:
+        return DTYPES[self.dtype]
+
+    @property
+    def b_dtype(self) -> DType:
+        return DTYPES[self.dtype]
+
+    @property
+    def c_dtype(self) -> DType:
+        return DTYPES[self.out_dtype]
+
+    @property
+    def acc_dtype(self) -> DType:
+        return FP32 if self.a_dtype.is_float else INT32
+
+    @property
+    def epilogue(self) -> tuple[Step, ...]:
+        return steps_of(self)
 
     @property
     def fixpipe_limit(self) -> str | None:
         """Why the cube core cannot finish this output alone, if it cannot."""
-        if self.token_scale:
-            return "Fixpipe has no per-token scales"
-        if self.scale and self.out_dtype == "bf16":
-            return "Fixpipe cannot turn int32 into bf16"
-        if self.scale and self.bias not in (None, "int32"):
-            return "Fixpipe cannot add a bias after scaling"
-        if self.scale == "channel" and self.scale_dtype != "uint64":
-            return "Fixpipe reads per-channel scales only when packed in 64 bits"
-        if self.scale and self.scale_dtype == "bf16":
-            return "Fixpipe reads no bf16 scales"
-        if self.bias == "bf16":
-            return "the cube's bias table takes no bf16"
-        if self.layout_c == "col" and (self.bias or self.scale == "channel"):
-            return "a column-major output turns channels into rows, which the cube cannot scale"
-        return None
+        return next(filter(None, (step.fixpipe_limit for step in self.epilogue)), None)
 
     @property
     def flops(self) -> int:
@@ -184,24 +176,36 @@ class Problem:
         return 2 * self.batch * cells * self.k
 
     def tensors(self, m: int | None = None) -> tuple[Tensor, ...]:
-        """The launcher's operands at run-time `m`, in its argument order."""
+        """The launcher's operands at run-time `m`, in its argument order: that of the fields."""
         m = self.m if m is None else m
-        n, k, experts = self.n, self.k, self.groups or 1
-        found = [
-            Tensor("a", self.dtype, m, k, self.layout_a, self.lda, self.batch),
-            Tensor("b", self.dtype, k, n, self.layout_b, self.ldb, self.batch * experts),
-            Tensor("c", self.out_dtype, m, n, self.layout_c, self.ldc, self.batch),
-        ]
-        if self.bias:
-            found.append(Tensor("bias", self.bias, 1, n, count=experts))
-        if self.scale:
-            width = n if self.scale == "channel" else 1
-            found.append(Tensor("scale", self.scale_dtype, 1, width, count=experts))
-        if self.token_scale:
-            found.append(Tensor("token_scale", "fp32", 1, m))
+        vectors = {step.name: self._vector(step, m) for step in self.epilogue if step.dtype}
+        found = [*self._matrices(m), *(vectors[name] for name in FIELDS if name in vectors)]
         if self.groups:
-            found.append(Tensor("group_ends", "int64", 1, self.groups))
+            found.append(Tensor("group_ends", INT64, 1, self.groups, is_vector=True))
         return tuple(found)
+
+    def tensor(self, name: str) -> Tensor:
+        return next(tensor for tensor in self.tensors() if tensor.name == name)
+
+    def _matrices(self, m: int) -> tuple[Tensor, ...]:
+        n, k, weights, is_grouped = self.n, self.k, self.groups or self.batch, self.groups > 0
+        return (
+            Tensor("a", self.a_dtype, m, k, self.layout_a, self.lda, self.batch),
+            Tensor("b", self.b_dtype, k, n, self.layout_b, self.ldb, weights, is_grouped),
+            Tensor("c", self.c_dtype, m, n, self.layout_c, self.ldc, self.batch),
+        )
+
+    def _vector(self, step: Step, m: int) -> Tensor:
+        assert step.dtype
+        length = {"m": m, "n": self.n, "": 1}[step.along]
+        groups = 0 if step.along == "m" else self.groups
+        return Tensor(
+            step.name, step.dtype, 1, length, "row", None, groups or 1, groups > 0, is_vector=True
+        )
+
+    def even_group_ends(self) -> list[int]:
+        """The load that times are for."""
+        return [(group + 1) * self.m // self.groups for group in range(self.groups)]
 
     @property
     def max_m(self) -> int:
@@ -209,18 +213,38 @@ class Problem:
         strides = ((self.lda, self.layout_a), (self.ldc, self.layout_c))
         return min((ld for ld, layout in strides if ld and layout == "col"), default=MAX_EXTENT)
 
+    @property
+    def operand_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors())
+
     def to_dict(self) -> dict[str, Any]:
         """The keywords that rebuild this problem. Unused features are left out, so that a stored
         key stays the same when a release adds a field."""
-        always = ("dtype", "out_dtype", "layout_a", "layout_b")
         return {
-            field.name: getattr(self, field.name)
-            for field in fields(self)
-            if field.name in always or getattr(self, field.name) != field.default
+            name: value
+            for name, value in vars(self).items()
+            if name in _ALWAYS_SAID or value != FIELDS[name].default
         }
 
+    @property
+    def shape(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}"
+
+    @property
+    def signature(self) -> str:
+        """All but the shape, for people."""
+        extras = (
+            name if value is True else f"{name}={value}"
+            for name, value in self.to_dict().items()
+            if name not in _ALWAYS_SAID
+        )
+        types, layouts = f"{self.dtype}->{self.out_dtype}", f"{self.layout_a}/{self.layout_b}"
+        return " ".join([types, layouts, *extras])
+
     def __str__(self) -> str:
-        rest = list(self.to_dict().items())[7:]
-        extras = [name if value is True else f"{name}={value}" for name, value in rest]
-        head = f"{self.m}x{self.n}x{self.k} {self.dtype}->{self.out_dtype}"
-        return " ".join([head, f"{self.layout_a}/{self.layout_b}", *extras])
+        return f"{self.shape} {self.signature}"
+
+
+FIELDS: dict[str, Option] = options_of(Problem)
+SIZES = ("m", "n", "k")
+_ALWAYS_SAID = (*SIZES, "dtype", "out_dtype", "layout_a", "layout_b")

@@ -1,25 +1,43 @@
-"""The graph rules' names and bits. A bit never changes its meaning."""
+"""The graph rules: each one's name, bit and precondition. A bit never changes its meaning."""
 
 import re
+from collections.abc import Callable
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 from autotune.errors import UserError
-from autotune.space.spelling import did_you_mean, whole_number
+from autotune.space.options import did_you_mean, whole_number
+
+if TYPE_CHECKING:
+    from autotune.space.plan import Plan
+
+MAX_UNROLL = 8  # keeps the kernel well inside the 32 KiB instruction cache
 
 
 class Rule(IntEnum):
-    split_tails = 1
-    peel_init = 2
-    unroll_l0 = 4
-    prefetch_tile = 8
-    stagger_k = 16
-    unit_flag = 32
-    keep_resident = 64
-    merge_loads = 128
-    carry_offsets = 256
+    """The search reads a precondition without generating anything. None looks at the tuned M."""
+
+    applies: Callable[["Plan"], bool]
+
+    def __new__(cls, bit: int, applies: Callable[["Plan"], bool]) -> "Rule":
+        rule = int.__new__(cls, bit)
+        rule._value_, rule.applies = bit, applies
+        return rule
+
+    split_tails = 1, lambda plan: plan.has_k_tail
+    peel_init = 2, lambda plan: plan.problem.k > plan.schedule.block_k
+    unroll_l0 = 4, lambda plan: 1 < plan.l0_steps <= MAX_UNROLL
+    prefetch_tile = 8, lambda plan: plan.schedule.l1_stages > 1
+    stagger_k = 16, lambda plan: plan.problem.k // plan.deep > plan.schedule.split_k
+    unit_flag = 32, lambda plan: plan.has_one_accumulator and plan.fixpipe_drains_mmad
+    keep_resident = 64, lambda plan: bool(plan.resident)
+    # These two look for their chance in the IR.
+    merge_loads = 128, lambda plan: True
+    carry_offsets = 256, lambda plan: True
 
 
-ALL_RULES = 511
+RULES = tuple(Rule)
+ALL_RULES = sum(RULES)
 _BY_NAME = {name: int(rule) for name, rule in Rule.__members__.items()}
 
 

@@ -1,61 +1,217 @@
-"""One way to run a GEMM. Every knob is a whole number."""
+"""One way to run a GEMM. Each knob is declared here, and nowhere else."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import MISSING, dataclass
+from typing import Any, NamedTuple
 
+from autotune.space.options import SWITCHES, Number, options_of, whole_number
 from autotune.space.problem import Problem
 from autotune.space.rules import ALL_RULES, parse_mask
-from autotune.space.spelling import whole_number
 
-# Knobs that may be 0; the others start at 1. Upper limits are legality's business.
-_FROM_ZERO = {
-    "l1_ka",
-    "step_order",
-    "swizzle",
-    "swizzle_dir",
-    "deal",
-    "stream_k",
-    "cores",
-    "repack",
-}
+_MAX_VALUE = 2**31 - 1
+
+
+class Bounds(NamedTuple):
+    """What limits the values that can make a difference to one problem on one chip."""
+
+    m: int  # these three are padded as the cube takes them
+    n: int
+    k: int
+    k_step: int
+    m_fractals: int
+    n_fractals: int
+    cores: int
+    repackable: int
+    listed_block_k: Sequence[int]
+
+    def depths(self, most: int) -> list[int]:
+        """Multiples of the K step up to `most`; past 16 steps, eight to each doubling."""
+        depths, depth = [], self.k_step
+        while depth < min(self.k, most):
+            depths.append(depth)
+            depth += max(self.k_step, 2 ** depth.bit_length() // 16)
+        return [*depths, min(self.k, most)]
+
+    def l1_depths(self) -> list[int]:
+        """Whatever block_k a config lists, some L1 depth has to hold it."""
+        return [*self.depths(16384), *self.listed_block_k]
+
+
+class Knob(Number):
+    """A whole number. One above `high` makes a Schedule, but an illegal one.
+
+    `tried`    the values that a search takes unless a config lists some; by default low to high
+    `refines`  a config that lists that other knob pins this one to its default, or lists it too
+    `is_size`  most large values fit nothing, so a random draw favours small ones
+    `is_rare`  half of the random draws leave it at its least; so it is for one that refines
+    `exports`  its name in each compiler that has it; None where that target's code spells it out.
+               For any other compiler it becomes its default, and the export says so.
+    """
+
+    def __init__(
+        self,
+        help: str,
+        low: int = 1,
+        high: int = _MAX_VALUE,
+        *,
+        tried: Callable[[Bounds], Iterable[int]] | None = None,
+        refines: str | None = None,
+        is_size: bool = False,
+        is_rare: bool = False,
+        exports: Mapping[str, str | None] | None = None,
+    ) -> None:
+        super().__init__(help, low, high)
+        self.tried = tried or (lambda _: range(low, high + 1))
+        self.refines, self.is_size, self.is_rare = refines, is_size, is_rare or bool(refines)
+        self.exports = exports or {}
+
+    def parse(self, name: str, value: Any) -> int:
+        return whole_number(name, value, self.low, _MAX_VALUE)
+
+
+class SwitchKnob(Knob):
+    """Also takes true and false."""
+
+    def parse(self, name: str, value: Any) -> int:
+        word = str(value).lower()
+        return int(SWITCHES[word]) if word in SWITCHES else super().parse(name, value)
+
+
+class MaskKnob(Knob):
+    """Also takes the names of rules, and lists of them."""
+
+    def parse(self, name: str, value: Any) -> int:
+        return parse_mask(value)
+
+
+def _everywhere(tilelang: str, triton: str | None, tcubetiling: str | None) -> dict[str, Any]:
+    return {"tilelang": tilelang, "triton": triton, "catlass": None, "tcubetiling": tcubetiling}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """docs/schedules.md defines each knob."""
+    """docs/schedules.md says more on each knob."""
 
-    block_m: int
-    block_n: int
-    block_k: int
-    l1_k: int
-    l1_ka: int = 0  # A's L1 depth where it differs from B's
-    step_m: int = 1  # L0 tiles in one L1 tile, along M
-    step_n: int = 1
-    step_order: int = 0  # 0: those tiles along M first; 1: along N first
-    l1_stages: int = 2
-    l0_stages: int = 2
-    l0c_stages: int = 1
-    swizzle: int = 3  # 0: plain row-major order
-    swizzle_dir: int = 0
-    deal: int = 0  # 0: tiles go round the cores; 1: each core takes a block of them
-    split_k: int = 1
-    stream_k: int = 0
-    cores: int = 0  # 0: all of the chip's
-    repack: int = 0  # the sum of 1 for A, 2 for B and 4 for C
-    rule_mask: int = ALL_RULES
+    block_m: int = Knob(
+        "M of the L0 tile.",
+        tried=lambda bounds: range(16, min(bounds.m, 2048) + 1, 16),
+        is_size=True,
+        exports=_everywhere("block_M", "BLOCK_M", "baseM"),
+    ).field()
+    block_n: int = Knob(
+        "N of the L0 tile.",
+        tried=lambda bounds: range(16, min(bounds.n, 2048) + 1, 16),
+        is_size=True,
+        exports=_everywhere("block_N", "BLOCK_N", "baseN"),
+    ).field()
+    block_k: int = Knob(
+        "K of the L0 tile.",
+        tried=lambda bounds: bounds.depths(2048),
+        is_size=True,
+        exports=_everywhere("block_K", None, "baseK"),
+    ).field()
+    l1_k: int = Knob(
+        "K of the L1 tile.",
+        tried=Bounds.l1_depths,
+        is_size=True,
+        exports=_everywhere("K_L1", "BLOCK_K", None),
+    ).field()
+    l1_ka: int = Knob(
+        "K of A's L1 tile where it differs from B's, else 0.",
+        low=0,
+        tried=lambda bounds: [depth for depth in bounds.l1_depths() if depth.bit_count() <= 2],
+        refines="l1_k",
+        is_size=True,
+        exports={"tcubetiling": None},
+    ).field(0)
+    step_m: int = Knob(
+        "L0 tiles in one L1 tile, along M.",
+        tried=lambda bounds: range(1, min(bounds.m_fractals, 4) + 1),
+        refines="l1_k",
+        exports={"tcubetiling": "stepM"},
+    ).field(1)
+    step_n: int = Knob(
+        "L0 tiles in one L1 tile, along N.",
+        tried=lambda bounds: range(1, min(bounds.n_fractals, 4) + 1),
+        refines="l1_k",
+        exports={"tcubetiling": "stepN"},
+    ).field(1)
+    step_order: int = Knob(
+        "0: those tiles along M first; 1: along N first.",
+        low=0,
+        high=1,
+        refines="l1_k",
+        exports={"tcubetiling": "iterateOrder"},
+    ).field(0)
+    l1_stages: int = Knob(
+        "Buffers in L1.", tried=lambda _: (1, 2, 3, 4), exports=_everywhere("S1", None, None)
+    ).field(2)
+    l0_stages: int = Knob(
+        "Buffers in L0A and L0B.",
+        tried=lambda _: (1, 2, 3, 4),
+        exports=_everywhere("S2", None, "dbL0A"),
+    ).field(2)
+    l0c_stages: int = Knob(
+        "Buffers in L0C.", tried=lambda _: (1, 2), exports={"catlass": None, "tcubetiling": "dbL0C"}
+    ).field(1)
+    swizzle: int = Knob(
+        "Width of the bands in which tiles are visited; 0 is row-major order.",
+        low=0,
+        tried=lambda _: (0, 1, 2, 3, 4, 5, 6, 8, 12, 16),
+        exports={"triton": None, "catlass": None},
+    ).field(3)
+    swizzle_dir: int = Knob(
+        "Direction of those bands: 0 or 1.", low=0, high=1, exports={"catlass": None}
+    ).field(0)
+    deal: int = Knob(
+        "Tile assignment. 0: round-robin over the cores; 1: a contiguous run for each.",
+        low=0,
+        high=1,
+        refines="swizzle",
+    ).field(0)
+    split_k: int = Knob(
+        "Parts of K that different cores sum.",
+        tried=lambda bounds: range(1, min(bounds.cores, bounds.k // bounds.k_step) + 1),
+        is_size=True,
+        is_rare=True,
+        exports={"catlass": None},
+    ).field(1)
+    stream_k: int = SwitchKnob(
+        "1: share the last partial wave's K among all cores.",
+        low=0,
+        high=1,
+        refines="split_k",
+        exports={"catlass": None},
+    ).field(0)
+    cores: int = Knob(
+        "Cube cores to use; 0 is all.",
+        low=0,
+        tried=lambda bounds: range(1, bounds.cores + 1),
+        exports={"catlass": None, "tcubetiling": None},
+    ).field(0)
+    repack: int = Knob(
+        "Operands to realign on the vector cores: 1 for A, plus 2 for B, plus 4 for C.",
+        low=0,
+        high=7,
+        tried=lambda bounds: [mask for mask in range(8) if mask & bounds.repackable == mask],
+        refines="l1_k",
+    ).field(0)
+    rule_mask: int = MaskKnob(
+        "Graph rules to run: a number, or names joined by |.", low=0, high=ALL_RULES
+    ).field(ALL_RULES)
 
     def __post_init__(self) -> None:
         values = self.__dict__  # frozen, and still under construction
         for name, value in values.items():
-            # A search builds these by the thousand, so plain positive ints skip the parsing.
-            if name == "rule_mask":
-                values[name] = parse_mask(value)
-            elif type(value) is not int or value < 1:
-                values[name] = parse_knob(name, value)
+            # A search builds these by the thousand, so plain ints in range skip the parsing.
+            knob = KNOBS[name]
+            if type(value) is not int or not knob.low <= value <= knob.high:
+                values[name] = knob.parse(name, value)
 
     @staticmethod
     def vendor_default(problem: Problem) -> "Schedule":
         """The baseline: CATLASS's default tiling and swizzle, with every rule on."""
-        block_k = {"int8": 128, "fp16": 64, "bf16": 64, "fp32": 32}[problem.dtype]
+        block_k = problem.a_dtype.elements(128)
         both_col = problem.layout_a == problem.layout_b == "col"
         return Schedule(
             block_m=256 if both_col else 128,
@@ -68,22 +224,37 @@ class Schedule:
     def to_dict(self) -> dict[str, int]:
         return dict(self.__dict__)
 
+    def changed(self) -> dict[str, int]:
+        """The knobs that are not at their defaults."""
+        return {name: value for name, value in vars(self).items() if value != KNOBS[name].default}
+
     def __str__(self) -> str:
-        changed = [
-            f"{field.name}={getattr(self, field.name)}"
-            for field in fields(self)[3:]
-            if getattr(self, field.name) != field.default
-        ]
-        return " ".join([f"{self.block_m}x{self.block_n}x{self.block_k}", *changed])
+        changed = self.changed()
+        tile = "x".join(str(changed.pop(f"block_{axis}")) for axis in "mnk")
+        return " ".join([tile, *(f"{name}={value}" for name, value in changed.items())])
 
 
-KNOBS = tuple(field.name for field in fields(Schedule))
+KNOBS: dict[str, Knob] = options_of(Schedule)
+DEFAULTS = {name: knob.default for name, knob in KNOBS.items() if knob.default is not MISSING}
+
+Knobs = dict[str, Any]  # Schedule.to_dict(), or the keywords of a user's kernel
 
 
-def parse_knob(name: str, value: object) -> int:
-    """One value of one knob, as a config or a command line may spell it."""
-    if name == "rule_mask":
-        return parse_mask(value)
-    if name == "stream_k" and isinstance(value, bool):
-        return int(value)
-    return whole_number(name, value, 0 if name in _FROM_ZERO else 1, 2**31 - 1)
+def fold_knob(name: str) -> str:
+    """Users' kernels spell one knob as BLOCK_SIZE_M, BLOCK_M or block_M."""
+    return name.lower().replace("_size_", "_")
+
+
+def tile_knob(names: Iterable[str], axis: str) -> str | None:
+    """Of any kernel's knobs, the one that holds its tile's size along "m" or "n"."""
+    folded = {fold_knob(name).replace("_", ""): name for name in names}
+    kinds = ("block", "blocksize", "tile", "tilesize")
+    return next((folded[kind + axis] for kind in kinds if kind + axis in folded), None)
+
+
+def mask_knobs(config: Knobs) -> list[str]:
+    return [
+        name
+        for name, value in config.items()
+        if "mask" in name.lower() and type(value) is int and value >= 0
+    ]

@@ -1,9 +1,16 @@
 """How one operand lies in device memory."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-ITEM_BYTES = {"int8": 1, "fp16": 2, "bf16": 2, "fp32": 4, "int32": 4, "int64": 8, "uint64": 8}
+from autotune.space.dtype import DType
+
 FRACTAL_ROWS = 16
+MAX_EXTENT = 2**30 - 1  # so that a row of four-byte elements fits a 32-bit stride field
+MAX_STRIDE = 0xFFFF  # the copies' stride fields have 16 bits, and wrap silently
+LINE_BYTES = 512  # GM is read fastest in rows that start on such a boundary
 
 
 def ceil_div(value: int, step: int) -> int:
@@ -12,11 +19,6 @@ def ceil_div(value: int, step: int) -> int:
 
 def round_up(value: int, step: int) -> int:
     return ceil_div(value, step) * step
-
-
-def fractal_width(dtype: str) -> int:
-    """Elements in one 32-byte row of a fractal; the vendor calls it C0."""
-    return 32 // ITEM_BYTES[dtype]
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,24 @@ class Tensor:
     """
 
     name: str
-    dtype: str
+    dtype: DType
     rows: int
     cols: int
     layout: str = "row"
     ld: int | None = None
     count: int = 1
+    is_per_group: bool = False  # then it has a leading axis even where `count` is 1
+    is_vector: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As NumPy and torch hold it."""
+        own = (self.cols,) if self.is_vector else (self.rows, self.cols)
+        return (self.count, *own) if self.count > 1 or self.is_per_group else own
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.layout in ("col", "nz_col")
 
     @property
     def is_packed(self) -> bool:
@@ -45,13 +59,12 @@ class Tensor:
     @property
     def stored_shape(self) -> tuple[int, int]:
         """Rows and columns as they lie in memory."""
-        transposed = self.layout in ("col", "nz_col")
-        return (self.cols, self.rows) if transposed else (self.rows, self.cols)
+        return (self.cols, self.rows) if self.is_transposed else (self.rows, self.cols)
 
     @property
     def nz_width(self) -> int:
         # Fixpipe writes 16 columns a block whatever the type; the cube reads 32 bytes.
-        return 16 if self.name == "c" else fractal_width(self.dtype)
+        return 16 if self.name == "c" else self.dtype.c0
 
     @property
     def pitch(self) -> int:
@@ -71,4 +84,27 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.elements * ITEM_BYTES[self.dtype]
+        nbytes: int = self.dtype.nbytes(self.elements)
+        return nbytes
+
+
+def placement(dims: Sequence[tuple[int, int]], batch_dims: int) -> tuple[str, int | None]:
+    """The layout that these (size, stride) show, and the leading dimension: 0 if it leaves no gap,
+    None if there is none. Dimensions between the batch's and the last are all rows."""
+    outer, rows, cols = dims[:batch_dims], dims[batch_dims:-1], dims[-1:]
+    is_col = _stride(rows) == 1 and _stride(cols) != 1 and cols[0][0] > 1
+    lines, along = (cols, rows) if is_col else (rows, cols)
+    length = math.prod(size for size, _ in along)
+    pitch = _stride([*outer, *lines], of_one=length)
+    layout = "col" if is_col else "row"
+    if _stride(along, of_one=1) != 1 or pitch is None or not length <= pitch <= MAX_EXTENT:
+        return layout, None
+    return layout, 0 if pitch == length else pitch
+
+
+def _stride(dims: Sequence[tuple[int, int]], of_one: int | None = None) -> int | None:
+    """The stride of several (size, stride) taken as one dimension, if they can be."""
+    moving = [(size, stride) for size, stride in dims if size > 1]
+    if any(outer != size * stride for (_, outer), (size, stride) in pairwise(moving)):
+        return None
+    return moving[-1][1] if moving else of_one

@@ -1,16 +1,25 @@
-"""Finds the smallest set of mask bits that makes a variant wrong."""
+"""Finds the fewest mask bits that make a variant wrong, and saves it to fail again anywhere."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations
 
+import yaml
+
+from autotune.home import home_dir
 from autotune.runner.job import Outcome
-from autotune.tuning.record import Knobs, Trial
-from autotune.tuning.reproduce import save_failure
+from autotune.runner.validation import ragged_waves
+from autotune.space import Problem, find_chip
+from autotune.space.schedule import Knobs, mask_knobs
+from autotune.tuning.record import Study, Trial
 from autotune.tuning.task import Task
-from autotune.tuning.variants import mask_knobs
 
 MAX_EXHAUSTIVE_BITS = 2  # all triples of a 32-bit mask would be 4,960 compiles
+
+
+def _bits_of(mask: int) -> list[int]:
+    return [1 << bit for bit in range(mask.bit_length()) if mask >> bit & 1]
 
 
 def smallest_mask(mask: int, is_wrong: Callable[[int], bool], suspects: list[int]) -> int:
@@ -20,7 +29,7 @@ def smallest_mask(mask: int, is_wrong: Callable[[int], bool], suspects: list[int
     """
     if is_wrong(0):
         return 0
-    bits = [1 << bit for bit in range(mask.bit_length()) if mask >> bit & 1]
+    bits = _bits_of(mask)
     found = next((s for s in suspects if s & mask == s and is_wrong(s)), mask)
     for bit in bits:
         if found & bit and is_wrong(found & ~bit):
@@ -47,27 +56,31 @@ class Blame:
         outcomes = {trial.digest: trial.outcome}
 
         def probe(config: Knobs) -> Outcome:
-            built, problem = variants.build(config), task.study.problem
-            if built.digest not in outcomes:
-                outcomes[built.digest] = task.wait(
-                    task.pool.certify(problem, built.variant, config)
+            variant, problem = variants.build(config), task.study.problem
+            if variant.digest not in outcomes:
+                outcomes[variant.digest] = task.wait(
+                    task.pool.certify(problem, variant.code, config)
                     if certifying
-                    else task.pool.trial(problem, built.variant, give_up_above_us=0)
+                    else task.pool.trial(problem, variant.code, give_up_above_us=0)
                 )
-            return outcomes[built.digest]
+            return outcomes[variant.digest]
 
         smallest, cured, verdict = trial.config, None, ""
         for knob in mask_knobs(trial.config):
             if bits := self._guilty_bits(trial.config, knob, probe):
                 smallest = trial.config | {knob: bits}
                 cured = trial.config | {knob: trial.config[knob] & ~bits}
-                verdict = f"To blame: {variants.name_bits(bits)} ({knob}={bits}). "
+                verdict = f"To blame: {self._name_bits(knob, bits)} ({knob}={bits}). "
                 break
             verdict = f"No rule is to blame: it is wrong with {knob}=0 too. "
         reason = verdict + probe(smallest).reason.rstrip(".") + "."
-        command = save_failure(task.study, variants.build(smallest), smallest, reason, certifying)
+        command = save_failure(task, smallest, reason, certifying)
         outcome = replace(trial.outcome, reason=f"{reason} Reproduce with: {command}")
         return task.record.amend(trial, outcome), cured
+
+    def _name_bits(self, knob: str, mask: int) -> str:
+        names = self._task.study.kind.bit_names().get(knob, {})
+        return " + ".join(names.get(bit, f"bit {bit}") for bit in _bits_of(mask))
 
     def _guilty_bits(self, config: Knobs, knob: str, probe: Callable[[Knobs], Outcome]) -> int:
         def is_wrong(mask: int) -> bool:
@@ -77,3 +90,50 @@ class Blame:
         if bits and bits not in self._suspects:
             self._suspects.append(bits)
         return bits
+
+
+def save_failure(task: Task, config: Knobs, reason: str, certifying: bool) -> str:
+    """Returns the command. `certifying` says that it failed one of a winner's checks."""
+    study, problem, variant = task.study, task.study.problem, task.variants.build(config)
+    folder = home_dir() / "failures" / f"{problem.shape}-{study.id[:6]}-{variant.digest[:6]}"
+    files = {
+        "reason.txt": f"{problem}\n{study.kind.describe(config)}\n{reason}\n",
+        task.variants.file_name: variant.source,
+    }
+    if study.target.backend == "emulator":
+        commands = _checks(study, config, certifying)
+    else:  # `autotune check` knows only the emulator
+        files["config.yaml"], commands = _search(task, config)
+    files["reproduce.sh"] = "\n".join(
+        ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *commands, ""]
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, text in files.items():
+        (folder / file).write_text(text, encoding="utf-8", errors="surrogateescape")
+    return shlex.join(["sh", str(folder / "reproduce.sh")])
+
+
+def _checks(study: Study, config: Knobs, certifying: bool) -> list[str]:
+    problem, chip = study.problem, find_chip(study.target.chip)
+
+    def command(problem: Problem, *more: str) -> str:
+        flags = [
+            "--" + name.replace("_", "-") + ("" if value is True else f"={value}")
+            for name, value in problem.to_dict().items()
+        ]
+        return shlex.join(["autotune", "check", "kernel.cpp", *flags, f"--chip={chip.name}", *more])
+
+    if not certifying:
+        return [command(problem)]
+    # The M of several waves follows from the whole tile, of which --certify knows only the height.
+    waves = replace(problem, m=ragged_waves(problem, config, chip.cores))
+    return [command(problem, "--certify", f"--block-m={config['block_m']}"), command(waves)]
+
+
+def _search(task: Task, config: Knobs) -> tuple[str, list[str]]:
+    """A config of this one variant, and its search in a new home, which has no record of it."""
+    keys, commands = task.variants.reproducer(task.study.target)
+    space = {knob: [value] for knob, value in config.items()}
+    search = {"name": "reproduce", "problems": [task.study.problem.to_dict()], "space": space}
+    commands.append('AUTOTUNE_HOME="$(mktemp -d)" autotune search config.yaml')
+    return yaml.safe_dump(search | keys, sort_keys=False), commands

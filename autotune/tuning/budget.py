@@ -1,20 +1,29 @@
-"""Deals a config's budget among its problems."""
+"""Deals a config's budget among its problems, and shows it for `search --dry-run`."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
-from autotune.config import Config, SearchOptions
-from autotune.space import DEFAULT_CHIP, Problem, find_chip
-from autotune.space.roofline import roofline_us
+from autotune.config import Config, SearchOptions, select
+from autotune.model.constants import active_constants
+from autotune.model.roofline import roofline_us
+from autotune.runner.memory import worker_bytes
+from autotune.space import DEFAULT_CHIP, Problem
 
 MAX_BUDGET_FACTOR = 4
+
+MAX_LISTED_VALUES = 8
 
 
 def budgets(config: Config) -> dict[Problem, SearchOptions]:
     """Where problems have counts, half of the budget is dealt by their share of the total time."""
     if all(entry.weight == 1 for entry in config.problems):
         return {entry.problem: config.search for entry in config.problems}
-    chip = find_chip(DEFAULT_CHIP)  # shares hardly depend on the chip
-    loads = {e.problem: e.weight * roofline_us(e.problem, chip) for e in config.problems}
+    chip, constants = DEFAULT_CHIP, active_constants()  # shares hardly depend on the chip
+    loads = {
+        e.problem: e.weight * roofline_us(e.problem, chip, config.l2, constants)
+        for e in config.problems
+    }
     mean = sum(loads.values()) / len(loads)
     return {
         problem: _scaled(config.search, min((1 + load / mean) / 2, MAX_BUDGET_FACTOR))
@@ -28,3 +37,51 @@ def _scaled(options: SearchOptions, factor: float) -> SearchOptions:
         trials=options.trials and max(1, round(options.trials * factor)),
         seconds=options.seconds and options.seconds * factor,
     )
+
+
+def preview(config: Config, only: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """What a search would face. Nothing is compiled or written."""
+    options, chip = budgets(config), config.chip or DEFAULT_CHIP
+    for entry in select(config, list(only)).problems:
+        problem = entry.problem
+        yield {
+            "problem": problem.to_dict(),
+            "label": " ".join([*entry.names, str(problem)]),
+            "trials": options[problem].trials,
+            "seconds": options[problem].seconds,
+            "device_bytes": problem.operand_bytes,
+            "worker_bytes": worker_bytes(problem),
+            **config.kernel.variants(problem, chip, config.space).survey(),
+        }
+
+
+def lines_of(found: dict[str, Any]) -> Iterator[str]:
+    yield found["label"] + (f" on {found['chip']}" if "chip" in found else "")
+    budget = [f"{found[unit]:g} {unit}" for unit in ("trials", "seconds") if found[unit]]
+    yield f"  budget: {' or '.join(budget)}"
+    yield (
+        f"  memory: {found['device_bytes'] / 2**20:,.1f} MiB of operands; "
+        f"{found['worker_bytes'] / 2**20:,.1f} MiB on the host for each worker"
+    )
+    yield f"  space: {found['combinations']:,} combinations"
+    for knob, values in found["space"].items():
+        yield f"    {knob}: {_listed(values)}"
+    if "examined" in found:
+        yield from _legality(found)
+
+
+def _legality(found: dict[str, Any]) -> Iterator[str]:
+    sample = found["examined"] < found["combinations"]
+    among = f"of {found['examined']:,} drawn at random" if sample else "of them"
+    yield f"  legal: {found['legal_share']:.1%} {among}"
+    for kind, rejected in sorted(found["rejections"].items(), key=lambda item: -item[1]["count"]):
+        yield f"    {rejected['count']:,} ruled out by {kind}, as in: {rejected['example']}"
+    for knob, reasons in found["dropped"].items():
+        for value, reason in reasons.items():
+            yield f"  dropped: {knob}={value} never fits: {reason}"
+
+
+def _listed(values: Sequence[object]) -> str:
+    if len(values) <= MAX_LISTED_VALUES:
+        return ", ".join(map(str, values))
+    return f"{values[0]}, {values[1]}, ... {values[-1]} ({len(values)} values)"

@@ -10,6 +10,7 @@ from threading import Semaphore
 
 from filelock import FileLock, Timeout
 
+from autotune.cache import Result
 from autotune.config import Config, Entry, SearchOptions, load, select
 from autotune.errors import UserError
 from autotune.home import home_dir
@@ -21,10 +22,8 @@ from autotune.tuning.conclusion import conclude
 from autotune.tuning.display import Display
 from autotune.tuning.explore import Exploration
 from autotune.tuning.record import Record, Trial, record_path
-from autotune.tuning.result import Result
 from autotune.tuning.task import Task
 from autotune.tuning.tracking import Tracker
-from autotune.tuning.variants import variants_of
 
 WORKERS_PER_PROBLEM = 4  # the more trials are under way at once, the less the sampler has learnt
 SPARE_TRIALS = 2  # queued behind the running ones, so that one slow trial idles no worker
@@ -49,7 +48,7 @@ def tune(
     """What `autotune search` does, with its progress on stderr. See docs/running.md."""
     config = config if isinstance(config, Config) else load(config)
     entries = select(config, list(only)).problems
-    backend = "torch" if config.kernel else config.backend
+    backend = config.kernel.backend(config.backend)
     room = None if ray else room_for_workers(entry.problem for entry in entries)
     with (
         Display(len(entries)) as display,
@@ -154,9 +153,9 @@ class Coordinator:
             return result
 
     def _open(self, entry: Entry) -> Task:
-        target = self.pool.target
-        variants = variants_of(self.config, entry.problem, target.chip)
-        key = (entry.problem, target, variants.kernel, str(variants.generator))
+        target, kernel = self.pool.target, self.config.kernel
+        variants = kernel.variants(entry.problem, target.chip, self.config.space)
+        key = (entry.problem, target, kernel.name, str(kernel.version))
         study = self.record.open_study(self.config.name, *key)
         if self.retry_failed:
             for trial in self.record.trials(study):

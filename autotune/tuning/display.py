@@ -1,17 +1,22 @@
-"""A search's progress, on stderr."""
+"""A search's progress on stderr, and the table of results that ends it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import Lock
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.table import Table
 
+from autotune.cache import Result
 from autotune.runner.job import Target
 from autotune.tuning.record import Study, Trial
-from autotune.tuning.result import Result, describe
 
 _FIRST_USE = "(first use compiles the emulator)"
+
+MAX_NAMED_PROBLEMS = 3
 
 
 def open_console(stderr: bool = False) -> Console:
@@ -74,8 +79,7 @@ class Display:
     def begin(self, study: Study, budget: int | None, known: Sequence[Trial]) -> None:
         done = sum(not trial.is_baseline for trial in known)
         best = min(filter(None, (trial.outcome.time_us for trial in known)), default=None)
-        shape = str(study.problem).split()[0]
-        bar = self._bars.add_task(shape, total=budget, completed=done, state="")
+        bar = self._bars.add_task(study.problem.shape, total=budget, completed=done, state="")
         self._rows[study.id] = _Row(bar, budget, done, best)
 
     def trial(self, study: Study, trial: Trial) -> None:
@@ -87,7 +91,7 @@ class Display:
             best = f", best {_took(row.best_us, study.target.origin)}" if row.best_us else ""
             self._bars.update(row.bar, completed=row.trials, state=row.count + best)
             which = "baseline" if trial.is_baseline else f"trial {row.count}"
-            line = f"{study.problem}, {which}: {describe(trial.config, study.kernel)}"
+            line = f"{study.problem}, {which}: {study.kind.describe(trial.config)}"
             if outcome.time_us is None:
                 self.say(f"{line}: {outcome.status}. {outcome.reason}")
             elif not self._console.is_interactive:
@@ -106,3 +110,50 @@ class Display:
 
 def _took(time_us: float, origin: str) -> str:
     return f"{time_us:.2f} us {origin}"
+
+
+def print_results(results: Sequence[Result], console: Console) -> None:
+    if not results:
+        return
+    # Types and layouts that all problems share are said once, in the heading.
+    shared = len({result.problem.signature for result in results}) == 1
+    labels = [" ".join([*r.names, r.problem.shape if shared else str(r.problem)]) for r in results]
+    console.print(_table(results, labels, results[0].problem.signature if shared else None))
+    if results[0].origin == "estimated":
+        console.print(
+            f"Times are estimates from a model of the {results[0].chip}, not measurements."
+        )
+    else:
+        console.print(f"Times were measured on {results[0].chip}.")
+    concerned = defaultdict(list)
+    for result, label in zip(results, labels, strict=True):
+        for note in result.notes:
+            concerned[note].append(label)
+    for note, names in concerned.items():
+        more = len(names) - MAX_NAMED_PROBLEMS
+        where = ", ".join(names[:MAX_NAMED_PROBLEMS]) + (f" and {more} more" if more > 0 else "")
+        console.print(f"- {where}: {note}", soft_wrap=True)
+
+
+def _table(results: Sequence[Result], labels: list[str], heading: str | None) -> Table:
+    figures = {
+        f"{results[0].origin} us": [_figure("{:.2f}", r.time_us) for r in results],
+        "spread": [_figure("{:.1%}", r.spread) for r in results],
+        "vs library": [_figure("{:.2f}x", r.ratios.get("library")) for r in results],
+        "vs baseline": [_figure("{:.2f}x", r.ratios.get("baseline")) for r in results],
+        "of roofline": [_figure("{:.0%}", r.ratios.get("roofline")) for r in results],
+    }
+    figures = {title: cells for title, cells in figures.items() if any(cells)}
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table.title, table.title_justify = heading, "left"
+    for title in ("problem", "winner"):
+        table.add_column(title, overflow="fold")
+    for title in figures:
+        table.add_column(title, justify="right", no_wrap=True)
+    for row in zip(labels, (r.description for r in results), *figures.values(), strict=True):
+        table.add_row(*row)
+    return table
+
+
+def _figure(form: str, value: float | None) -> str:
+    return "" if value is None else form.format(value)

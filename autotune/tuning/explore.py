@@ -3,20 +3,22 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from threading import Event
 
 from autotune.cache import winners_for
 from autotune.config import SearchOptions
+from autotune.kernels.variants import Variant
 from autotune.search import Search
+from autotune.search.history import CONTEXTS, distance
+from autotune.space.schedule import Knobs
 from autotune.tuning.blame import Blame
-from autotune.tuning.history import context_of, history_for
-from autotune.tuning.record import Knobs, Trial
+from autotune.tuning.record import Record, Study, Trial
 from autotune.tuning.task import Task
-from autotune.tuning.variants import Built
 
 CLEAR_LOSER = 1.3  # times the best so far; timing such a variant stops early
 MAX_REPEATS_IN_A_ROW = 512  # as many as there are masks; after that the space counts as used up
@@ -43,7 +45,7 @@ class Exploration:
         # A digest is here from the moment it is claimed; its time follows when the trial ends.
         self._times = {trial.digest: trial.outcome.time_us for trial in self._earlier}
         known = task.trials_in_space()
-        self._best = min((t.outcome.time_us or math.inf for t in known), default=math.inf)
+        self._best = min((t.time_us for t in known), default=math.inf)
         self._left = (options.trials or math.inf) - sum(not trial.is_baseline for trial in known)
         self._first: deque[Knobs] = deque()
 
@@ -60,9 +62,9 @@ class Exploration:
         config = self._task.variants.baseline
         if config is None or self._task.baseline():
             return None
-        built = self._task.variants.build(config)
-        self._times[built.digest] = None
-        return threads.submit(self._try, _Attempt(config), built, is_baseline=True)
+        variant = self._task.variants.build(config)
+        self._times[variant.digest] = None
+        return threads.submit(self._try, _Attempt(config), variant, is_baseline=True)
 
     def _spend(
         self, threads: ThreadPoolExecutor, width: int, baseline: Future[None] | None
@@ -111,7 +113,7 @@ class Exploration:
                 self._tell(search, config, self._times[digest])
         # Winners from before an upgrade, or from the emulator, are the best guesses there are.
         self._first += [
-            w.config for w in winners_for(study.problem, study.target.chip, study.kernel)
+            w.config or {} for w in winners_for(study.problem, study.target.chip, study.kernel)
         ]
         return search
 
@@ -131,27 +133,27 @@ class Exploration:
 
     def _attempt(self, attempt: _Attempt, before: _Attempt | None) -> None:
         try:
-            built = self._task.variants.build(attempt.config)
+            variant = self._task.variants.build(attempt.config)
             if before:  # of two configs with one text, the one asked for first is the trial
                 before.claimed.wait()
-            attempt.digest, attempt.is_repeat = built.digest, built.digest in self._times
-            self._times.setdefault(built.digest, None)
+            attempt.digest, attempt.is_repeat = variant.digest, variant.digest in self._times
+            self._times.setdefault(variant.digest, None)
         finally:
             attempt.claimed.set()
         if attempt.is_repeat:
-            self._task.record.add_repeat(self._task.study, attempt.config, built.digest)
+            self._task.record.add_repeat(self._task.study, attempt.config, variant.digest)
         else:
-            self._try(attempt, built)
+            self._try(attempt, variant)
 
-    def _try(self, attempt: _Attempt, built: Built, is_baseline: bool = False) -> None:
+    def _try(self, attempt: _Attempt, variant: Variant, is_baseline: bool = False) -> None:
         task, started = self._task, time.time()
         limit = None if is_baseline or self._best == math.inf else self._best * CLEAR_LOSER
-        outcome = task.wait(task.pool.trial(task.study.problem, built.variant, limit))
+        outcome = task.wait(task.pool.trial(task.study.problem, variant.code, limit))
         trial = Trial(
-            attempt.config, built.digest, outcome, started, time.time() - started, is_baseline
+            attempt.config, variant.digest, outcome, started, time.time() - started, is_baseline
         )
         trial = task.record.add(task.study, trial)
-        self._times[built.digest] = outcome.time_us
+        self._times[variant.digest] = outcome.time_us
         if outcome.time_us and not is_baseline:
             self._best = min(self._best, outcome.time_us)
         try:
@@ -159,3 +161,19 @@ class Exploration:
                 trial, attempt.follow_up = self._blame.explain(trial, certifying=False)
         finally:
             self._on_trial(trial)
+
+
+def context_of(study: Study) -> Study:
+    """Differs between any two studies, so that the sampler never mixes their time scales."""
+    return replace(study, id="", name="")
+
+
+def history_for(record: Record, study: Study) -> Iterator[tuple[Study, Knobs, float | None]]:
+    """The trials of the most similar other studies: nearby shapes, and this one's estimates."""
+    others = [s for s in record.studies() if s.kernel == study.kernel and s.id != study.id]
+    others.sort(key=lambda other: distance(context_of(study), context_of(other)))
+    tried = ((other, trials) for other in others if (trials := record.trials(other)))
+    for other, trials in islice(tried, CONTEXTS):
+        context = context_of(other)
+        for trial in trials:
+            yield context, trial.config, trial.outcome.time_us

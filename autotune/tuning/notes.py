@@ -4,17 +4,16 @@ from collections import Counter, defaultdict
 from concurrent.futures import CancelledError
 from contextlib import suppress
 
-from autotune.cache.winner import digest
-from autotune.evidence import notes as missing_evidence
-from autotune.space import Schedule, find_chip
-from autotune.tuning.record import Knobs, Trial, Verdict
+from autotune.cache import Result
+from autotune.home import digest
+from autotune.space.schedule import Knobs, mask_knobs
+from autotune.tuning.record import Trial
 from autotune.tuning.task import Task
-from autotune.tuning.variants import mask_knobs
 
 _Binaries = list[tuple[Knobs, str]]  # configs, each with the hash of what it compiled to
 
 
-def notes_on(task: Task, verdict: Verdict) -> list[str]:
+def notes_on(task: Task, result: Result) -> list[str]:
     trials = task.trials_in_space()
     nothing_fits = not trials and not task.stop.done()
     notes = ["No schedule in the space fits."] if nothing_fits else []
@@ -24,18 +23,16 @@ def notes_on(task: Task, verdict: Verdict) -> list[str]:
     notes += _failures([trial for trial in trials if not trial.is_baseline])
     if (baseline := task.baseline()) and not baseline.outcome.ok:
         notes.append(f"The baseline failed: {baseline.outcome.reason}")
-    if verdict.config is None or verdict.time_us is None:
+    if result.config is None:
         return notes
-    if verdict.library_us and verdict.library_us < verdict.time_us:
+    if result.ratios.get("library", 1) < 1:
         notes.append("The vendor's library is faster than the winner.")
-    if verdict.baseline_us and verdict.baseline_us < verdict.time_us:
+    if result.ratios.get("baseline", 1) < 1:
         notes.append("The baseline is faster, but lies outside the configured space.")
-    study = task.study
-    if study.kernel:
-        notes += _inert_knobs(task, trials, verdict.config)
-    elif study.target.origin == "estimated":
-        schedule, chip = Schedule(**verdict.config), find_chip(study.target.chip)
-        notes += missing_evidence(study.problem, schedule, chip)
+    if task.variants.has_opaque_knobs:
+        notes += _inert_knobs(task, trials, result.config)
+    if not result.is_measured:
+        notes += task.variants.doubts(result.config)
     return notes
 
 
@@ -81,6 +78,6 @@ def _other_mask(task: Task, winner: Knobs, knob: str) -> Knobs:
 
 
 def _compile(task: Task, config: Knobs) -> _Binaries:
-    variant = task.variants.build(config).variant
+    variant = task.variants.build(config).code
     outcome = task.wait(task.pool.trial(task.study.problem, variant, give_up_above_us=0))
     return [(config, outcome.binary_hash)] if outcome.binary_hash else []

@@ -1,19 +1,26 @@
 """The trial record: the truth about what was tried. One writer at a time, any number of readers."""
 
 import json
+import math
 import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from autotune.cache import Result
 from autotune.errors import MachineError, UserError
 from autotune.home import home_dir
+from autotune.kernels import Kernel, kernel_named
+from autotune.model.constants import active_constants
+from autotune.model.roofline import roofline_us
 from autotune.runner.job import Outcome, Target
-from autotune.space import Problem
+from autotune.space import CHIPS, Problem
+from autotune.space.schedule import Knobs
 
 FORMAT = 1
 
@@ -36,8 +43,10 @@ CREATE TABLE repeats (
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-
-Knobs = dict[str, Any]  # Schedule.to_dict(), or the keywords of a user's kernel
+_RESULT_KEYS = (
+    *("winner", "config", "source", "time_us", "spread", "baseline_us", "library_us"),
+    *("roofline_us", "finalists", "names", "notes"),
+)
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,41 @@ class Study:
     kernel: str | None  # a user's kernel
     generator: str  # the generator's version, or a digest of the user's file
 
+    @property
+    def kind(self) -> Kernel:
+        return kernel_named(self.kernel)
+
+    @cached_property
+    def roofline_us(self) -> float | None:
+        """With today's constants. Users' kernels also run on devices that we have no model of."""
+        chip = CHIPS.get(self.target.chip)
+        return roofline_us(self.problem, chip, self.target.l2) if chip else None
+
+    def result(self, **found: Any) -> Result:
+        target = self.target
+        # An estimate made under other constants keeps the roofline that went with them.
+        if target.constants in ("", active_constants().id):
+            found["roofline_us"] = self.roofline_us
+        return Result(
+            problem=self.problem,
+            chip=target.chip,
+            kernel=self.kernel,
+            toolchain=target.toolchain,
+            generator=int(self.generator) if self.kind.is_generated else self.generator,
+            origin=target.origin,
+            l2=target.l2,
+            constants=target.constants or None,
+            **found,
+        )
+
+    def speeds(self, time_us: float | None, roofline_us: float | None) -> dict[str, float | None]:
+        """A time with its throughput and share of the roofline, as MLflow and the CSV name them."""
+        if time_us is None:
+            return {}
+        tflops = self.problem.flops / time_us / 1e6
+        share = roofline_us and roofline_us / time_us
+        return {"time_us": time_us, "tflops": tflops, "roofline_share": share}
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -62,22 +106,10 @@ class Trial:
     is_baseline: bool = False  # timed like a trial, but never counted as one
     id: int = 0
 
-
-@dataclass(frozen=True, kw_only=True)
-class Verdict:
-    """How a study's last search ended. Without a valid kernel there is no winner and no time."""
-
-    winner: int | None = None  # a trial's id
-    config: Knobs | None = None
-    source: str = ""
-    time_us: float | None = None  # on a card these three come from the finalists' re-timing
-    spread: float | None = None
-    baseline_us: float | None = None
-    library_us: float | None = None
-    roofline_us: float | None = None
-    finalists: tuple[int, ...] = ()
-    names: tuple[str, ...] = ()  # what the config calls the problem
-    notes: tuple[str, ...] = ()
+    @property
+    def time_us(self) -> float:
+        """A failure is infinitely slow."""
+        return self.outcome.time_us or math.inf
 
 
 def record_path() -> Path:
@@ -133,14 +165,14 @@ class Record:
         rows = self._run("SELECT config, digest FROM repeats WHERE study = ?", study.id)
         return [(json.loads(config), digest) for config, digest in rows]
 
-    def verdict(self, study: Study) -> Verdict | None:
+    def result(self, study: Study) -> Result | None:
         """None until a search of this study has ended."""
         [(text,)] = self._run("SELECT result FROM studies WHERE id = ?", study.id)
         if text is None:
             return None
         stored = json.loads(text)
         lists = {name: tuple(stored[name]) for name in ("finalists", "names", "notes")}
-        return Verdict(**stored | lists)
+        return study.result(**stored | lists)
 
     def open_study(
         self, name: str, problem: Problem, target: Target, kernel: str | None, generator: str
@@ -176,10 +208,9 @@ class Record:
     def add_repeat(self, study: Study, config: Knobs, digest: str) -> None:
         self._run("REPLACE INTO repeats VALUES (?, ?, ?)", study.id, json.dumps(config), digest)
 
-    def set_verdict(self, study: Study, verdict: Verdict) -> None:
-        self._run(
-            "UPDATE studies SET result = ? WHERE id = ?", json.dumps(asdict(verdict)), study.id
-        )
+    def set_result(self, study: Study, result: Result) -> None:
+        stored = json.dumps(result.to_dict(_RESULT_KEYS))
+        self._run("UPDATE studies SET result = ? WHERE id = ?", stored, study.id)
 
     def set_all_logged(self) -> None:
         self._run("UPDATE studies SET logged = 1")

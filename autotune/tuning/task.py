@@ -4,9 +4,9 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from autotune.kernels.variants import Variants
 from autotune.runner.pool import Pool
 from autotune.tuning.record import Record, Study, Trial
-from autotune.tuning.variants import Variants
 
 T = TypeVar("T")
 

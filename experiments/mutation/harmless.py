@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune import Problem, Schedule, emulator
+from autotune import Problem, Schedule
 from autotune.child import deadline
 from autotune.errors import Failure
-from autotune.runner.case import new_workspace
-from autotune.runner.emulated import EmulatedKernel
+from autotune.runner.arguments import pack_scale
 from autotune.runner.operand import Operand
-from autotune.runner.packing import pack_scale
+from autotune.runner.validation import new_workspace
+from autotune.runtime.emulated import EmulatedKernel, Source
 from autotune.space.tensor import ceil_div
 from experiments.mutation.ordering import Disorder, check_order
 from experiments.random_variants import CHIP, Variant
@@ -33,8 +33,8 @@ def compare_with_original(variant: Variant, mutant: str) -> bool:
         log = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
 
         def load(text: str) -> EmulatedKernel:
-            compiled = emulator.compile_kernel(text, defines={"LOG": f'"{log}"'})
-            return EmulatedKernel(stack.enter_context(compiled), CHIP)
+            source = Source(text, defines={"LOG": f'"{log}"'}, flags_need_replies=False)
+            return stack.enter_context(EmulatedKernel(source, CHIP))
 
         kernels = [load(text) for text in (variant.source, mutant)]
         recorders = [load(text + _RECORDER) for text in (variant.source, mutant)]

@@ -12,7 +12,7 @@ from autotune import NotTuned, Problem, best_config, sample_schedules
 from autotune.cache import CacheWarning, store
 from autotune.cache.memo import RECHECK_S
 from autotune.space.legality import check
-from autotune.version import GENERATOR
+from autotune.version import SAME_INSTRUCTIONS
 from tests.cache.winners import PROBLEM, ROOT, bare_python, install_cann, schedule, winner
 
 
@@ -48,7 +48,7 @@ def test_a_winner_from_another_process_is_seen(home):
     store(winner())
     assert best_config(PROBLEM).time_us == 10.0
     (path,) = (home / "best").iterdir()
-    path.with_name("draft").write_text(json.dumps(winner(7.0).to_dict()))
+    path.with_name("draft").write_text(json.dumps(winner(7.0).to_file()))
     path.with_name("draft").replace(path)
     time.sleep(RECHECK_S)
     assert best_config(PROBLEM).time_us == 7.0
@@ -98,7 +98,7 @@ def test_after_a_cann_upgrade_the_schedule_is_offered_but_not_as_measured(monkey
 
 
 def test_after_a_generator_upgrade_the_schedule_is_offered():
-    store(winner(generator=GENERATOR - 1))
+    store(winner(generator=min(SAME_INSTRUCTIONS) - 1))
     best = best_config(PROBLEM)
     assert (best.origin, best.schedule) == ("nearest", schedule())
     assert "differs in generator" in best.reason
@@ -185,7 +185,7 @@ print(best_config({PROBLEM!r}).origin, *sys.modules)
 """
     origin, *loaded = subprocess.check_output([sys.executable, "-S", "-c", code], cwd=ROOT).split()
     assert origin == b"estimated"
-    assert not {b"pathlib", b"hashlib", b"difflib", b"autotune.space.ranking"} & set(loaded)
+    assert not {b"pathlib", b"hashlib", b"difflib", b"autotune.model.ranking"} & set(loaded)
 
 
 def test_threads_read_their_own_writes():

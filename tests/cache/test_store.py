@@ -8,17 +8,17 @@ from pathlib import Path
 import pytest
 
 from autotune import best_config, generate
-from autotune.cache import Winner, safe_source, store, winners_for
+from autotune.cache import Result, safe_source, store, winners_for
 from autotune.cache.sharing import all_winners, read_shared
 from autotune.cache.trust import receipt
-from autotune.version import GENERATOR
+from autotune.version import SAME_INSTRUCTIONS
 from tests.cache.winners import PROBLEM, ROOT, bare_python, schedule, winner
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.mark.parametrize(
-    ("new", "beaten", "kept_us"),
+    ("new", "retimed", "kept_us"),
     [
         (winner(9.0, block_m=32), [], 9.0),
         (winner(11.0, block_m=32), [], 10.0),  # a narrower space loses nothing
@@ -28,15 +28,15 @@ FIXTURES = Path(__file__).parent / "fixtures"
         (winner(11.0, block_m=32, toolchain="9.1.0"), [], 11.0),
     ],
 )
-def test_what_a_second_search_leaves(new, beaten, kept_us):
+def test_what_a_second_search_leaves(new, retimed, kept_us):
     store(winner(10.0))
-    assert store(new, beaten).time_us == kept_us
+    assert store(new, retimed).time_us == kept_us
     assert best_config(PROBLEM).time_us == kept_us
 
 
 def test_an_estimate_never_replaces_a_measurement():
     store(winner(10.0, toolchain="9.1.0"))
-    store(winner(1.0, block_m=32), beaten=[schedule().to_dict()])
+    store(winner(1.0, block_m=32), retimed=[schedule().to_dict()])
     assert (best_config(PROBLEM).origin, best_config(PROBLEM).time_us) == ("measured", 10.0)
     assert [found.time_us for found in winners_for(PROBLEM, "Ascend910B3")] == [10.0, 1.0]
 
@@ -83,7 +83,7 @@ def test_edited_source_is_generated_anew(edit):
 
 
 def test_an_older_generators_source_is_generated_anew():
-    old = store(winner(generator=GENERATOR - 1))
+    old = store(winner(generator=min(SAME_INSTRUCTIONS) - 1))
     assert safe_source(old) == generate(PROBLEM, schedule())
 
 
@@ -100,7 +100,7 @@ except ValueError as error:
 
 def test_format_1_still_opens_under_its_names():
     stored = {
-        path.name: Winner.from_dict(json.loads(path.read_text()))
+        path.name: Result.from_file(json.loads(path.read_text()))
         for path in (FIXTURES / "best").iterdir()
     }
     assert [found.file_name for found in stored.values()] == list(stored)
@@ -109,4 +109,4 @@ def test_format_1_still_opens_under_its_names():
     assert (generated.origin, generated.time_us, generated.library_us) == ("measured", 10.0, 11.0)
     assert (own.kernel, own.config) == ("mine.py:gemm", {"BLOCK_M": 64, "multibuffer": True})
     assert read_shared(FIXTURES / "export.json") == [generated, own]
-    assert (FIXTURES / "trusted" / receipt(generated).name).exists()
+    assert (FIXTURES / "trusted" / Path(receipt(generated)).name).exists()

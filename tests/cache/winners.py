@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from autotune import Problem, Schedule
-from autotune.cache import Winner
+from autotune.cache import Result
 from autotune.cache.memo import memo
 
 ROOT = Path(__file__).parents[2]
@@ -26,7 +26,7 @@ def winner(time_us=10.0, block_m=48, problem=PROBLEM, **others):
         "origin": "measured" if measured else "estimated",
         "source": "// validated\n",
     }
-    return Winner(problem=problem, time_us=time_us, **values | others)
+    return Result(problem=problem, time_us=time_us, **values | others)
 
 
 def install_cann(monkeypatch, folder, version):

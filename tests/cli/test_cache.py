@@ -6,7 +6,7 @@ import pytest
 from autotune import best_config, generate
 from autotune.cache import store
 from autotune.cache.sharing import all_winners, bundle
-from autotune.version import GENERATOR
+from autotune.version import GENERATOR, SAME_INSTRUCTIONS
 from tests.cache.winners import PROBLEM, bare_python, install_cann, schedule, winner
 from tests.cli.running import run
 
@@ -17,7 +17,7 @@ def at(m):
 
 def test_list(home):
     assert str(home) in run("cache", "list").stdout
-    store(winner(generator=GENERATOR - 1))
+    store(winner(generator=min(SAME_INSTRUCTIONS) - 1))
     store(winner(chip="[bold]GPU[/x]", kernel="a.py:f", toolchain="t", config={"B": ":smile:"}))
     text = run("cache", "list").stdout
     assert "48x128x64" in text
@@ -70,7 +70,7 @@ def test_import_skips_a_bad_winner_and_refuses_a_bad_file(tmp_path):
 
 def test_prune(monkeypatch, tmp_path):
     install_cann(monkeypatch, tmp_path, "9.1.0")
-    hidden = [winner(), winner(toolchain="8.3"), winner(generator=GENERATOR - 1)]
+    hidden = [winner(), winner(toolchain="8.3"), winner(generator=min(SAME_INSTRUCTIONS) - 1)]
     only_outdated = [winner(problem=at(1), toolchain="8.3")]
     staying = [winner(toolchain="9.1.0"), winner(problem=at(1)), winner(generator=GENERATOR + 1)]
     for each in hidden + only_outdated + staying:

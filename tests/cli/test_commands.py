@@ -3,9 +3,10 @@ import json
 import pytest
 
 from autotune import best_config, generate
-from autotune.cache import kernel_key, store
+from autotune.cache import store
 from autotune.config import load
-from autotune.runner.device.versions import user_toolchain
+from autotune.kernels import PythonFunction
+from autotune.runtime.toolchain import user_toolchain
 from tests.cache.winners import FLAGS, PROBLEM, schedule, winner
 from tests.cli.running import run
 
@@ -95,7 +96,8 @@ def test_a_users_kernel(tmp_path):
     asked = [*FLAGS, "--kernel", f"{file}:gemm"]
     assert "not tuned" in run("export", "triton", *asked, status=1).stderr
 
-    kernel, generator = kernel_key(file, "gemm")
+    own = PythonFunction(file, "gemm")
+    kernel, generator = own.name, own.version
     key = {"kernel": kernel, "generator": generator, "toolchain": user_toolchain()}
     store(winner(chip="NVIDIA H100", config={"BM": 64, "num_warps": 8}, **key))
     assert "BM=64 num_warps=8  10.0 us  measured" in run("best", *asked).stdout

@@ -95,7 +95,7 @@ def test_int32_sums_wrap():
 def test_offsets_are_64_bit():
     problem = Problem(m=175000, n=16, k=12288, dtype="bf16")
     source = autotune.generate(problem, Schedule.vendor_default(problem))
-    assert "gmA[tile.m0 * 12288" in source
+    assert "constexpr int64_t LDA = 12288" in source and "gmA[m0 * LDA" in source
     assert "int64_t m0" in source
     assert not re.search(
         r"\bu?int(32_t)? ", source[source.index("struct Tile") : source.index("extern")]
@@ -142,5 +142,5 @@ def test_unaligned_operands_go_through_the_vector_cores(repack):
 def test_int32_slices_add_into_c_without_the_vector_cores(knobs, accumulate):
     problem = Problem(m=70, n=200, k=700, dtype="int8", accumulate=accumulate)
     schedule = tiles(32, 64, 64, 128, **knobs)
-    assert "RunVector" not in autotune.generate(problem, schedule)
+    assert "VectorCore" not in autotune.generate(problem, schedule)
     assert_valid(problem, schedule)

@@ -95,6 +95,7 @@ import json, sys
 sys.modules["torch"] = None  # TVM would load it
 from tvm import sym, tirx
 from autotune.codegen import ir
+from autotune.codegen.layout import lay_out
 from autotune.codegen.printer import Printer
 
 k, analyzer = ir.integer("k"), sym.Analyzer()
@@ -104,7 +105,8 @@ try:
     unknown = printer.expr(tirx.Cast("int32", k))
 except TypeError as error:
     unknown = str(error)
-print(json.dumps([printer.expr(k % 8), printer.expr((7 - k) % 8), unknown]))
+known = [lay_out(printer.expr(each), 0)[0] for each in (k % 8, (7 - k) % 8)]
+print(json.dumps([*known, unknown]))
 """
     printed = json.loads(run_python(code).stdout)
     assert printed == ["k % 8", "FloorModulo(7 - k, 8)", "cannot print a Cast"]

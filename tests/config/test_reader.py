@@ -6,7 +6,6 @@ import pytest
 
 from autotune import Problem
 from autotune.config import load, select
-from autotune.config.meanings import MEANINGS
 from autotune.space.schedule import KNOBS
 
 ONE = "problems: [{m: 16, n: 64, k: 32}]\n"
@@ -101,7 +100,6 @@ def test_every_field_and_knob_can_be_set(read):
     config = read(f"problems: {given}\nspace: {dict.fromkeys(KNOBS, 1)}")
     assert problems(config) == [Problem(**keys) for keys in given]
     assert config.space == {knob: [1] for knob in KNOBS}
-    assert set(MEANINGS) == names | set(KNOBS)
 
 
 def test_masks_by_name(read):
@@ -145,7 +143,7 @@ def test_a_users_kernel_takes_any_space(read, tmp_path):
         "  BLOCK_M: [010, '32']\n  multibuffer: [on, off]\n  mask: 0x1ff\n"
         "  mode: [fast, 'no', null, 1e-3, 1, true]\n  slots: [{l1: 2}, [1, 2]]\n"
     )
-    assert (config.kernel.file, config.kernel.function) == (tmp_path / "mine.py", "gemm")
+    assert (config.kernel.file, config.kernel.function) == (str(tmp_path / "mine.py"), "gemm")
     assert config.l2 == "warm"
     assert repr(config.space) == repr(
         {

@@ -1,12 +1,12 @@
-import json
 from pathlib import Path
 
 import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from autotune.config import load, problems, reader
+from autotune.config import SearchOptions, load, problems, reader
 from autotune.config.schema import config_schema
+from autotune.space.options import options_of
 from tests.config.test_reader import CLEAN
 
 ROOT = Path(__file__).parents[2]
@@ -21,16 +21,14 @@ def is_valid(text):
     return Draft7Validator(config_schema()).is_valid(yaml.safe_load(text))
 
 
-def test_the_published_schema_is_current():
-    published = json.loads((ROOT / "docs/config.schema.json").read_text())
-    assert published == config_schema(), "run: autotune schema > docs/config.schema.json"
-    Draft7Validator.check_schema(published)
+def test_it_is_a_valid_schema():
+    Draft7Validator.check_schema(config_schema())
 
 
 def test_it_has_the_readers_keys():
     schema = config_schema()
     assert set(schema["properties"]) == set(reader.KEYS)
-    assert set(schema["definitions"]["search"]["properties"]) == set(reader.SEARCH_KEYS)
+    assert set(schema["definitions"]["search"]["properties"]) == set(options_of(SearchOptions))
     assert set(schema["definitions"]["problem"]["properties"]) == set(problems.PROBLEM_KEYS)
 
 

@@ -6,7 +6,7 @@ import time
 import torch
 
 from autotune import Problem
-from autotune.runner.device.library import has_library_call, library_call
+from autotune.runtime.library import has_library_call, library_call
 
 STARTED = set()
 

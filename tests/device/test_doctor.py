@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 import autotune
 from autotune.cli import app
-from autotune.doctor import conformance, findings
-from autotune.runner import device
+from autotune.doctor import checks, conformance
+from autotune.runtime import toolchain
 from autotune.space.legality import check
 from autotune.space.rules import Rule
 
@@ -33,12 +33,12 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_card(monkeypatch):
-    monkeypatch.setattr(device, "card_present", lambda: False)
+    monkeypatch.setattr(toolchain, "card_present", lambda: False)
 
 
 @pytest.fixture
 def card(with_card, monkeypatch):
-    monkeypatch.setattr(device, "card_nodes", lambda: ["/dev/davinci0"])
+    monkeypatch.setattr(toolchain, "card_nodes", lambda: ["/dev/davinci0"])
 
 
 def test_a_machine_without_a_card_is_in_order(no_card, folder):
@@ -54,9 +54,9 @@ def test_each_fault_comes_with_its_cure(no_card, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("AUTOTUNE_HOME", str(tmp_path / "file/home"))
     monkeypatch.setenv("CXX", "no-such-compiler")
-    present = findings.installed
+    present = checks.installed
     monkeypatch.setattr(
-        findings,
+        checks,
         "installed",
         lambda names: (
             present(set(names) - {"optuna"}) | {"torch": "2.8.0", "torch-npu": "2.7.1.post4"}

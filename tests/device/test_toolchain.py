@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from autotune.cann import find_cann
 from autotune.errors import Failure, MachineError
-from autotune.runner.device import bisheng, compile_binary
 from autotune.runner.job import Target
+from autotune.runner.worker import compile_binary
+from autotune.runtime import bisheng
+from autotune.runtime.toolchain import find_cann
 
 TEXT = 'extern "C" int gemm_launch(void* stream, int64_t m, uint8_t* a) { k<<<1>>>(a); }'
 TARGET = Target("npu", "Ascend910B3", "8.5.0")
@@ -115,7 +116,7 @@ def test_a_broken_toolchain_is_no_variants_fault(root, monkeypatch):
 
 
 def test_building_needs_only_the_standard_library(root):
-    program = f"from autotune.runner.device.bisheng import build; print(build({TEXT!r}))"
+    program = f"from autotune.runtime.bisheng import build; print(build({TEXT!r}))"
     checkout = Path(__file__).parents[2]
     built = subprocess.check_output([sys.executable, "-S", "-c", program], cwd=checkout, text=True)
     assert Path(built.strip()).is_file()

@@ -46,7 +46,9 @@ def test_one_kernel_serves_threads_and_more_blocks_than_cores():
     with compiled() as kernel, ThreadPoolExecutor(4) as threads:
         assert all(threads.map(lambda m: is_right(kernel, m), range(1, 700, 37)))
         assert kernel.workspace_bytes(1) is None
-        small, large = (kernel.estimate(CHIP, m, outlines(m)).time_us for m in (16, 16000))
+        small, large = (
+            kernel.trace(CHIP, m, outlines(m)).estimate(CHIP).time_us for m in (16, 16000)
+        )
     assert 0 < small < large
 
 

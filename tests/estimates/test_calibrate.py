@@ -5,12 +5,14 @@ import json
 import random
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from autotune import Problem, Schedule, estimate
-from autotune.emulator.constants import Constants, active_constants, calibration_path
-from autotune.estimates.tracing import trace_schedule
+from autotune.api import trace_schedule
+from autotune.home import calibration_name
+from autotune.model.constants import Constants, active_constants
 from autotune.runner.job import Outcome, Target
 from autotune.space import CHIPS
 from autotune.tuning.record import Record, Trial, record_path
@@ -61,13 +63,13 @@ def test_a_dry_run_reports_and_stores_nothing(traces):
     measure(traces, SLOWER)
     text = run("calibrate", "--dry-run").stdout
     assert "3 trials left out of the fit" in text and "before:" in text and "after:" in text
-    assert not calibration_path().exists()
+    assert not Path(calibration_name()).exists()
 
 
 def test_a_fit_that_is_no_better_is_not_stored(traces):
     measure(traces, Constants(), noise=0)
     assert "no better" in run("calibrate").stdout
-    assert not calibration_path().exists()
+    assert not Path(calibration_name()).exists()
 
 
 def test_estimates_are_not_taken_for_measurements(traces):
@@ -87,7 +89,7 @@ def test_estimates_are_not_taken_for_measurements(traces):
 )
 def test_a_damaged_calibration_is_ignored_with_a_warning(home, text):
     home.mkdir()
-    calibration_path().write_text(text)
+    Path(calibration_name()).write_text(text)
     with pytest.warns(UserWarning, match="calibration.json is ignored"):
         assert active_constants() == Constants()
 
@@ -95,5 +97,5 @@ def test_a_damaged_calibration_is_ignored_with_a_warning(home, text):
 def test_a_calibration_of_version_1_opens(home):
     home.mkdir()
     text = '{"version": 1,\r\n "constants": {"hbm_share": 0.5}}'
-    calibration_path().write_text(text, encoding="utf-8-sig")
+    Path(calibration_name()).write_text(text, encoding="utf-8-sig")
     assert active_constants() == replace(Constants(), hbm_share=0.5)

@@ -4,8 +4,8 @@ import json
 import pytest
 
 from autotune import Problem, Schedule, estimate
-from autotune.emulator.constants import Constants
-from autotune.estimates.bounds import find_bound
+from autotune.model.constants import Constants
+from autotune.model.explanation import find_bound
 from autotune.space import CHIPS
 from tests.cli.running import run
 

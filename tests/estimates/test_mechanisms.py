@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from autotune import Problem, Schedule, estimate
-from autotune.emulator.constants import Constants
-from autotune.estimates.tracing import trace_schedule
+from autotune.api import trace_schedule
+from autotune.model.constants import Constants
+from autotune.model.roofline import roofline_us
 from autotune.space import CHIPS
-from autotune.space.roofline import roofline_us
 from autotune.space.rules import ALL_RULES, Rule
 
 TILING = Schedule(block_m=128, block_n=256, block_k=64, l1_k=256)

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from autotune import NotTuned, tuned
-from autotune.cache import kernel_key, store
-from autotune.runner.device.versions import user_toolchain
+from autotune.cache import store
+from autotune.kernels import PythonFunction
+from autotune.runtime.toolchain import user_toolchain
 from tests.cache.winners import PROBLEM, winner
 
 
@@ -72,7 +73,8 @@ def test_a_users_kernel_gets_its_own_winner(tmp_path):
     with pytest.raises(NotTuned, match=r"kernel \(tuned for None, not mine.py:gemm\)"):
         module["gemm"](*operands)
 
-    kernel, generator = kernel_key(file, "gemm")
+    own = PythonFunction(file, "gemm")
+    kernel, generator = own.name, own.version
     key = {"kernel": kernel, "generator": generator, "toolchain": user_toolchain(), "chip": "cpu"}
     store(winner(config={"TILE": 64, "num_warps": 8}, **key))
     assert module["gemm"](*operands) == (64, {"num_warps": 8})

@@ -4,7 +4,6 @@ from dataclasses import replace
 import pytest
 
 from autotune import Problem, Schedule, export, sample_schedules
-from autotune.space import ITEM_BYTES
 
 KIB = 1024
 FP16 = Problem(m=8192, n=1024, k=8192)
@@ -65,7 +64,7 @@ def test_it_says_what_is_lost_and_no_more(to, knobs, said, unsaid):
 
 @pytest.mark.parametrize("problem", PROBLEMS, ids=str)
 def test_catlass_shapes_pass_its_static_asserts(problem):
-    item = ITEM_BYTES[problem.dtype]
+    item = problem.a_dtype.bits // 8
     for schedule in sample_schedules(problem, 150):
         fields = export(problem, "catlass", schedule).fields
         m, n, l1_k = map(int, re.findall(r"\d+", fields["L1TileShape"]))
@@ -85,7 +84,7 @@ def test_catlass_shapes_pass_its_static_asserts(problem):
 
 @pytest.mark.parametrize("problem", PROBLEMS, ids=str)
 def test_tcubetiling_meets_its_documented_constraints(problem):
-    item = ITEM_BYTES[problem.dtype]
+    item = problem.a_dtype.bits // 8
     for schedule in sample_schedules(problem, 150):
         t = export(problem, "tcubetiling", schedule).fields
         assert {t["dbL0A"], t["dbL0B"], t["dbL0C"]} <= {1, 2}

@@ -1,7 +1,7 @@
 import pytest
 
 from autotune import emulator
-from autotune.ops import emulated
+from autotune.ops.loading import load_in_emulator
 
 
 @pytest.fixture
@@ -9,8 +9,8 @@ def launches(monkeypatch):
     """The text, M and buffers of every kernel that the emulator runs."""
     seen, compile_kernel = [], emulator.compile_kernel
 
-    def spy(source):
-        kernel = compile_kernel(source)
+    def spy(source, *options):
+        kernel = compile_kernel(source, *options)
         run = kernel.run
         kernel.run = lambda chip, m, buffers: (
             seen.append((source, m, buffers)),
@@ -18,7 +18,7 @@ def launches(monkeypatch):
         )
         return kernel
 
-    emulated.load.cache_clear()
+    load_in_emulator.cache_clear()
     monkeypatch.setattr(emulator, "compile_kernel", spy)
     yield seen
-    emulated.load.cache_clear()
+    load_in_emulator.cache_clear()

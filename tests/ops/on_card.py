@@ -13,8 +13,8 @@ import autotune
 from autotune import Problem
 from autotune.cache import files
 from autotune.config import load
-from autotune.ops import card
-from autotune.runner.device.launch import Launcher
+from autotune.ops import loading
+from autotune.runtime.launch import Launcher
 from tests.ops.support import int8, integers, product, tiles, tuned
 
 LINEAR = Problem(m=64, n=24, k=40, layout_b="col")
@@ -44,7 +44,7 @@ def launched(monkeypatch):
         return call(self, m, *operands)
 
     monkeypatch.setattr(Launcher, "__call__", spy)
-    monkeypatch.setattr(card, "loaded", {})
+    monkeypatch.setattr(loading, "on_card", {})
     yield seen
     assert not the_card.internal_formats and not the_card.fault
 
@@ -135,9 +135,9 @@ def test_source_from_elsewhere_never_reaches_the_card(launched):
 def test_the_proof_passes_right_kernels_and_fails_wrong_ones(problem, monkeypatch):
     tuned(problem)
     assert autotune.prepare(use="kernel") == [problem]
-    [launcher] = card.loaded.values()
+    [launcher] = loading.on_card.values()
     with pytest.raises(Exception, match="are wrong"):
-        card.prove(problem, lambda m, *x: launcher(m - 1, *x), torch.device("npu", 0))
+        loading.prove(problem, lambda m, *x: launcher(m - 1, *x), torch.device("npu", 0))
 
 
 def test_a_captured_graph_replays_the_kernel_with_its_workspace(launched, tmp_path):

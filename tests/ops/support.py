@@ -6,7 +6,7 @@ import torch
 
 import autotune
 from autotune import Schedule
-from autotune.cache import Winner, store
+from autotune.cache import Result, store
 
 CANN = "8.5.0"  # the stand-in's
 generate = functools.cache(autotune.generate)
@@ -34,7 +34,7 @@ def tuned(problem, schedule=None, edit=str, keep=store, **fields):
     """Stores a winner that the stand-in's card measured faster than its library."""
     schedule = schedule or tiles()
     values = {"toolchain": CANN, "origin": "measured", "time_us": 10.0, "library_us": 20.0}
-    winner = Winner(
+    winner = Result(
         problem=problem,
         chip="Ascend910B3",
         config=schedule.to_dict(),

@@ -34,10 +34,10 @@ RANK = """
 import sys
 sys.modules.update(dict.fromkeys(["ml_dtypes", "yaml", "tvm", "optuna", "mlflow"]))
 import torch, torch_npu, autotune
-from autotune.ops import card
+from autotune.ops import loading
 
-prove = card.prove
-card.prove = lambda *arguments: (print("proving"), prove(*arguments))
+prove = loading.prove
+loading.prove = lambda *arguments: (print("proving"), prove(*arguments))
 print(len(autotune.prepare()), "ready")
 """
 

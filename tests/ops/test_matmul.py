@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 import autotune
 from autotune import Problem
 from autotune.cache import files
-from autotune.ops.gemm import Operands
-from autotune.ops.inference import describe, output_shape
+from autotune.ops.inference import Operands, describe, output_shape
 from tests.ops.support import generate, int8, integers, product, tiles, tuned
 
 LINEAR = Problem(m=16, n=24, k=40, layout_b="col")

@@ -167,8 +167,8 @@ def test_an_empty_recording_warns_and_keeps_the_old_file(path):
 
 def test_the_longest_recording_is_a_valid_config(tmp_path):
     wordy = Problem(m=16, n=1, k=4096, dtype="int8", scale="channel", token_scale=True, bias="fp32")
-    counts = {replace(wordy, n=n): 10**9 for n in range(1, MAX_LISTED + 9)}
-    (tmp_path / "c.yaml").write_text(config_text(counts))
+    listed = {replace(wordy, n=n): 10**9 for n in range(1, MAX_LISTED + 9)}
+    (tmp_path / "c.yaml").write_text(config_text(listed))
     assert min(problem.n for problem in counts(tmp_path / "c.yaml")) == 9
 
 

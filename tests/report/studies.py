@@ -4,7 +4,7 @@ from contextlib import closing
 
 from autotune import Problem, Schedule
 from autotune.runner.job import Outcome, Target
-from autotune.tuning.record import Record, Trial, Verdict, record_path
+from autotune.tuning.record import Record, Trial, record_path
 
 EMULATOR = Target("emulator", "Ascend910B3", "emulator")
 CARD = Target("npu", "Ascend910B3", "8.3.RC1", device="npu")
@@ -22,7 +22,7 @@ def open_record():
 
 
 def add_study(
-    trials, *, m=64, name="test", target=EMULATOR, kernel=None, baseline=None, ended=True, **verdict
+    trials, *, m=64, name="test", target=EMULATOR, kernel=None, baseline=None, ended=True, **found
 ):
     """`trials` pairs each config with a time or an Outcome. The fastest variant wins."""
     problem = Problem(m=m, n=256, k=512, dtype="int8")
@@ -36,7 +36,7 @@ def add_study(
         if passed := [trial for trial in record.trials(study) if trial.outcome.ok]:
             best = min(passed, key=lambda trial: trial.outcome.time_us)
             won = {"winner": best.id, "config": best.config, "time_us": best.outcome.time_us}
-            verdict = won | {"source": "#error no kernel"} | verdict
+            found = won | {"source": "#error no kernel"} | found
         if ended:
-            record.set_verdict(study, Verdict(**verdict))
+            record.set_result(study, study.result(**found))
     return study

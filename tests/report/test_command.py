@@ -3,8 +3,8 @@ import io
 
 import pytest
 
+from autotune.model.roofline import roofline_us
 from autotune.runner.job import Outcome
-from autotune.space.roofline import roofline_us
 from tests.cli.running import run
 from tests.report.studies import CARD, OWN, add_study, schedule
 

@@ -8,11 +8,11 @@ import pytest
 
 import autotune
 from autotune import Problem, Schedule
+from autotune.model.roofline import roofline_us
 from autotune.report import page as page_module
 from autotune.report.page import render_page
 from autotune.report.tuned import read_tuned
 from autotune.runner.job import Outcome
-from autotune.space.roofline import roofline_us
 from tests.report.reading import parse, read_page, rows, sections, text
 from tests.report.studies import CARD, EMULATOR, OWN, add_study, schedule
 

@@ -122,5 +122,5 @@ def test_estimate_allocates_no_operands():
     cold = autotune.estimate(problem, schedule)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < problem.tensors()[1].nbytes / 10
+    assert peak < problem.tensor("b").nbytes / 10
     assert autotune.estimate(problem, schedule, l2="warm").time_us < cold.time_us

@@ -3,10 +3,10 @@ import os
 import pytest
 
 from autotune import Problem
-from autotune.runner.devices import parse_devices
+from autotune.cli.search import parse_devices
+from autotune.runner.hosts import ThisMachine
 from autotune.runner.job import Settings
 from autotune.runner.memory import room_for_workers
-from autotune.runner.sites import ThisMachine
 
 
 def test_devices_are_ranges_and_numbers():

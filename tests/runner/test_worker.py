@@ -12,8 +12,8 @@ import pytest
 
 from autotune.child import Child, deadline
 from autotune.errors import Failure, InternalError, MachineError
-from autotune.runner.crew import Crew
 from autotune.runner.job import Target
+from autotune.runner.pool import WorkerGroup
 
 B3 = Target("npu", "Ascend910B3", "9.0.0")
 
@@ -156,27 +156,27 @@ def test_workers_with_another_target_are_left_out():
     targets = [Target("npu", "Ascend910B3", "8.5.0"), B3, B3]
     members = {f"device {n}": Child(partial(report, each), {}) for n, each in enumerate(targets)}
     with pytest.warns(UserWarning, match="device 0: it is Ascend910B3 with 8.5.0, not .* 9.0.0"):
-        crew = Crew(members)
-    assert (crew.target, crew.names) == (B3, ["device 1", "device 2"])
-    crew.close()
+        group = WorkerGroup(members)
+    assert (group.target, group.names) == (B3, ["device 1", "device 2"])
+    group.close()
 
 
 def test_a_job_goes_to_the_worker_that_holds_its_problem():
-    crew = Crew({name: Child(partial(report, B3), {}) for name in "ab"})
-    first, second = crew.call(os.getpid, "first"), crew.call(os.getpid, "second")
+    group = WorkerGroup({name: Child(partial(report, B3), {}) for name in "ab"})
+    first, second = group.call(os.getpid, "first"), group.call(os.getpid, "second")
     assert first != second
-    assert [crew.call(os.getpid, topic) for topic in ("second", "first")] == [second, first]
-    crew.close()
+    assert [group.call(os.getpid, topic) for topic in ("second", "first")] == [second, first]
+    group.close()
 
 
 def test_a_card_that_stays_broken_is_dropped_and_no_variant_is_blamed(tmp_path):
     marks = [tmp_path / "0", tmp_path / "1"]
-    crew = Crew({mark.name: Child(partial(report, B3, mark), {}) for mark in marks})
+    group = WorkerGroup({mark.name: Child(partial(report, B3, mark), {}) for mark in marks})
     with pytest.raises(Failure):
-        crew.call(partial(break_card, marks[0]), "topic")
+        group.call(partial(break_card, marks[0]), "topic")
     with pytest.warns(UserWarning, match="without 0: the card is broken"):
-        assert crew.call(os.getpid, "topic")
+        assert group.call(os.getpid, "topic")
     with pytest.raises(Failure):
-        crew.call(partial(break_card, marks[1]), "topic")
+        group.call(partial(break_card, marks[1]), "topic")
     with pytest.raises(MachineError, match=r"No worker is left.*the card is broken"):
-        crew.call(os.getpid, None)
+        group.call(os.getpid, None)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from autotune.search import Search, minimize
+from autotune.search.gaussian import GaussianProcess
 from autotune.search.history import nearest_pasts
-from autotune.search.process import Process
 from tests.search.test_search import drain
 
 SIZES = [2**power for power in range(8)]
@@ -145,7 +145,7 @@ def test_contexts_are_grouped_and_ranked_by_ratio(form):
 def test_the_process_learns_which_columns_matter_and_believes_pending_points():
     x = np.random.default_rng(0).random((60, 3))
     y, hints = np.sin(5 * x[:, 0]), np.zeros((60, 0))
-    model = Process(x[:40], y[:40], hints[:40], np.zeros(0), np.zeros(3), error=0.01)
+    model = GaussianProcess(x[:40], y[:40], hints[:40], np.zeros(0), np.zeros(3), error=0.01)
     assert model.relevance[0] > model.relevance[1:].max() + 2
     assert model.mean(x[40:], hints[40:]) == pytest.approx(y[40:], abs=0.1)
 

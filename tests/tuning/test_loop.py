@@ -6,7 +6,7 @@ import pytest
 import autotune
 import autotune.codegen
 from autotune import Problem, Schedule
-from autotune.cache import Winner, store, winners_for
+from autotune.cache import Result, store, winners_for
 from autotune.errors import InternalError, MachineError
 from tests.tuning import broken_generator
 from tests.tuning.conftest import ONE_SCHEDULE, PROBLEM, config_of, recorded_trials, reproduce
@@ -168,7 +168,7 @@ def test_a_value_that_never_fits_is_reported(search):
 def test_the_winner_from_before_an_upgrade_is_tried_first(search):
     old = schedule(block_n=96, cores=1, l0_stages=1)
     key = {"problem": Problem(**PROBLEM), "chip": CHIP, "generator": 0}
-    store(Winner(**key, config=old.to_dict(), origin="estimated", time_us=1.0))
+    store(Result(**key, config=old.to_dict(), origin="estimated", time_us=1.0))
     space = {"block_n": [32, 64, 96], "cores": [1, 2, 4], "l0_stages": [1, 2]}
     [result] = search(config_of({"trials": 1}, **space))
 

@@ -8,7 +8,7 @@ from autotune import Problem, Schedule
 from autotune.config import Config, Entry, SearchOptions
 from autotune.runner.job import Outcome, Target
 from autotune.tuning.budget import budgets
-from autotune.tuning.history import history_for
+from autotune.tuning.explore import history_for
 from autotune.tuning.record import Record, Trial, read_record, record_path
 
 EMULATOR = Target("emulator", "Ascend910B3", "emulator")
@@ -51,9 +51,9 @@ def test_a_record_of_format_1_opens_and_takes_more_trials(home):
         assert (passed.outcome.time_us, passed.outcome.busy_us["M"]) == (6.1, 0.2)
         assert (wrong.outcome.status, wrong.outcome.time_us) == ("wrong", None)
         assert record.repeats(estimated) == [(passed.config | {"rule_mask": 255}, passed.digest)]
-        verdict = record.verdict(estimated)
-        assert (verdict.finalists, verdict.names) == ((passed.id,), ("qkv",))
-        assert record.verdict(measured) is None and record.studies(unlogged=True) == [measured]
+        result = record.result(estimated)
+        assert (result.finalists, result.names) == ((passed.id,), ("qkv",))
+        assert record.result(measured) is None and record.studies(unlogged=True) == [measured]
         added = record.add(measured, trial(1))
         assert [each.id for each in record.trials(measured)] == [4, added.id]
 

@@ -18,12 +18,16 @@ struct MemorySpec {
     const char* name;
     int64_t bytes;
 };
-// The last entry stands for Memory::kNone.
+// The build defines the sizes, from space/chip.py. The last entry stands for Memory::kNone.
 constexpr MemorySpec kMemorySpecs[] = {
-    {"L1", 512 << 10},           {"L0A", 64 << 10},
-    {"L0B", 64 << 10},           {"L0C", 128 << 10},
-    {"the bias table", 1 << 10}, {"the scale buffer", 7 << 10},
-    {"UB", 192 << 10},           {"no memory", 0},
+    {"L1", L1_BYTES},
+    {"L0A", L0A_BYTES},
+    {"L0B", L0B_BYTES},
+    {"L0C", L0C_BYTES},
+    {"the bias table", BIAS_TABLE_BYTES},
+    {"the scale buffer", FIXPIPE_BUFFER_BYTES},
+    {"UB", UB_BYTES},
+    {"no memory", 0},
 };
 constexpr const MemorySpec& spec_of(Memory memory) {
     return kMemorySpecs[static_cast<int>(memory)];

@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from typing import cast
 
 from autotune.errors import MachineError, UserError
-from autotune.runner.backend import Kernel
-from autotune.runner.device.bisheng import require_cann
 from autotune.runner.device.card import NPU_TIMEOUT_S, Card, any_device_type
 from autotune.runner.device.clock import cache_filler, clock_for
 from autotune.runner.device.kernels import (
+    BinaryKernel,
     DeviceKernel,
-    GeneratedKernel,
     LibraryKernel,
     inside_guards,
 )
-from autotune.runner.device.library import has_library_call
 from autotune.runner.device.timing import time_call, time_interleaved
 from autotune.runner.device.user import FunctionKernel
-from autotune.runner.device.versions import user_toolchain
-from autotune.runner.job import Outcome, Settings, Target, UserKernel, Variant
+from autotune.runner.job import Code, Outcome, Settings, Target, UserKernel
 from autotune.runner.operand import Operand
+from autotune.runner.validation import LoadedKernel
+from autotune.runtime.bisheng import require_cann
+from autotune.runtime.library import has_library_call
+from autotune.runtime.toolchain import user_toolchain
 from autotune.space import Problem
 
 
@@ -32,35 +32,32 @@ class DeviceBackend:
             self._card = Card("npu" if generated else any_device_type(), index)
             chip = _chip_name(self._card, settings)
             self._filler = cache_filler(self._card.device)
-        except UserError as error:
-            raise MachineError(str(error)) from None
         except RuntimeError as error:
             raise MachineError(f"Device {index} does not work: {error}") from None
         self.target = Target(settings.backend, chip, toolchain, settings.l2, self._card.device.type)
 
-    def patience_s(self, problem: Problem) -> float:
+    def timeout_s(self, problem: Problem) -> float:
         # Past the card's own time-out, which ends a hang more cleanly than a kill does.
         flops_per_s = 1e8 if self.target.device == "cpu" else 1e11
-        copied = sum(tensor.nbytes for tensor in problem.tensors())
-        return 3 * NPU_TIMEOUT_S + problem.flops / flops_per_s + copied / 1e8
+        return 3 * NPU_TIMEOUT_S + problem.flops / flops_per_s + problem.operand_bytes / 1e8
 
     def load(
-        self, problem: Problem, variant: Variant, binary: bytes | None
-    ) -> contextlib.nullcontext[Kernel]:
-        if isinstance(variant, UserKernel):
-            return contextlib.nullcontext(FunctionKernel(self._card, problem, variant))
+        self, problem: Problem, code: Code, binary: bytes | None
+    ) -> contextlib.nullcontext[LoadedKernel]:
+        if isinstance(code, UserKernel):
+            return contextlib.nullcontext(FunctionKernel(self._card, problem, code))
         if binary is None:
             raise MachineError("Ascend C runs only on the npu backend or the emulator.")
-        return contextlib.nullcontext(GeneratedKernel(self._card, problem, binary))
+        return contextlib.nullcontext(BinaryKernel(self._card, problem, binary))
 
-    def library(self, problem: Problem) -> Kernel | None:
+    def library(self, problem: Problem) -> LoadedKernel | None:
         found = has_library_call(problem, self.target.device)
         return LibraryKernel(self._card, problem) if found else None
 
     def time(
         self,
         problem: Problem,
-        kernels: Sequence[Kernel],
+        kernels: Sequence[LoadedKernel],
         operands: Sequence[Operand],
         give_up_above_us: float | None,
     ) -> list[Outcome]:
@@ -86,7 +83,7 @@ def _chip_name(card: Card, settings: Settings) -> str:
             "Leave `chip` out to use that card."
         )
     if settings.backend == "npu":
-        from autotune.runner.device.launch import card_chip
+        from autotune.runtime.launch import card_chip
 
         return card_chip(card.device.index).name
     return card.name

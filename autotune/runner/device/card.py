@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 
-from autotune.cann import card_nodes
 from autotune.errors import Failure, MachineError, Status, is_our_bug
 from autotune.runner.device.timing import TimingError
 from autotune.runner.operand import Operand
+from autotune.runtime.toolchain import card_nodes
 
 NPU_TIMEOUT_S = 10  # torch_npu's own is 547
 # The runtime's codes for a cube, a vector or a mixed kernel that ran past that.

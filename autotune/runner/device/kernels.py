@@ -11,14 +11,14 @@ import torch
 
 from autotune.errors import Failure, MachineError
 from autotune.runner.device.card import Card
-from autotune.runner.device.library import library_call
-from autotune.runner.device.tensors import named_views
 from autotune.runner.device.timing import Call
 from autotune.runner.operand import GUARD_BYTES, Operand
+from autotune.runtime.library import library_call
+from autotune.runtime.tensors import named_views
 from autotune.space import Problem
 
 if TYPE_CHECKING:
-    from autotune.runner.device.launch import Launcher
+    from autotune.runtime.launch import Launcher
 
 # A library stays loaded for good, and loading it twice would register its kernel's name twice.
 _launchers: "dict[str, Launcher]" = {}
@@ -56,7 +56,7 @@ class DeviceKernel(ABC):
             self.card.download(memories, operands)
 
 
-class GeneratedKernel(DeviceKernel):
+class BinaryKernel(DeviceKernel):
     def __init__(self, card: Card, problem: Problem, binary: bytes) -> None:
         super().__init__(card, problem)
         self.binary_hash = short_hash(binary)
@@ -80,7 +80,7 @@ class GeneratedKernel(DeviceKernel):
 
 
 def _load(binary: bytes, operands: int) -> "Launcher":
-    from autotune.runner.device.launch import Launcher
+    from autotune.runtime.launch import Launcher
 
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, f"{short_hash(binary)}.so")

@@ -17,11 +17,11 @@ from autotune.child import deadline
 from autotune.errors import Failure, MachineError
 from autotune.runner.device.card import Card
 from autotune.runner.device.kernels import DeviceKernel, short_hash
-from autotune.runner.device.tensors import named_views
 from autotune.runner.device.timing import Call
 from autotune.runner.job import UserKernel
+from autotune.runtime.tensors import named_views
 from autotune.space import Problem
-from autotune.space.spelling import did_you_mean
+from autotune.space.options import did_you_mean
 
 JIT_SECONDS = 300
 LOCKED_SECONDS = 30  # for which a compiler may keep the interpreter's lock
@@ -33,7 +33,7 @@ class FunctionKernel(DeviceKernel):
         with deadline(JIT_SECONDS, f"importing {variant.file}"):
             self._function = _find_function(variant)
         self._config = variant.config
-        fused = dict.fromkeys(tensor.name for tensor in problem.tensors()[3:])
+        fused = dict.fromkeys(tensor.name for tensor in problem.tensors() if tensor.is_vector)
         try:
             inspect.signature(self._function).bind("a", "b", "c", **fused, **self._config)
         except TypeError as error:

@@ -12,9 +12,9 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from autotune.cache.winner import digest
-from autotune.tuning.record import Record, Study, Trial, Verdict
-from autotune.tuning.result import describe, speeds
+from autotune.cache import Result
+from autotune.home import digest
+from autotune.tuning.record import Record, Study, Trial
 from autotune.tuning.tracking.store import EXPERIMENT_TAGS
 
 MAX_KEY_CHARS = 250
@@ -41,7 +41,7 @@ class Runs:
         self._running: dict[Study, _Parent] = {}
 
     def copy(self, record: Record, study: Study, running: bool) -> None:
-        variants, verdict = record.trials(study), record.verdict(study)
+        variants, result = record.trials(study), record.result(study)
         started = min((each.started for each in variants), default=time.time())
         parent = self._running.pop(study, None) or self._open_parent(study, started)
         # A trial that fails after all gets a new run, since MLflow cannot take back a time.
@@ -49,12 +49,12 @@ class Runs:
         for key in parent.children.keys() - trials.keys():
             self._client.delete_run(parent.children.pop(key).run_id)
         for key, trial in trials.items():
-            won = verdict is not None and verdict.winner == trial.id
+            won = result is not None and result.winner == trial.id
             self._copy_trial(parent, study, key, trial, won)
         if running:
             self._running[study] = parent
-        elif verdict:
-            self._copy_verdict(parent, study, verdict, len(trials))
+        elif result:
+            self._copy_result(parent, study, result, len(trials))
         else:
             self._client.set_terminated(parent.run_id, "KILLED")
 
@@ -111,32 +111,33 @@ class Runs:
         child, stamp = parent.children[key], digest([outcome.reason, won])[:8]
         if child.stamp == stamp:
             return
-        name = ("best: " if won else "") + describe(trial.config, study.kernel)
+        name = ("best: " if won else "") + study.kind.describe(trial.config)
         tags = {"status": outcome.status, "reason": outcome.reason, "origin": study.target.origin}
         tags |= {"kind": "best trial" if won else "trial"}
         tags |= {"mlflow.runName": name, "autotune.stamp": stamp}
-        metrics = speeds(study, outcome.time_us) | {"spread": outcome.spread}
+        metrics = study.speeds(outcome.time_us, study.roofline_us) | {"spread": outcome.spread}
         metrics |= {f"busy_us.{pipe}": us for pipe, us in outcome.busy_us.items()}
         ended = int((trial.started + trial.seconds) * 1e3)
         self._log(child.run_id, trial.config, metrics, tags, ended)
         self._client.set_terminated(child.run_id, "FINISHED" if outcome.ok else "FAILED", ended)
         child.stamp = stamp
 
-    def _copy_verdict(self, parent: _Parent, study: Study, verdict: Verdict, trials: int) -> None:
-        metrics = speeds(study, verdict.time_us) | {"spread": verdict.spread, "trials": trials}
-        metrics |= {"baseline_us": verdict.baseline_us, "library_us": verdict.library_us}
-        if verdict.time_us and verdict.baseline_us:
-            metrics["speedup"] = verdict.baseline_us / verdict.time_us
-        winner = describe(verdict.config, study.kernel) if verdict.config else "none"
-        tags = {"winner": winner, "notes": " ".join(verdict.notes)}
-        tags["names"] = ", ".join(verdict.names)
-        tags["mlflow.note.content"] = _summary(parent, study, verdict)
+    def _copy_result(self, parent: _Parent, study: Study, result: Result, trials: int) -> None:
+        metrics = study.speeds(result.time_us, result.roofline_us) | {
+            "spread": result.spread,
+            "trials": trials,
+        }
+        metrics |= {"baseline_us": result.baseline_us, "library_us": result.library_us}
+        metrics["speedup"] = result.ratios.get("baseline")
+        winner = result.description if result.config else "none"
+        tags = {"winner": winner, "notes": " ".join(result.notes)}
+        tags["names"] = ", ".join(result.names)
+        tags["mlflow.note.content"] = _summary(parent, study, result)
         self._log(parent.run_id, {}, metrics, tags, int(time.time() * 1e3))
-        if verdict.config:
-            name = "winner.py" if study.kernel else "winner.cpp"
-            self._client.log_text(parent.run_id, verdict.source, name)
-            self._client.log_dict(parent.run_id, verdict.config, "winner.json")
-        self._client.set_terminated(parent.run_id, "FINISHED" if verdict.config else "FAILED")
+        if result.config:
+            self._client.log_text(parent.run_id, result.source, f"winner{study.kind.suffix}")
+            self._client.log_dict(parent.run_id, result.config, "winner.json")
+        self._client.set_terminated(parent.run_id, "FINISHED" if result.config else "FAILED")
 
     def _experiment(self, name: str) -> str:
         found = self._client.get_experiment_by_name(name)
@@ -181,11 +182,11 @@ def _value(value: object) -> str:
     return str(value).encode(errors="backslashreplace").decode()[:MAX_VALUE_CHARS]
 
 
-def _summary(parent: _Parent, study: Study, verdict: Verdict) -> str:
+def _summary(parent: _Parent, study: Study, result: Result) -> str:
     """Markdown for the top of the problem's page, which puts its best trial one click away."""
-    if verdict.time_us is None:
+    if result.time_us is None:
         return "No valid kernel was found."
-    took = f"{verdict.time_us:.2f} us, {study.target.origin}"
-    if child := parent.children.get(f"{verdict.winner} ok"):
+    took = f"{result.time_us:.2f} us, {study.target.origin}"
+    if child := parent.children.get(f"{result.winner} ok"):
         return f"[Best trial](#/experiments/{parent.experiment_id}/runs/{child.run_id}): {took}."
     return f"No trial beat the baseline: {took}."

@@ -1,4 +1,4 @@
-// What Python passes to a replay and gets back. timing.py mirrors these layouts.
+// What Python passes to a replay and gets back. model/replay.py mirrors these layouts.
 #pragma once
 
 #include <cstdint>
@@ -7,29 +7,9 @@
 
 namespace timing {
 
-// constants.py gives each one's meaning and source, in this order.
+// The build lists the fields of model/constants.py, which gives each one's meaning.
 struct Constants {
-    double launch_us;
-    double cold_us;
-    double block_us;
-    double mixed_us;
-    double cross_core_us;
-    double issue_cycles;
-    double pipe_latency_cycles;
-    double hit_latency_cycles;
-    double miss_latency_cycles;
-    double read_bytes_per_cycle;
-    double write_bytes_per_cycle;
-    double burst_cycles;
-    double miss_row_cycles;
-    double miss_line_cycles;
-    double aliased_row_cycles;
-    double same_line_cycles;
-    double l2_bytes_per_cycle;
-    double l2_share;
-    double hbm_share;
-    double hbm_row_bytes;
-    double cube_share;
+    double TIMING_CONSTANTS;
 };
 
 struct Machine {

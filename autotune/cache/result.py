@@ -1,0 +1,170 @@
+"""The one record of what a search found, and its form in a winner's file."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from types import NoneType
+from typing import Any
+from zlib import crc32
+
+from autotune.errors import UserError
+from autotune.kernels import Kernel, kernel_named
+from autotune.space import Problem
+from autotune.space.chip import L2
+from autotune.space.schedule import Knobs
+from autotune.version import GENERATOR
+
+FORMAT = 1
+EMULATOR = "emulator"  # the toolchain of every estimate
+
+_NUMBER_OR_NULL = (float, int, NoneType)
+_STORED_TYPES: dict[str, tuple[type, ...]] = {
+    "problem": (dict,),
+    "chip": (str,),
+    "kernel": (str, NoneType),
+    "toolchain": (str,),
+    "generator": (int, str),
+    "schedule": (dict,),
+    "origin": (str,),
+    "l2": (str,),
+    "time_us": (float, int),
+    "spread": _NUMBER_OR_NULL,
+    "baseline_us": _NUMBER_OR_NULL,
+    "library_us": _NUMBER_OR_NULL,
+    "constants": (str, NoneType),  # absent from the first release's files
+    "source": (list,),
+}
+_SEARCH_KEYS = (
+    *("problem", "names", "chip", "schedule", "origin", "time_us", "spread", "baseline_us"),
+    *("roofline_us", "library_us", "trials", "new_trials", "notes"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The first five fields are the key, and a winner is a result in the cache.
+
+    `schedule` and `time_us` are None if no valid kernel was found; `notes` then say why.
+    """
+
+    problem: Problem
+    chip: str  # for a user's kernel, the name of any torch device
+    kernel: str | None = None  # with `generator`, a Kernel's name and version
+    toolchain: str = EMULATOR
+    generator: int | str = GENERATOR
+
+    config: Knobs | None = field(default=None, hash=False)
+    origin: str  # measured | estimated; untuned for the analytic pick
+    l2: str = "cold"
+    constants: str | None = None  # the id of the timing model's constants, in an estimate
+    time_us: float | None = None  # on a card, it and the next three come from the re-timing
+    spread: float | None = None
+    baseline_us: float | None = None
+    library_us: float | None = None
+    source: str = ""  # anyone may have edited a stored one: run only `safe_source(winner)`
+
+    # The cache does not keep the rest.
+    roofline_us: float | None = None
+    names: tuple[str, ...] = ()  # what the config calls the problem
+    notes: tuple[str, ...] = ()
+    trials: int = 0  # in the configured space, from this run and earlier ones
+    new_trials: int = 0
+    winner: int | None = None  # its trial's id in the record
+    finalists: tuple[int, ...] = ()
+
+    @property
+    def kind(self) -> Kernel:
+        return kernel_named(self.kernel)
+
+    @property
+    def schedule(self) -> Any:
+        """A Schedule, or the keywords of a user's kernel."""
+        return None if self.config is None else self.kind.schedule(self.config)
+
+    @property
+    def description(self) -> str:
+        return "no valid kernel" if self.config is None else self.kind.describe(self.config)
+
+    @property
+    def is_measured(self) -> bool:
+        return self.origin == "measured"
+
+    @property
+    def baselines(self) -> dict[str, float]:
+        """The times, where known, that it is compared with."""
+        times = {name: vars(self)[f"{name}_us"] for name in ("baseline", "library", "roofline")}
+        return {name: time_us for name, time_us in times.items() if time_us}
+
+    @property
+    def ratios(self) -> dict[str, float]:
+        """Each of those over its own time."""
+        own = self.time_us
+        return {name: time_us / own for name, time_us in self.baselines.items()} if own else {}
+
+    @property
+    def family(self) -> str:
+        return family_tag(self.problem, self.chip, self.kernel)
+
+    @property
+    def file_name(self) -> str:
+        # A user's kernel has a list of packages for a toolchain, which is too long for a name.
+        toolchain = (_plain if self.kind.is_generated else _checksum)(self.toolchain)
+        return f"{self.problem.m}{self.family}{toolchain}-g{_plain(self.generator)}.json"
+
+    def to_dict(self, keys: Iterable[str] = _SEARCH_KEYS) -> dict[str, Any]:
+        """By default, as `autotune search --json` prints it."""
+        values = vars(self) | {"problem": self.problem.to_dict(), "schedule": self.config}
+        return {key: values[key] for key in keys}
+
+    def to_file(self) -> dict[str, Any]:
+        lines = self.source.split("\n")  # so that a diff shows the lines that changed
+        return {"format": FORMAT} | self.to_dict(_STORED_TYPES) | {"source": lines}
+
+    @staticmethod
+    def from_file(stored: Any) -> "Result":
+        """Raises a UserError unless `stored` is a winner that this version can use."""
+        check_format(stored)
+        values: dict[str, Any] = {name: stored.get(name) for name in _STORED_TYPES}
+        _check_values(values)
+        try:
+            values["problem"] = problem = Problem(**stored["problem"])
+            values["source"] = "\n".join(stored["source"])
+            kind = kernel_named(values["kernel"])
+            values["config"] = kind.checked(problem, values.pop("schedule"), values["chip"])
+        except TypeError as error:  # a keyword is missing or unknown
+            raise UserError(error) from None
+        return Result(**values)
+
+
+def _check_values(values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        if type(value) not in (kinds := _STORED_TYPES[name]):
+            raise UserError(f"{name}: expected {kinds[0].__name__}, got {value!r:.40}")
+        if name.endswith("_us") and value is not None and not 0 < value < math.inf:
+            raise UserError(f"{name}: {value} is not a time")
+    for name, known in (("origin", ("measured", "estimated")), ("l2", L2.spellings)):
+        if values[name] not in known:
+            raise UserError(f"{name}: {values[name]!r} is neither {' nor '.join(known)}")
+
+
+def check_format(stored: Any) -> None:
+    if not isinstance(stored, dict) or type(stored.get("format")) is not int:
+        raise UserError("it is not a file of stored winners")
+    if stored["format"] > FORMAT:
+        raise UserError(f"it has format {stored['format']}; upgrade ascend-autotune to read it")
+
+
+def family_tag(problem: Problem, chip: str, kernel: str | None) -> str:
+    """The part of a file name shared by the winners that differ only in M and versions."""
+    family = _checksum([problem.to_dict() | {"m": None}, chip, kernel])
+    return f"x{problem.n}x{problem.k}-{problem.dtype}-{_plain(chip)}-{family}-"
+
+
+def _checksum(value: object) -> str:
+    return f"{crc32(json.dumps(value, sort_keys=True).encode()):08x}"
+
+
+def _plain(text: object) -> str:
+    return re.sub(r"[^A-Za-z0-9.]+", "_", str(text))[:60]

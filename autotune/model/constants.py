@@ -1,0 +1,90 @@
+"""The timing model's constants, and the store of a user's calibration."""
+
+import json
+import math
+import warnings
+from dataclasses import asdict, dataclass
+
+from autotune.home import calibration_name, write_atomically
+from autotune.space import Chip
+
+# Raise it when a change to the replay makes stored calibrations or estimates meaningless.
+MODEL_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Constants:
+    """docs/estimates.md gives each one's source; experiments/fit_timing.py repeats the fit."""
+
+    launch_us: float = 1.9  # any launch
+    cold_us: float = 2.21  # more if L2 does not hold the kernel's code either
+    block_us: float = 0.14  # more for each block that starts
+    mixed_us: float = 7.19  # more if both cube and vector cores start
+    cross_core_us: float = 0.5  # from CrossCoreSetFlag to its wait
+    issue_cycles: float = 4.0  # scalar work for one instruction
+    pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result
+    hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves
+    miss_latency_cycles: float = 177.0  # more if HBM does
+    read_bytes_per_cycle: float = 170.0  # one core, from L2
+    write_bytes_per_cycle: float = 118.0  # one core, to L2
+    burst_cycles: float = 4.18  # each row, or each piece of an unaligned row
+    miss_row_cycles: float = 1.79  # more for each row that misses L2
+    miss_line_cycles: float = 3.43  # more for each 512 bytes that miss L2
+    aliased_row_cycles: float = 1.35  # more for each row whose stride collides in L2
+    same_line_cycles: float = 0.0973  # per 512 bytes, for each other core at the same address
+    l2_bytes_per_cycle: float = 2250.0  # L2's whole rate, for all cores together
+    l2_share: float = 0.85  # of L2's size that holds data under perfect LRU
+    hbm_share: float = 1.0  # of the chip's HBM rate
+    hbm_row_bytes: float = 13.6  # HBM time lost at each jump to another row
+    cube_share: float = 0.985  # of the cube's peak rate
+
+    @property
+    def id(self) -> str:
+        """Estimates may be compared only if their constants have the same id."""
+        from hashlib import sha256  # an untuned look-up does without it
+
+        values = [MODEL_VERSION, *map(float, asdict(self).values())]
+        return sha256(repr(values).encode()).hexdigest()[:8]
+
+    def start_us(self, cores: int, is_mixed: bool, l2: str) -> float:
+        """The whole launch, as the replay charges it."""
+        first = self.launch_us + self.cold_us * (l2 == "cold")
+        return first + self.block_us * cores + self.mixed_us * is_mixed
+
+    def hbm_bytes_per_us(self, chip: Chip) -> float:
+        return chip.hbm_bytes_per_us * self.hbm_share
+
+    def l2_bytes_per_us(self, chip: Chip) -> float:
+        return self.l2_bytes_per_cycle * chip.mhz
+
+
+def active_constants() -> Constants:
+    """The user's calibration if there is one, else the constants fitted to published timings."""
+    path = calibration_name()
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return _parse(file.read())
+    except (FileNotFoundError, NotADirectoryError):
+        return Constants()
+    except (OSError, ValueError, TypeError, KeyError) as error:
+        warnings.warn(
+            f"{path} is ignored ({error}); run `autotune calibrate` again, or with --reset",
+            stacklevel=1,
+        )
+        return Constants()
+
+
+def _parse(text: str) -> Constants:
+    stored = json.loads(text)
+    if stored["version"] != MODEL_VERSION:
+        raise ValueError(f"its version is {stored['version']}, not {MODEL_VERSION}")
+    constants = Constants(**stored["constants"])
+    for name, value in asdict(constants).items():
+        if not (math.isfinite(value) and value > 0):
+            raise ValueError(f"{name} is not a positive number")
+    return constants
+
+
+def store_constants(constants: Constants) -> None:
+    stored = {"version": MODEL_VERSION, "constants": asdict(constants)}
+    write_atomically(calibration_name(), json.dumps(stored, indent=2).encode() + b"\n")

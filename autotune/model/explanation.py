@@ -1,0 +1,83 @@
+"""Where an estimate's time goes: what bounds it, and its timeline for Perfetto."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from autotune.model.constants import Constants
+from autotune.model.replay import PIPE_JOBS, Estimate, Span
+from autotune.space import Chip
+
+_FULL = 0.75  # busy for this share of the run, a resource bounds it
+_UNEVEN = 1.1
+
+_TRACKS = ("mte2", "mte1", "cube", "fixpipe", "vector", "mte3")  # in the order that data flows
+
+
+class Bound(NamedTuple):
+    name: str  # launch, hbm, l2, a pipe, or waiting
+    reason: str
+
+
+def find_bound(estimate: Estimate, chip: Chip, constants: Constants) -> Bound:
+    run_us = estimate.time_us - estimate.launch_us
+    if estimate.launch_us > run_us:
+        return Bound("launch", "starting the cores takes longer than their work")
+    # These come first, since a pipe that waits for memory counts as busy.
+    shared_us = {
+        "hbm": estimate.hbm_bytes / constants.hbm_bytes_per_us(chip),
+        "l2": estimate.gm_bytes / constants.l2_bytes_per_us(chip),
+    }
+    name, needed_us = max(shared_us.items(), key=lambda item: item[1])
+    pipe, busy_us = max(estimate.busiest_us.items(), key=lambda item: item[1])
+    if needed_us > max(_FULL * run_us, estimate.busiest_us.get("cube", 0)):
+        share = f"{needed_us / run_us:.0%}"
+        return Bound(name, f"at {name.upper()}'s full rate the bytes take {share} of the run")
+    busy = f"{pipe} ({PIPE_JOBS[pipe]}) is busy for {busy_us / run_us:.0%} of the run"
+    if busy_us > _UNEVEN * estimate.busy_us[pipe]:
+        busy += f" on the busiest core, {estimate.busy_us[pipe] / run_us:.0%} on average"
+    if estimate.blocks < chip.cores:
+        busy += f"; only {estimate.blocks} of {chip.cores} cores have work"
+    if busy_us > _FULL * run_us:
+        return Bound(pipe, busy)
+    return Bound("waiting", f"the pipes wait for each other; at most, {busy}")
+
+
+def write_timeline(estimate: Estimate, path: Path) -> None:
+    """In the Trace Event Format: a process for each core, a thread for each of its pipes, and a
+    slice for each instruction."""
+    events = [*_launch(estimate), *_names(estimate), *map(_slice, estimate.timeline)]
+    trace = {"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"origin": "estimated"}}
+    path.write_text(json.dumps(trace, separators=(",", ":")), encoding="utf-8")
+
+
+def _place(span: Span) -> dict[str, int]:
+    """Ids are unique across processes, as a viewer expects of threads."""
+    core = 2 + 3 * span.block + (0 if span.vector_core is None else 1 + span.vector_core)
+    return {"pid": 10 * core, "tid": 10 * core + 1 + _TRACKS.index(span.pipe)}
+
+
+def _label(kind: str, name: str, place: dict[str, int]) -> dict[str, Any]:
+    return {"ph": "M", "name": f"{kind}_name", "args": {"name": name}, **place}
+
+
+def _launch(estimate: Estimate) -> Iterator[dict[str, Any]]:
+    place = {"pid": 1, "tid": 1}
+    yield _label("process", "estimated, not measured", place)
+    yield {"ph": "X", "name": "kernel", "ts": 0, "dur": estimate.time_us, **place}
+    yield {"ph": "X", "name": "launch", "ts": 0, "dur": estimate.launch_us, **place}
+
+
+def _names(estimate: Estimate) -> Iterator[dict[str, Any]]:
+    for span in {_place(span)["tid"]: span for span in estimate.timeline}.values():
+        core = "cube" if span.vector_core is None else f"vector {span.vector_core}"
+        yield _label("process", f"block {span.block} {core}", _place(span))
+        yield _label("thread", span.pipe, _place(span))
+
+
+def _slice(span: Span) -> dict[str, Any]:
+    # Whole nanoseconds, or the viewer's own rounding would make neighbours overlap.
+    start, end = round(1000 * span.start_us), round(1000 * (span.start_us + span.duration_us))
+    times = {"ts": start / 1000, "dur": (end - start) / 1000}
+    return {"ph": "X", "name": span.op, **times, **_place(span), "args": {"line": span.line}}

@@ -1,0 +1,95 @@
+"""A result's kernel, ready to launch on torch tensors: on a card, or in the emulator on the CPU."""
+
+import ctypes
+import fcntl
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from autotune.cache import Result, safe_source
+from autotune.errors import Failure, UserError
+from autotune.ops.proof import prove
+from autotune.runtime import bisheng
+from autotune.runtime.emulated import EmulatedKernel
+from autotune.space import Tensor, find_chip
+from autotune.space.dtype import INT8
+
+# Takes M and the tensors of `Problem.tensors()`, and returns whether it has launched.
+Launch = Callable[..., bool]
+
+on_card: dict[Result, Launch | str] = {}  # or why it cannot run
+
+
+def load_on_card(result: Result, device: torch.device) -> Launch | str:
+    """It is compiled and checked once on a machine, and loaded once in a process."""
+    if result not in on_card:
+        try:
+            on_card[result] = _proved(result, build(result), device)
+        except (UserError, OSError, RuntimeError, Failure) as error:
+            on_card[result] = str(error)
+    return on_card[result]
+
+
+def build(result: Result) -> Path:
+    source = safe_source(result)
+    if source != result.source:  # no search has seen it, and one missing flag would hang the card
+        with EmulatedKernel(source, find_chip(result.chip)) as kernel:
+            kernel.check(result.problem)
+    return bisheng.build(source)
+
+
+def _proved(result: Result, binary: Path, device: torch.device) -> Launch:
+    from autotune.runtime.launch import Launcher  # imports torch_npu
+
+    launcher = Launcher(binary, len(result.problem.tensors()))
+    # The winners of several M may be one binary.
+    passed = binary.with_suffix(f".{result.chip}-{result.problem.m}.passed")
+    with binary.open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # the other ranks wait here, and then find the mark
+        if not passed.exists():
+            prove(result.problem, launcher, device)
+            with suppress(OSError):  # a read-only folder only costs proving it again
+                passed.touch()
+    return launcher
+
+
+class _Held(NamedTuple):
+    tensor: Tensor
+    values: torch.Tensor
+
+    @property
+    def address(self) -> int:
+        return self.values.data_ptr()
+
+
+@functools.lru_cache(maxsize=256)
+def load_in_emulator(result: Result) -> Launch:
+    kernel = EmulatedKernel(safe_source(result), find_chip(result.chip))
+
+    def launch(m: int, *operands: torch.Tensor) -> bool:
+        held: list[_Held] = []
+        for tensor, x in zip(result.problem.tensors(m), operands, strict=True):
+            # The emulator knows a buffer by its addresses, so two must not share any.
+            if any(_storage(x) == _storage(other.values) for other in held):
+                held.append(_new(tensor))
+                ctypes.memmove(held[-1].address, x.data_ptr(), tensor.nbytes)
+            else:
+                held.append(_Held(tensor, x))
+        if (nbytes := kernel.workspace_bytes(m)) is not None:
+            held.append(_new(Tensor("workspace", INT8, 1, nbytes)))
+        kernel.run(m, held)
+        return True
+
+    return launch
+
+
+def _storage(x: torch.Tensor) -> int:
+    return x.untyped_storage().data_ptr()
+
+
+def _new(tensor: Tensor) -> _Held:
+    return _Held(tensor, torch.empty(max(tensor.nbytes, 1), dtype=torch.uint8, device="cpu"))

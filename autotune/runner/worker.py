@@ -1,0 +1,176 @@
+"""A worker and its jobs: build, validate, time. They are written once, over Backend.
+
+A variant's own faults are raised as `Failure`. What the user has to fix, such as a missing
+compiler or another chip than the config names, is raised as a `UserError`.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+from autotune.child import Child, deadline
+from autotune.errors import Failure, MachineError
+from autotune.runner.emulated import EmulatorBackend
+from autotune.runner.inputs import Draw, group_ends
+from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target
+from autotune.runner.operand import Operand
+from autotune.runner.validation import Check, LoadedKernel, borrowed_case, trial_checks
+from autotune.runtime import bisheng
+from autotune.runtime.emulated import EmulatedKernel
+from autotune.space import Problem, find_chip
+
+Built = tuple[Code, bytes | None]  # a variant's code, and what `build` made of it
+
+_KNOWN_GOOD = Problem(m=512, n=512, k=512, dtype="fp16")
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# The clock needs every launch to reach the device at once, and none to wait for it.
+_DIRECT_LAUNCHES = dict.fromkeys(
+    ("TASK_QUEUE_ENABLE", "ASCEND_LAUNCH_BLOCKING", "CUDA_LAUNCH_BLOCKING"), "0"
+)
+
+
+class Backend(Protocol):
+    @property
+    def target(self) -> Target: ...
+
+    def timeout_s(self, problem: Problem) -> float:
+        """How long one run, or timing one kernel, may take before it counts as hung."""
+
+    def load(
+        self, problem: Problem, code: Code, binary: bytes | None
+    ) -> AbstractContextManager[LoadedKernel]:
+        """`binary` is the text as compiled ahead of the card, on the npu backend."""
+
+    def library(self, problem: Problem) -> LoadedKernel | None:
+        """The vendor library's kernel, if it has one.
+
+        Its plain fp16 GEMM is also the known-good kernel that every new worker has to pass.
+        """
+
+    def time(
+        self,
+        problem: Problem,
+        kernels: Sequence[LoadedKernel],
+        operands: Sequence[Operand],
+        give_up_above_us: float | None,
+    ) -> list[Outcome]:
+        """Times the kernels interleaved, on `problem.tensors()` and workspaces of its own."""
+
+
+# In a worker:
+_backend: Backend
+_settings: Settings
+
+
+def new_worker(settings: Settings, index: int = 0) -> Child:
+    """On card `index`, unless it emulates."""
+    # Each core has an emulator of its own, so NumPy must not spread over the others.
+    env = _ONE_THREAD if settings.backend == "emulator" else _DIRECT_LAUNCHES
+    return Child(partial(_start, settings, index), env)
+
+
+def _start(settings: Settings, index: int) -> Target:
+    global _backend, _settings
+    _settings = settings
+    is_emulated = settings.backend == "emulator"
+    _backend = EmulatorBackend(settings) if is_emulated else _open_device(settings, index)
+    # A fault can outlast its process, and the next variant must not be blamed for it.
+    if known_good := _backend.library(_KNOWN_GOOD):
+        try:
+            for check in trial_checks(_KNOWN_GOOD):
+                check.run(known_good, _backend.timeout_s(_KNOWN_GOOD))
+        except Failure as failure:
+            raise MachineError(f"Device {index} fails a known-good kernel: {failure}") from None
+    return _backend.target
+
+
+def _open_device(settings: Settings, index: int) -> Backend:
+    try:
+        import torch  # noqa: F401
+    except (ImportError, RuntimeError) as error:
+        raise MachineError(
+            f"torch cannot be imported ({error}). Install torch, and for an Ascend card the "
+            "torch-npu that matches it and CANN; then run `source set_env.sh` from CANN."
+        ) from None
+    from autotune.runner.device.backend import DeviceBackend
+
+    return DeviceBackend(settings, index)
+
+
+def build(source: str, checks: Sequence[Check], target: Target) -> bytes:
+    """In an emulator's worker, ahead of the card: only what passes here may touch a card."""
+    with EmulatedKernel(source, find_chip(target.chip)) as kernel:
+        for check in checks:
+            with check.labelled(), deadline(_backend.timeout_s(check.problem), "checking"):
+                kernel.check(check.problem, group_ends(check.problem, check.draw.uneven_groups))
+    return compile_binary(source, target)
+
+
+def compile_binary(source: str, target: Target) -> bytes:
+    """Needs CANN but no card, so it runs ahead of the card on the CPUs."""
+    if (version := bisheng.require_cann().version) != target.toolchain:
+        raise MachineError(f"This machine has CANN {version}, and the card {target.toolchain}.")
+    try:
+        return bisheng.build(source).read_bytes()
+    except Failure:
+        bisheng.check_compiler()  # or a broken one would have every variant blamed
+        raise
+
+
+def validate(problem: Problem, built: Built, checks: Sequence[Check]) -> Outcome:
+    with _backend.load(problem, *built) as kernel:
+        _pass(kernel, checks)
+        return Outcome(binary_hash=kernel.binary_hash)
+
+
+def trial(
+    problem: Problem, built: Built, checks: Sequence[Check], give_up_above_us: float | None = None
+) -> Outcome:
+    with _backend.load(problem, *built) as kernel:
+        _pass(kernel, checks)
+        return _time(problem, [kernel], give_up_above_us)[0]
+
+
+def compare(problem: Problem, finalists: Sequence[Built | None]) -> list[Outcome]:
+    """None is the vendor's library. Raises the first Failure, before or after the timing."""
+    with ExitStack() as stack:
+        ours = {
+            place: stack.enter_context(_backend.load(problem, *built))
+            for place, built in enumerate(finalists)
+            if built
+        }
+        places = range(len(finalists))
+        kernels = {
+            at: found for at in places if (found := ours.get(at) or _backend.library(problem))
+        }
+        for kernel in ours.values():
+            _pass(kernel, trial_checks(problem))
+        times = _time(problem, [*kernels.values()], None) if kernels else []
+        for kernel in ours.values():
+            _pass(kernel, [replace(each, label="after timing: ") for each in trial_checks(problem)])
+    outcomes = dict(zip(kernels, times, strict=True))
+    return [outcomes.get(place, NO_LIBRARY) for place in places]
+
+
+def _pass(kernel: LoadedKernel, checks: Sequence[Check]) -> None:
+    for check in checks:
+        check.run(kernel, _timeout_s(check.problem))
+
+
+def _time(
+    problem: Problem, kernels: list[LoadedKernel], give_up_above_us: float | None
+) -> list[Outcome]:
+    limit_s = len(kernels) * _timeout_s(problem)
+    with borrowed_case(problem, Draw()) as case, deadline(limit_s, "timing the kernel"):
+        outcomes = _backend.time(problem, kernels, [*case.operands.values()], give_up_above_us)
+    for outcome in outcomes:
+        if outcome.ok and not 0 < (outcome.time_us or 0) < math.inf:
+            raise Failure("timing_error", f"a time of {outcome.time_us} µs cannot be right")
+    return outcomes
+
+
+def _timeout_s(problem: Problem) -> float:
+    return _settings.timeout_s or _backend.timeout_s(problem)

@@ -1,0 +1,91 @@
+"""What happens to a GEMM's sums before they are stored, as one ordered list of steps.
+
+The generator, the reference and the torch op all read this list. Only the last two call a step's
+formula: the generator has instructions of its own for each, so the reference can catch it out.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from autotune.space.dtype import DTYPES, FP32, DType
+
+if TYPE_CHECKING:
+    from autotune.space.problem import Problem
+
+# A packed scale holds an fp32's sign, exponent and 10 bits of mantissa, and int8 output's offset.
+SCALE_KEPT_BITS = 0xFFFFE000
+SCALE_SIGNED = 1 << 46  # asks for signed 8-bit output
+SCALE_OFFSETS = (-256, 255)
+_OFFSET_SHIFT = 37
+
+# Takes the values so far and the step's operand, as NumPy arrays or as torch tensors.
+Formula = Callable[[Any, Any], Any]
+
+
+def add(x: Any, operand: Any) -> Any:
+    return x + operand
+
+
+def multiply(x: Any, operand: Any) -> Any:
+    return x * operand
+
+
+def relu(x: Any, _: None) -> Any:
+    return x.clip(min=0)
+
+
+class Step(NamedTuple):
+    """A step with an operand is linear in it. One without is an activation, and is monotonic."""
+
+    name: str  # the problem's field that asks for it, and its operand's name
+    formula: Formula
+    dtype: DType | None = None  # of its operand
+    along: str = ""  # its operand has a value for each of "m" or "n", or else one for all
+    fixpipe_limit: str | None = "Fixpipe has no such step"  # None: the cube core can do it
+
+
+@functools.lru_cache(maxsize=256)
+def steps_of(problem: "Problem") -> tuple[Step, ...]:
+    """In the order of torch_npu.npu_quant_matmul. Rounding to C's type follows the last."""
+    steps = []
+    if problem.scale:
+        along = "n" if problem.scale == "channel" else ""
+        dtype = DTYPES[problem.scale_dtype]
+        steps.append(Step("scale", multiply, dtype, along, _scale_limit(problem)))
+    if problem.token_scale:
+        steps.append(Step("token_scale", multiply, FP32, "m", "Fixpipe has no per-token scales"))
+    if problem.bias:  # one of the sums' own type comes before the scales
+        bias = Step("bias", add, DTYPES[problem.bias], "n", _bias_limit(problem))
+        steps.insert(0 if problem.bias == problem.acc_dtype else len(steps), bias)
+    if problem.relu:
+        steps.append(Step("relu", relu, fixpipe_limit=None))
+    return tuple(steps)
+
+
+def _scale_limit(problem: "Problem") -> str | None:
+    if problem.out_dtype == "bf16":
+        return "Fixpipe cannot turn int32 into bf16"
+    if problem.scale == "channel" and problem.scale_dtype != "uint64":
+        return "Fixpipe reads per-channel scales only when packed in 64 bits"
+    if problem.scale_dtype == "bf16":
+        return "Fixpipe reads no bf16 scales"
+    return _column_limit(problem) if problem.scale == "channel" else None
+
+
+def _bias_limit(problem: "Problem") -> str | None:
+    if problem.scale and problem.bias != problem.acc_dtype:
+        return "Fixpipe cannot add a bias after scaling"
+    if problem.bias == "bf16":
+        return "the cube's bias table takes no bf16"
+    return _column_limit(problem)
+
+
+def _column_limit(problem: "Problem") -> str | None:
+    reason = "a column-major output turns channels into rows, which the cube cannot scale"
+    return reason if problem.layout_c == "col" else None
+
+
+def pack_scale_bits(bits: Any, offset: Any, is_signed: bool) -> Any:
+    """`bits` are fp32 scales' own and `offset` is whole, both as int64 in NumPy or in torch."""
+    return bits & SCALE_KEPT_BITS | (offset & 0x1FF) << _OFFSET_SHIFT | SCALE_SIGNED * is_signed
