@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from autotune.child import Children
 from autotune.codegen import generate
 from autotune.errors import Failure
-from autotune.model.constants import Constants, active_constants
+from autotune.model.constants import active_constants
 from autotune.model.explanation import find_bound, write_timeline
 from autotune.model.replay import TIMELINE_LIMIT, Estimate, Trace
 from autotune.model.roofline import missing_evidence, roofline_us
@@ -73,7 +73,7 @@ def validate(
     check(problem, schedule, chip)
     source = generate(problem, schedule, chip) if source is None else source
     job = functools.partial(worker.validate, problem, (source, None), trial_checks(problem))
-    return _in_worker(job, chip)
+    return _in_worker(job, Settings("emulator", chip.name))
 
 
 def check_source(
@@ -81,7 +81,7 @@ def check_source(
 ) -> Outcome:
     """Hand-written Ascend C through a trial. One that passes comes back with its estimate."""
     job = functools.partial(worker.trial, problem, (source, None), checks)
-    return _in_worker(job, chip, l2, active_constants())
+    return _in_worker(job, Settings("emulator", chip.name, l2, constants=active_constants()))
 
 
 def estimate(
@@ -122,10 +122,7 @@ def trace_schedule(problem: Problem, schedule: Schedule, chip: Chip) -> Trace:
     return trace_source(problem, generate(problem, schedule, chip), chip)
 
 
-def _in_worker(
-    job: Callable[[], Outcome], chip: Chip, l2: str = "cold", constants: Constants | None = None
-) -> Outcome:
-    settings = Settings("emulator", chip.name, l2, constants=constants)
+def _in_worker(job: Callable[[], Outcome], settings: Settings) -> Outcome:
     try:
         return _workers(settings, *map(os.environ.get, _WORKER_ENVIRONMENT)).call(job)
     except Failure as failure:

@@ -19,7 +19,7 @@ from autotune.space import DEFAULT_CHIP, Problem
 from autotune.tuning.coordinator import Coordinator
 from autotune.tuning.display import Display
 from autotune.tuning.record import Record, record_path
-from autotune.tuning.tracking import Tracker
+from autotune.tuning.tracker import Tracker
 
 
 class SleepingPool:

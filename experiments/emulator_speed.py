@@ -17,7 +17,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import autotune
-from autotune import Problem, Schedule, emulator
+from autotune import Problem, Schedule
+from autotune.emulator.build import build_library
 from autotune.runner.inputs import Draw, draw_operands
 from autotune.runtime.emulated import EmulatedKernel
 from autotune.space import DEFAULT_CHIP, find_chip
@@ -75,7 +76,7 @@ def report_arithmetic(dtype: str, numpy_s: float) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["AUTOTUNE_BUILD_DIR"] = folder
-        print(f"First build of the library: {seconds(emulator.build_library):.1f} s")
+        print(f"First build of the library: {seconds(build_library):.1f} s")
         report_variants()
         matrix = np.random.default_rng(0).random((SIDE, SIDE), np.float32)
         with threadpool_limits(1):

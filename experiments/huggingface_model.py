@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import autotune
 from autotune.config import load
-from autotune.emulator import build_library
+from autotune.emulator.build import build_library
 
 PROMPT = "The three primary colours of light are red, green and"
 NEW_TOKENS = 8

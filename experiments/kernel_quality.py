@@ -19,8 +19,8 @@ from autotune import Problem, Schedule, validate
 from autotune.config import SearchOptions, load
 from autotune.home import home_dir
 from autotune.model.constants import Constants
+from autotune.model.cost import Workload
 from autotune.model.roofline import roofline_us
-from autotune.model.workload import Workload
 from autotune.space import Rule
 from autotune.space.legality import check
 from autotune.tuning.record import Record

@@ -23,7 +23,7 @@ from pathlib import Path
 
 from processes import cpu_s_of, environment_for, processes_of
 
-from autotune.emulator import build_library
+from autotune.emulator.build import build_library
 from autotune.tuning.record import read_record
 
 TRIALS, PROBLEMS, KILLS_PER_ROUND = 8, 4, 5

@@ -96,7 +96,7 @@ def main() -> None:
     sys.path.insert(0, str(ROOT))
     if args.inside:
         return measure(args.inside, time.thread_time if args.cpu_time else time.perf_counter)
-    from autotune.emulator import build_library
+    from autotune.emulator.build import build_library
     from tests import standin
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -6,7 +6,7 @@ at 0da921b91aeb, examples/01_simd_cpp_api/05_best_practices/04_memory_access/dat
 
 from dataclasses import dataclass
 
-from autotune.emulator import Buffer, compile_kernel
+from autotune.emulator.kernel import Buffer, compile_kernel
 from autotune.model.calibration import Sample
 from autotune.space import CHIPS
 

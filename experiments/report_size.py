@@ -13,7 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 import autotune
-from autotune.emulator import build_library
+from autotune.emulator.build import build_library
 from autotune.model.constants import Constants
 from autotune.model.ranking import analytic_us
 from autotune.report.page import render_page

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from autotune.emulator import build_library
+from autotune.emulator.build import build_library
 from autotune.tuning.record import read_record
 
 

@@ -29,7 +29,6 @@ from autotune.search import Search
 from autotune.search.lattice import Lattice
 from autotune.space import Problem, Schedule
 from autotune.space.schedule import Knobs
-from autotune.tuning.blame import Blame
 from autotune.tuning.coordinator import SPARE_TRIALS
 from autotune.tuning.explore import Exploration, context_of
 from autotune.tuning.record import Record, Trial
@@ -75,7 +74,7 @@ class Shape:
         study = record.open_study("", self.problem, target, None, "")
         task = Task(study, self._variants, pool, record, Future())
         trials: list[Trial] = []
-        Exploration(task, Blame(task), options, trials.append).run(WIDTH)
+        Exploration(task, options, trials.append).run(WIDTH)
         trials.sort(key=lambda trial: (not trial.is_baseline, trial.started))
         return list(np.minimum.accumulate([self.time_us(t.config, target) for t in trials]))[1:]
 

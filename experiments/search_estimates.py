@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from autotune.emulator import build_library
+from autotune.emulator.build import build_library
 from autotune.home import digest
 from autotune.model.constants import Constants
 from autotune.runner.job import Outcome, Target

@@ -18,7 +18,7 @@ import numpy as np
 from search_curves import Curves, plot, print_table
 
 from autotune.search import Search, minimize
-from autotune.search.history import History
+from autotune.search.hints import History
 
 H100 = Path(__file__).parent / "data" / "h100_int8_landscape.csv.gz"
 SHAPE = ("m", "n", "k")

@@ -9,7 +9,7 @@ from autotune import Problem, sample_schedules
 from autotune.kernels.variants import GeneratedVariants
 from autotune.runner.job import Target
 from autotune.search import SAMPLERS, Search
-from autotune.search.history import CONTEXTS
+from autotune.search.hints import CONTEXTS
 from autotune.space import DEFAULT_CHIP
 from autotune.space.schedule import Knobs
 from autotune.tuning.record import Study

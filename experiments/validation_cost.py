@@ -5,8 +5,7 @@ from functools import partial
 
 from autotune import Problem, Schedule, generate
 from autotune.runner import worker as jobs
-from autotune.runner.job import Settings
-from autotune.runner.memory import worker_bytes
+from autotune.runner.job import Settings, worker_bytes
 from autotune.runner.validation import winner_checks
 from autotune.runner.worker import new_worker
 from autotune.space import DEFAULT_CHIP, find_chip

@@ -1,19 +1,23 @@
-"""The folder `best/`: one JSON file per winner. Readers take no lock and write nothing."""
+"""The stored winners: `best/` holds one JSON file for each. Readers take no lock and write nothing.
+
+Those files travel and get edited. `trusted/` stays in the home, and holds a digest of each text
+that was validated or generated here: only such a text may run.
+"""
 
 import json
 import os
 import warnings
 from collections.abc import Collection, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from autotune.cache.memo import memo
-from autotune.cache.result import Result, family_tag
-from autotune.cache.trust import mark_trusted
+from autotune.cache.result import Result
 from autotune.errors import UserError
-from autotune.home import best_name, home_dir, write_atomically
-from autotune.space import Problem
+from autotune.home import best_name, digest, home_dir, home_name, write_atomically
+from autotune.kernels import GENERATED
 from autotune.space.schedule import Knobs
+from autotune.version import SAME_INSTRUCTIONS
 
 MAX_FILE_BYTES = 4 * 2**20
 
@@ -60,14 +64,6 @@ def read(name: str) -> Result | None:
 
 def read_all(names: Iterable[str]) -> list[Result]:
     return [winner for name in names if (winner := read(name))]
-
-
-def winners_for(problem: Problem, chip: str, kernel: str | None = None) -> list[Result]:
-    """This problem's winners under every toolchain and generator, measured ones first."""
-    prefix = f"{problem.m}{family_tag(problem, chip, kernel)}"
-    named = read_all(name for name in file_names(prefix) if name.startswith(prefix))
-    found = [winner for winner in named if winner.file_name.startswith(prefix)]
-    return sorted(found, key=lambda winner: (not winner.is_measured, winner.time_us or 0))
 
 
 def store(winner: Result, retimed: Collection[Knobs] = ()) -> Result:
@@ -136,3 +132,37 @@ def _warn_once(path: str, error: Exception) -> None:
     if (path, str(error)) not in _warned:
         _warned.add((path, str(error)))
         warnings.warn(f"ignoring {path}: {error}", CacheWarning, stacklevel=2)
+
+
+def receipt(winner: Result) -> str:
+    # The key and schedule are digested too, or one winner's text could be pasted into another.
+    key = [winner.problem.to_dict(), winner.chip, winner.generator, winner.description]
+    return os.path.join(home_name(), "trusted", f"v1-{digest([*key, winner.source])}")
+
+
+def is_trusted(winner: Result) -> bool:
+    return winner.generator in SAME_INSTRUCTIONS and os.path.exists(receipt(winner))
+
+
+def mark_trusted(winner: Result) -> None:
+    if winner.kind.is_generated:
+        write_atomically(receipt(winner), b"")
+
+
+def safe_source(winner: Result) -> str:
+    """The winner's Ascend C: the stored text if it was made in this home, else generated anew."""
+    if is_trusted(winner):
+        return winner.source
+    from importlib.metadata import distributions
+
+    if winner.time_us and not any(distributions(name="apache-tvm")):  # CANN has a `tvm` of its own
+        raise UserError(
+            f"the source in {winner.file_name} was not made in this home by this version, and "
+            "generating it anew needs apache-tvm. Run `autotune cache import` on a full install, "
+            "then copy that whole AUTOTUNE_HOME here."
+        )
+    source = GENERATED.source(winner.problem, winner.schedule, winner.chip)
+    if source == winner.source:
+        with suppress(OSError):  # a read-only home only costs generating it again
+            mark_trusted(winner)
+    return source

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from types import NoneType
 from typing import Any
 from zlib import crc32
@@ -42,7 +42,7 @@ _SEARCH_KEYS = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Result:
     """The first five fields are the key, and a winner is a result in the cache.
 
@@ -55,6 +55,7 @@ class Result:
     toolchain: str = EMULATOR
     generator: int | str = GENERATOR
 
+    _: KW_ONLY
     config: Knobs | None = field(default=None, hash=False)
     origin: str  # measured | estimated; untuned for the analytic pick
     l2: str = "cold"
@@ -105,7 +106,10 @@ class Result:
 
     @property
     def family(self) -> str:
-        return family_tag(self.problem, self.chip, self.kernel)
+        """The part of a file name shared by the winners that differ only in M and versions."""
+        problem = self.problem
+        rest = _checksum([problem.to_dict() | {"m": None}, self.chip, self.kernel])
+        return f"x{problem.n}x{problem.k}-{problem.dtype}-{_plain(self.chip)}-{rest}-"
 
     @property
     def file_name(self) -> str:
@@ -154,12 +158,6 @@ def check_format(stored: Any) -> None:
         raise UserError("it is not a file of stored winners")
     if stored["format"] > FORMAT:
         raise UserError(f"it has format {stored['format']}; upgrade ascend-autotune to read it")
-
-
-def family_tag(problem: Problem, chip: str, kernel: str | None) -> str:
-    """The part of a file name shared by the winners that differ only in M and versions."""
-    family = _checksum([problem.to_dict() | {"m": None}, chip, kernel])
-    return f"x{problem.n}x{problem.k}-{problem.dtype}-{_plain(chip)}-{family}-"
 
 
 def _checksum(value: object) -> str:

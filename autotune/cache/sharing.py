@@ -2,16 +2,17 @@
 
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from autotune.cache import files
-from autotune.cache.matching import Wanted
+from autotune.cache.files import mark_trusted, safe_source
+from autotune.cache.lookup import outdated
 from autotune.cache.memo import memo
 from autotune.cache.result import FORMAT, Result, check_format
-from autotune.cache.trust import mark_trusted, safe_source
 from autotune.errors import UserError
 from autotune.home import best_name
 from autotune.version import GENERATOR
@@ -33,38 +34,28 @@ def bundle(winners: Iterable[Result]) -> dict[str, Any]:
 
 def read_shared(path: Path) -> list[Result]:
     """The winners in a bundle, a winner's file, a `best` folder or a home."""
-    if not path.is_dir():
-        found = _read_file(path)
-    else:
-        folder = path / "best" if (path / "best").is_dir() else path
-        found = [item for file in sorted(folder.glob("*.json")) for item in _read_file(file)]
-    winners = [item for item in found if isinstance(item, Result)]
-    faults = [item for item in found if isinstance(item, str)]
+    winners, faults = [], []
+
+    @contextmanager
+    def noting_faults(place: object) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            faults.append(f"{place}: {error}")
+
+    folder = path / "best" if (path / "best").is_dir() else path
+    for file in sorted(folder.glob("*.json")) if path.is_dir() else [path]:
+        with noting_faults(file):
+            check_format(stored := files.read_json(file, MAX_BUNDLE_BYTES))
+            is_bundle = isinstance(stored.get("winners"), list)
+            for index, entry in enumerate(stored["winners"] if is_bundle else [stored], 1):
+                with noting_faults(f"{file}, winner {index}" if is_bundle else file):
+                    winners.append(Result.from_file(entry))
     if not winners and (faults or path.is_dir()):
         raise UserError(faults[0] if faults else f"{path}: this folder holds no winner")
     for fault in faults:
         warnings.warn(f"skipping {fault}", files.CacheWarning, stacklevel=2)
     return winners
-
-
-def _read_file(path: Path) -> list[Result | str]:
-    """Each winner, or what is wrong with it."""
-    try:
-        stored = files.read_json(path, MAX_BUNDLE_BYTES)
-        check_format(stored)
-    except UserError as error:
-        return [f"{path}: {error}"]
-    entries = stored.get("winners")
-    if not isinstance(entries, list):
-        return [_parse(stored, str(path))]
-    return [_parse(entry, f"{path}, winner {index}") for index, entry in enumerate(entries, 1)]
-
-
-def _parse(stored: Any, place: str) -> Result | str:
-    try:
-        return Result.from_file(stored)
-    except UserError as error:
-        return f"{place}: {error}"
 
 
 def merge(winners: Iterable[Result]) -> Counter[str]:
@@ -111,9 +102,8 @@ def prunable(outdated_too: bool) -> dict[str, Result]:
 
 
 def _flaws(winner: Result) -> set[str]:
-    outdated = Wanted.here(winner.problem, winner.chip).outdated(winner)
     others = {"estimated": not winner.is_measured, "older": winner.generator != GENERATOR}
-    return {*outdated, *(flaw for flaw, is_so in others.items() if is_so)}
+    return {*outdated(winner), *(flaw for flaw, is_so in others.items() if is_so)}
 
 
 def remove(winners: dict[str, Result]) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from autotune.cli import cache, check, configs, doctor, estimates, report, search, winners
+from autotune.cli import doctor, estimates, report, search, winners
 from autotune.errors import UserError
 from autotune.version import VERSION
 
@@ -61,21 +61,13 @@ def _root(
     """Tuned, validated GEMM kernels for the Ascend 910B."""
 
 
-# In the order that --help lists them.
-app.command()(configs.init)
-app.command()(configs.merge)
-app.command()(search.search)
-app.command()(winners.best)
-app.command()(winners.emit)
-app.command()(winners.export)
-app.command()(estimates.explain)
-app.command()(estimates.calibrate)
-app.command()(check.check)
-app.command()(report.report)
-app.command()(report.ui)
-app.command()(doctor.doctor)
-app.command()(configs.schema)
-app.add_typer(cache.app, name="cache")
+for command in (  # in the order that --help lists them
+    *(search.init, search.merge, search.search, winners.best, winners.emit, winners.export),
+    *(estimates.explain, estimates.calibrate, estimates.check, report.report, report.ui),
+    *(doctor.doctor, search.schema),
+):
+    app.command()(command)
+app.add_typer(winners.cache, name="cache")
 
 
 def main() -> None:

@@ -8,6 +8,8 @@ from typing import Annotated
 import typer
 
 from autotune.cli.shared import JsonOption
+from autotune.doctor.checks import run_checks
+from autotune.runtime.toolchain import card_present
 
 DEFAULT_REPORT = Path("autotune-doctor.json")
 
@@ -21,9 +23,6 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Say what is installed and what to fix; with a card, run a short conformance suite."""
-    from autotune.doctor.checks import run_checks
-    from autotune.runtime.toolchain import card_present
-
     say, has_card = partial(typer.echo, err=as_json), card_present()
     output = output or (DEFAULT_REPORT if has_card else None)
     if output:

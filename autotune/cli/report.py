@@ -9,8 +9,11 @@ from typing import Annotated
 import typer
 
 from autotune.cli.shared import OnlyOption
+from autotune.config import load
 from autotune.errors import UserError
 from autotune.home import home_dir
+from autotune.report.spreadsheet import is_trials_table, write_csv
+from autotune.report.tuned import read_tuned
 
 DEFAULT_PAGE = "report.html"
 
@@ -36,10 +39,6 @@ def report(
     ] = False,
 ) -> None:
     """Write one HTML page on what the searches found, and log it to MLflow."""
-    from autotune.config import load
-    from autotune.report.spreadsheet import is_trials_table, write_csv
-    from autotune.report.tuned import read_tuned
-
     if file and not output and as_csv and file.suffix.lower() == ".csv":
         # `--csv trials.csv` names the output. A CSV of shapes is a config, and is never replaced.
         file, output = (None, file) if not file.exists() or is_trials_table(file) else (file, None)
@@ -53,7 +52,7 @@ def report(
         return write_csv(everything, sys.stdout)
 
     from autotune.report.page import render_page
-    from autotune.tuning.tracking import log_report
+    from autotune.tuning.tracker import log_report
 
     output, page = output or Path(DEFAULT_PAGE), render_page(everything)
     output.write_text(page, encoding="utf-8", errors="backslashreplace")
@@ -66,13 +65,13 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help=f"Port on {HOST}.")] = 5000,
 ) -> None:
     """Browse the searches' runs in MLflow, from this machine only."""
-    from autotune.tuning.tracking import store
+    from autotune.tuning import tracker
 
-    uri = store.users_uri()
+    uri = tracker.users_uri()
     if uri and uri.lower().startswith(("http:", "https:", "databricks")):
         typer.echo("The runs are on the server that MLFLOW_TRACKING_URI names; open that address.")
         return
-    if not uri and not (home_dir() / store.STORE).exists():
+    if not uri and not (home_dir() / tracker.STORE).exists():
         raise UserError(
             f"{home_dir()} holds no runs yet; `autotune search` makes them, and `autotune report` "
             "restores those of earlier searches."
@@ -81,14 +80,14 @@ def ui(
         socket.create_server((HOST, port)).close()
     except OSError as error:
         raise UserError(f"{error.strerror}; choose another with --port.") from None
-    os.environ.update(store.mlflow_environment(), MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+    os.environ.update(tracker.mlflow_environment(), MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
     try:
-        client = store.connect()
+        client = tracker.connect()
         experiments = client.search_experiments(filter_string="name != 'Default'")
     except Exception as error:  # whatever the store or its driver raises
-        raise UserError(f"cannot open MLflow's store: {store.one_line(error)}") from None
+        raise UserError(f"cannot open MLflow's store: {tracker.one_line(error)}") from None
     for experiment in experiments:
-        page = store.page_of(experiment.experiment_id)
+        page = tracker.page_of(experiment.experiment_id)
         typer.echo(f"{experiment.name}: http://{HOST}:{port}/{page}")
     typer.echo("Starting MLflow. Ctrl-C stops it.")
     server = ["server", "--host", HOST, "--port", str(port), "--workers", "1"]

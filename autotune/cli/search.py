@@ -1,22 +1,60 @@
-"""`autotune search`."""
+"""The commands that take a config: `init`, `merge`, `schema` and `search`."""
 
 import json
 import re
+import shlex
 import signal
+from collections import Counter
+from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from autotune.cli.shared import JsonOption, print_json
+from autotune.config import Config, load, select
+from autotune.config.schema import config_schema
 from autotune.errors import UserError
-
-if TYPE_CHECKING:
-    from autotune.config import Config
+from autotune.ops.listing import config_text
+from autotune.tuning.budget import lines_of, preview
 
 NO_VALID_KERNEL = 1
 INTERRUPTED = 130
 _RANGE = re.compile(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?")
+
+
+def init(
+    path: Annotated[Path, typer.Argument(help="A new file, or a folder.")] = Path("autotune.yaml"),
+) -> None:
+    """Write a starter config."""
+    if path.is_dir():
+        path /= "autotune.yaml"
+    if path.exists():
+        raise UserError(f"{path} exists already; name another file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(files("autotune.config").joinpath("starter.yaml").read_bytes())
+    typer.echo(f"Wrote {path}. Next: autotune search {shlex.quote(str(path))}")
+
+
+def merge(
+    configs: Annotated[list[Path], typer.Argument(help="Such as the files of AUTOTUNE_RECORD.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: standard output.")
+    ] = None,
+) -> None:
+    """Join the problems of several configs, adding up their counts."""
+    counts: Counter[Any] = Counter()
+    for path in dict.fromkeys(path.resolve() for path in configs):
+        counts.update({entry.problem: entry.weight for entry in load(path).problems})
+    if output is None:
+        return typer.echo(config_text(counts), nl=False)
+    output.write_text(config_text(counts), encoding="utf-8")
+    typer.echo(f"Wrote {output}. Next: autotune search {shlex.quote(str(output))}")
+
+
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    print_json(config_schema())
 
 
 def search(
@@ -50,8 +88,6 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Tune a config's problems and cache the winners. A second run goes on from the first."""
-    from autotune.config import load, select
-
     # Bad input is refused before anything slow is imported.
     config, filters = load(file), only or []
     select(config, filters)
@@ -77,9 +113,7 @@ def search(
     raise typer.Exit(status)
 
 
-def _dry_run(config: "Config", filters: list[str], as_json: bool) -> int:
-    from autotune.tuning.budget import lines_of, preview
-
+def _dry_run(config: Config, filters: list[str], as_json: bool) -> int:
     problems = []
     for found in preview(config, filters):
         problems.append(found)

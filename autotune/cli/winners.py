@@ -1,62 +1,35 @@
-"""`autotune best`, `emit` and `export`: one answer of the cache, in three forms."""
+"""The commands that read the winners: `best`, `emit`, `export`, and those under `cache`."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from autotune.cache import safe_source
+from autotune import exports
+from autotune.cache import Result, safe_source, sharing
+from autotune.cache.lookup import Best, look_up, outdated
 from autotune.cache.sharing import all_winners
-from autotune.cli.cache import list_winners
 from autotune.cli.shared import (
-    ConfigArgument,
+    COMMAND_LINE,
     JsonOption,
-    OnlyOption,
     StrictOption,
-    TunedChipOption,
+    best_mentioned,
     expand_flags,
+    generated_chip,
+    mention,
     print_json,
     print_table,
     show_config,
     show_time,
 )
-from autotune.config import Config, Entry, load, select
+from autotune.config import Config
 from autotune.errors import UserError
-from autotune.kernels import GENERATED, Kernel, find_kernel
-from autotune.lookup import Best, best_config, look_up
-from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
+from autotune.home import best_name
+from autotune.kernels import GENERATED, Kernel
+from autotune.space import DEFAULT_CHIP, Problem, Schedule
 
-KernelOption = Annotated[
-    str | None,
-    typer.Option(metavar="FILE.py:FUNCTION", help="Your own; --chip defaults to its device."),
-]
-
-
-def asked_for(
-    problem: Problem | None,
-    config: Path | None,
-    only: list[str] | None,
-    chip: str | None,
-    kernel: str | None = None,
-) -> Config:
-    """What a command line names, by flags or by a file. Flags override the file's keys."""
-    if problem and not config:
-        read = Config(name="the command line", problems=(Entry(problem),))
-    elif config and not problem:
-        read = load(config)
-    else:
-        raise UserError("give either a config or --m, --n and --k")
-    own = find_kernel(kernel, Path()) if kernel else read.kernel
-    return replace(select(read, only or []), chip=chip or read.chip, kernel=own)
-
-
-def generated_chip(asked: Config) -> Chip:
-    """For the commands that know only our own kernels."""
-    if not asked.kernel.is_generated:
-        raise UserError(f"this needs a generated kernel, and {asked.kernel.name} is your own")
-    return find_chip(asked.chip or DEFAULT_CHIP)
+cache = typer.Typer(no_args_is_help=True, help="List, share and prune the stored winners.")
 
 
 def _sole_problem(asked: Config) -> Problem:
@@ -72,28 +45,19 @@ def _sole_problem(asked: Config) -> Problem:
 
 
 @expand_flags
-def best(
-    problem: Problem | None,
-    config: ConfigArgument = None,
-    only: OnlyOption = None,
-    chip: TunedChipOption = None,
-    kernel: KernelOption = None,
-    strict: StrictOption = False,
-    as_json: JsonOption = False,
-) -> None:
+def best(asked: Config | None, strict: StrictOption = False, as_json: JsonOption = False) -> None:
     """Show the best known schedule of a problem or a config."""
-    if not (problem or config or only or chip or kernel):
+    if asked is None:
         return list_winners(as_json)
-    asked = asked_for(problem, config, only, chip, kernel)
     problems = [entry.problem for entry in asked.problems]
     answers = [_answer(each, asked) for each in problems]
     if as_json:
         printed = [answer.to_dict() for answer in answers]
-        print_json(printed[0] if problem else {"results": printed})
+        print_json(printed[0] if asked.name == COMMAND_LINE else {"results": printed})
     else:
         print_table(["problem", "chip", "schedule", "time", "origin"], map(_row, answers, problems))
     for answer in answers:
-        _mention(answer.reason, strict)
+        mention(answer.reason, strict)
 
 
 def _answer(problem: Problem, asked: Config) -> Best:
@@ -117,33 +81,9 @@ def _row(answer: Best, problem: Problem) -> list[str]:
     return [str(problem), result.chip, schedule, show_time(time), answer.origin + slower]
 
 
-def _mention(reason: str | None, strict: bool) -> None:
-    if reason:
-        typer.echo(f"{'error' if strict else 'note'}: {reason}", err=True)
-    if reason and strict:
-        raise typer.Exit(1)
-
-
-def best_mentioned(problem: Problem, chip: Chip, strict: bool) -> Best:
-    found = best_config(problem, chip)
-    _mention(found.reason, strict)
-    if found.reason:
-        used = "that winner's schedule" if found.winner else "the analytic pick"
-        typer.echo(f"note: using {used}", err=True)
-    return found
-
-
 @expand_flags
-def emit(
-    problem: Problem | None,
-    schedule: Schedule | None,
-    config: ConfigArgument = None,
-    only: OnlyOption = None,
-    chip: TunedChipOption = None,
-    strict: StrictOption = False,
-) -> None:
+def emit(asked: Config, schedule: Schedule | None, strict: StrictOption = False) -> None:
     """Print the Ascend C of a winner, or of the schedule given."""
-    asked = asked_for(problem, config, only, chip)
     problem, target = _sole_problem(asked), generated_chip(asked)
     if schedule:
         typer.echo(GENERATED.source(problem, schedule, target.name), nl=False)
@@ -154,26 +94,100 @@ def emit(
 @expand_flags
 def export(
     to: Annotated[str, typer.Argument(help="tilelang, triton, catlass or tcubetiling.")],
-    problem: Problem | None,
+    asked: Config,
     schedule: Schedule | None,
-    config: ConfigArgument = None,
-    only: OnlyOption = None,
-    chip: TunedChipOption = None,
-    kernel: KernelOption = None,
     strict: StrictOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Print a winner, or the schedule given, for another compiler."""
-    from autotune import exports
-
-    asked = asked_for(problem, config, only, chip, kernel)
     problem = _sole_problem(asked)
     if not (asked.kernel.is_generated or schedule):
         answer = _answer(problem, asked)
-        _mention(answer.reason, strict or answer.schedule is None)
+        mention(answer.reason, strict or answer.schedule is None)
         made = exports.export_keywords(answer.schedule, to)
     else:
         target = generated_chip(asked)
         schedule = schedule or best_mentioned(problem, target, strict).schedule
         made = exports.export(problem, to, schedule, target)
     typer.echo(json.dumps(vars(made), indent=1) if as_json else made)
+
+
+@cache.command("list")
+def list_winners(as_json: JsonOption = False) -> None:
+    """Show every stored winner."""
+    winners = sharing.all_winners()
+    if as_json:
+        results = [winner.to_file() for winner in winners]
+        for result in results:
+            del result["format"], result["source"]
+        print_json({"results": results})
+    elif winners:
+        _print(winners)
+    else:
+        typer.echo(f"No winner is stored in {best_name()}.")
+
+
+def _print(winners: list[Result]) -> None:
+    print_table(
+        ["problem", "chip", "schedule", "time", "origin", "L2", "made by"], map(_listed, winners)
+    )
+
+
+def _listed(winner: Result) -> list[str]:
+    is_generated = winner.kind.is_generated
+    is_outdated = is_generated and outdated(winner)
+    return [
+        str(winner.problem),
+        winner.chip,
+        show_config(winner),
+        show_time(winner.time_us),
+        f"{winner.origin}, outdated" if is_outdated else winner.origin,
+        winner.l2,
+        f"{winner.toolchain}, {'generator' if is_generated else 'file'} {winner.generator}",
+    ]
+
+
+@cache.command("export")
+def export_winners(
+    file: Annotated[Path | None, typer.Argument(help="Default: standard output.")] = None,
+) -> None:
+    """Write every winner into one JSON file."""
+    winners = sharing.all_winners()
+    text = json.dumps(sharing.bundle(winners), indent=1) + "\n"
+    if file is None:
+        return typer.echo(text, nl=False)
+    file.write_text(text, encoding="utf-8")
+    typer.echo(f"Wrote {_count(winners)} to {file}.")
+
+
+@cache.command("import")
+def import_winners(
+    paths: Annotated[list[Path], typer.Argument(help="Exported files, best/ folders or homes.")],
+) -> None:
+    """Merge in other winners. Their source is generated anew."""
+    winners = [winner for path in paths for winner in sharing.read_shared(path)]
+    counts = sharing.merge(winners)
+    typer.echo(
+        f"Read {_count(winners)}: {counts['added']} added, {counts['replaced']} replaced ours, "
+        f"{counts['kept']} no better than ours."
+    )
+
+
+@cache.command()
+def prune(
+    outdated_too: Annotated[
+        bool, typer.Option("--outdated", help="Also all of another CANN or an older generator.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show them.")] = False,
+) -> None:
+    """Delete the winners that a better one hides from every look-up."""
+    found = sharing.prunable(outdated_too)
+    if found:
+        _print(list(found.values()))
+    if found and not dry_run:
+        sharing.remove(found)
+    typer.echo(f"{'Would delete' if dry_run else 'Deleted'} {_count(list(found.values()))}.")
+
+
+def _count(winners: list[Result]) -> str:
+    return f"{len(winners):,} winner{'' if len(winners) == 1 else 's'}"

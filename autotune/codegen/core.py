@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from autotune.codegen.ir import Builder, Counter, Expr, at, integer, pure, symbol
 from autotune.space import Chip
-from autotune.space.dtype import BLOCK_BYTES, DType
-from autotune.space.tensor import round_up
+from autotune.space.tensor import BLOCK_BYTES, DType, round_up
 
 
 class Memory(NamedTuple):

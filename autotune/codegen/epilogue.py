@@ -9,10 +9,9 @@ from autotune.codegen.core import UB, Core, camel, pascal, upper
 from autotune.codegen.ir import Expr, at, pure, symbol
 from autotune.codegen.output import accumulating
 from autotune.codegen.tile import TileContext, sums_pitch
-from autotune.space.dtype import BF16, FP16, FP32, INT32, UINT16, DType
 from autotune.space.epilogue import Formula, Step, add, multiply, relu
 from autotune.space.plan import Side
-from autotune.space.tensor import Tensor, ceil_div, round_up
+from autotune.space.tensor import BF16, FP16, FP32, INT32, UINT16, DType, Tensor, ceil_div, round_up
 
 LANES = 64  # 32-bit elements in one repeat of a vector call
 BLOCK = 8  # 32-bit elements in one 32-byte block

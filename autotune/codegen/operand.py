@@ -4,9 +4,8 @@ from autotune.codegen import ir
 from autotune.codegen.core import L0A, L0B, L1, Core
 from autotune.codegen.ir import Expr, at, pure
 from autotune.codegen.tile import Panels, TileContext
-from autotune.space.dtype import FP16
 from autotune.space.plan import Side
-from autotune.space.tensor import MAX_STRIDE, ceil_div, round_up
+from autotune.space.tensor import FP16, MAX_STRIDE, ceil_div, round_up
 
 SECTOR_BLOCKS = 4  # of 32 bytes, in one sector of L2
 

@@ -8,10 +8,9 @@ from autotune.codegen.core import BIAS_TABLE, L0C, L1, Core
 from autotune.codegen.ir import Expr, at, pure, symbol
 from autotune.codegen.operand import Loader
 from autotune.codegen.tile import TileContext
-from autotune.space.dtype import DTYPES, UINT32, UINT64, DType
 from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_SIGNED
 from autotune.space.plan import Store
-from autotune.space.tensor import ceil_div, round_up
+from autotune.space.tensor import DTYPES, UINT32, UINT64, DType, ceil_div, round_up
 
 # By accumulator and output type. A per-channel mode has a V in front.
 QUANT_MODES = {

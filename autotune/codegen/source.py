@@ -2,18 +2,17 @@
 
 import hashlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from tvm import tirx
 
 from autotune.codegen import ir
-from autotune.codegen.core import Constant, Core, Memory, camel, pascal
+from autotune.codegen.core import Constant, Core, camel, pascal
 from autotune.codegen.cube import Cube
 from autotune.codegen.ir import Expr, Stmt
-from autotune.codegen.layout import WIDTH, call_of, lay_out
 from autotune.codegen.outline import outline
-from autotune.codegen.printer import Printer
+from autotune.codegen.printer import WIDTH, Printer, call_of, lay_out
 from autotune.codegen.rules import apply_rules
 from autotune.codegen.simplify import Simplifier
 from autotune.codegen.sync import add_flags
@@ -22,19 +21,6 @@ from autotune.codegen.vector import Vector
 from autotune.space import rule_names
 from autotune.space.plan import Plan, Store
 from autotune.space.tensor import LINE_BYTES, round_up
-
-
-class CoreClass(NamedTuple):
-    """One kind of core as a C++ class, in the parts that the templates place."""
-
-    name: str
-    is_cube: bool
-    pointers: list[str]
-    memories: list[Memory]
-    setup: list[str]
-    process: list[str]
-    functions: list[list[str]]
-    members: list[str]
 
 
 def kernel_source(plan: Plan) -> str:
@@ -47,8 +33,9 @@ def kernel_source(plan: Plan) -> str:
         programs[vector.core] = vector.build()
 
     operands, regions = [camel(name) for name in cube.tile.tensors], _workspace(cube.tile)
-    used = {*cube.tile.constants.values(), *ir.find(ir.call("", *regions.values()), tirx.Var)}
+    used = set(ir.find(ir.call("", *regions.values()), tirx.Var))
     cores = [_core_class(*program, [*operands, *regions], used) for program in programs.items()]
+    used -= set(cube.tile.constants.values())
     printer = Printer(Simplifier(cube.core.bounds).analyzer)
     sizes = {name: lay_out(("return ", printer.expr(x), ";"), 1) for name, x in regions.items()}
     values = {
@@ -66,8 +53,8 @@ def kernel_source(plan: Plan) -> str:
     return device + _TEMPLATES.get_template("launcher.cpp.jinja").render(values, name=name)
 
 
-def _core_class(core: Core, body: Stmt, pointers: list[str], used: set[Expr]) -> CoreClass:
-    """Adds the variables that it reads to `used`."""
+def _core_class(core: Core, body: Stmt, pointers: list[str], used: set[Expr]) -> dict[str, Any]:
+    """The parts of one core's C++ class. Adds the variables that it reads to `used`."""
     for memory, nbytes in core.memories.items():
         used.add(core.constant(f"{memory.name.upper()}_BYTES", nbytes))
     body, counters = add_flags(core, body), [counter for counter, _ in core.counters.values()]
@@ -82,17 +69,13 @@ def _core_class(core: Core, body: Stmt, pointers: list[str], used: set[Expr]) ->
     setup = ir.seq(*(ir.assign(name, value) for name, (_, value) in core.tensors.items()))
     used.update(ir.find(ir.seq(setup, body, *(each.body for each in functions)), tirx.Var))
     printer = Printer(simplify.analyzer, counters)
-    return CoreClass(
-        name="CubeCore" if core.is_cube else "VectorCore",
-        is_cube=core.is_cube,
-        pointers=[pointer for pointer in pointers if pointer in core.pointers],
-        memories=list(core.memories),
-        setup=printer.block(setup, 2),
-        process=printer.block(body, 2),
-        functions=printed,
-        members=[f"{kind} {name}" for name, (kind, _) in core.tensors.items()]
-        + [f"int64_t {name} = {first}" for name, (_, first) in core.counters.items()],
-    )
+    return vars(core) | {
+        "name": "CubeCore" if core.is_cube else "VectorCore",
+        "pointers": [pointer for pointer in pointers if pointer in core.pointers],
+        "setup": printer.block(setup, 2),
+        "process": printer.block(body, 2),
+        "functions": printed,
+    }
 
 
 def _workspace(tile: TileContext) -> dict[str, Expr]:

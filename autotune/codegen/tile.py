@@ -7,7 +7,7 @@ from autotune.codegen import ir
 from autotune.codegen.core import Core
 from autotune.codegen.ir import Expr, minimum, pure
 from autotune.space.plan import Plan, Side
-from autotune.space.tensor import Tensor, ceil_div, round_up
+from autotune.space.tensor import Tensor, round_up
 
 HANDOFF_SLOTS = 2
 
@@ -16,37 +16,17 @@ class TileContext:
     """The values that the C++ around the IR defines. Those that cannot vary are constants."""
 
     def __init__(self, core: Core, plan: Plan) -> None:
-        problem, schedule = plan.problem, plan.schedule
+        problem = plan.problem
         self.plan, self._core = plan, core
         self.m = core.given("m", 1, problem.max_m)
         self.tensors = {tensor.name: tensor for tensor in problem.tensors(self.m)}
         self.core = core.given("scheduler.core", 0, plan.chip.cores)
         self.cores = core.given("scheduler.cores", 1, plan.chip.cores)
 
-        # scheduler.h and the launcher read all of these.
-        is_swizzled = schedule.swizzle > 0 and not problem.triangle
-        self.constants = {
-            name: core.constant(name, value, comment)
-            for name, value, comment in (
-                ("MAX_M", problem.max_m, ""),
-                ("N", problem.n, ""),
-                ("K", problem.k, ""),
-                ("BATCH", problem.batch, ""),
-                ("GROUPS", problem.groups, ""),
-                ("UPPER", problem.triangle == "upper", "only that triangle of C is computed"),
-                ("LOWER", problem.triangle == "lower", ""),
-                ("CORES", plan.cores, ""),
-                ("TILE_M", plan.a.tile, ""),
-                ("TILE_N", plan.b.tile, ""),
-                ("TILES_N", ceil_div(problem.n, plan.b.tile), ""),
-                ("K_BLOCKS", plan.k_blocks, "L1 blocks along K"),
-                ("SWIZZLE", is_swizzled and schedule.swizzle, "0 is row-major order"),
-                ("SWIZZLE_DIR", is_swizzled and schedule.swizzle_dir, ""),
-                ("CONTIGUOUS", schedule.deal, "each core takes a run of tiles, not every CORES-th"),
-                ("SPLIT_K", schedule.split_k, ""),
-                ("STREAM_K", schedule.stream_k, ""),
-            )
-        }
+        # The file's template prints these, with the others that the scheduler reads.
+        sizes = {"N": problem.n, "TILE_M": plan.a.tile, "TILE_N": plan.b.tile, "CORES": plan.cores}
+        sizes |= {"K_BLOCKS": plan.k_blocks, "SPLIT_K": plan.schedule.split_k}
+        self.constants = {name: core.constant(name, value) for name, value in sizes.items()}
 
         width, last = plan.b.tile, plan.k_blocks - 1
         self._bounds = {

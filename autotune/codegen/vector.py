@@ -7,13 +7,15 @@ from autotune.codegen import ir
 from autotune.codegen.core import UB, Core
 from autotune.codegen.epilogue import Epilogue, literal
 from autotune.codegen.ir import Expr, Stmt, at, pure
-from autotune.codegen.repack import repack
-from autotune.codegen.tile import TileContext, sums_pitch
-from autotune.space.plan import Plan, Store
-from autotune.space.tensor import ceil_div
+from autotune.codegen.tile import Panels, TileContext, sums_pitch
+from autotune.space.plan import Plan, Side, Store
+from autotune.space.tensor import INT8, ceil_div
 
 CHUNK = 8192  # accumulators in one UB slot
 MAX_ROWS = 128  # a row is one repeat of a vector call, of 255 at most
+
+REPACK_SLOTS = 4
+REPACK_BYTES = 32 * 1024  # holds the longest row that an L1 tile can have
 
 
 class Vector:
@@ -119,3 +121,44 @@ class Vector:
                 core.mark("ordered", "V"),
             ):
                 core.call("Add", total, total, at(self.sums, offset + copy * count), count)
+
+
+def repack(core: Core, tile: TileContext, sides: list[Side], index: Expr, cores: Expr) -> None:
+    """Copies operands with an awkward row stride into contiguous panels."""
+    memory = core.local("ubRepack", UB, INT8, REPACK_SLOTS * REPACK_BYTES)
+    ring = core.ring("repack", REPACK_SLOTS, "MTE2", "MTE3")
+    for side in sides:
+        tensor, dtype, letter = tile.tensors[side.name], side.dtype, side.name.upper()
+        staging = core.view(f"ubRepack{letter}", memory, dtype)
+        slot_size = core.constant(f"REPACK_{letter}_SIZE", dtype.elements(REPACK_BYTES))
+        panels = Panels.of(side, tensor)
+        (rows, cols), width = tensor.stored_shape, panels.width
+        height = core.constant(f"REPACK_{letter}_ROWS", REPACK_BYTES // dtype.nbytes(width))
+        width, pitch = core.constant(f"PANEL_{letter}_WIDTH", width), tile.pitch(tensor)
+        core.comment(f"Repack {letter} into contiguous panels.")
+        across = core.let("across", ceil_div(cols, width))
+        down = core.let("down", ceil_div(rows, height))
+        with core.loop("piece", tensor.count * down * across, index, cores) as piece:
+            matrix = core.let("matrix", piece // (down * across)) if tensor.count > 1 else 0
+            row = core.let("row", piece // across % down * height)
+            col = core.let("col", piece % across * width)
+            count = core.let("rows", ir.minimum(height, rows - row))
+            nbytes = core.let("bytes", dtype.nbytes(ir.minimum(width, cols - col)))
+            source = matrix * tensor.matrix_stride + row * pitch + col
+            with core.stage("repack", REPACK_SLOTS) as slot:
+                staged = at(staging, slot * slot_size)
+                with core.write(ring, slot):
+                    gaps = (dtype.nbytes(pitch) - nbytes, width // dtype.c0 - ceil_div(nbytes, 32))
+                    gm = at(core.gm(side.name, dtype), source)
+                    core.call("CopyIn", staged, gm, pure("MakeCopyExtParams", count, nbytes, *gaps))
+                with core.read(ring, slot):
+                    packed = core.gm(f"packed{letter}", dtype)
+                    target = at(packed, panels.offset(matrix, row, col))
+                    core.call(
+                        "DataCopyPad",
+                        target,
+                        staged,
+                        pure("MakeCopyExtParams", 1, dtype.nbytes(count * width), 0, 0),
+                    )
+    core.add(ir.barrier("repacked"))
+    core.reuse(UB)

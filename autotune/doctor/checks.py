@@ -163,8 +163,8 @@ def _try_card(
     with pool:
         yield Finding("card", "ok", f"{pool.target.chip} passes a known-good kernel")
         for row in conformance.run(pool, list(conformance.suite())):
-            rows.append(row.to_dict())
-            say(_line(rows[-1]))
+            rows.append(row)
+            say(_line(row))
     yield _summary(rows)
 
 

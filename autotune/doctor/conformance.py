@@ -41,27 +41,6 @@ class Exercise:
     schedule: Schedule
 
 
-@dataclass(frozen=True)
-class Row:
-    case: Exercise
-    outcome: Outcome  # on the card
-    estimate_us: float | None = None
-    source: str | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "name": self.case.name,
-            "problem": self.case.problem.to_dict(),
-            "schedule": self.case.schedule.to_dict(),
-            "status": self.outcome.status,
-            "reason": self.outcome.reason,
-            "measured_us": self.outcome.time_us,
-            "spread": self.outcome.spread,
-            "estimated_us": self.estimate_us,
-            "source": None if self.outcome.ok else self.source,
-        }
-
-
 def suite() -> Iterator[Exercise]:
     layouts = ("row", "col")
     for dtype, a, b in itertools.product(("int8", "fp16", "bf16", "fp32"), layouts, layouts):
@@ -87,19 +66,27 @@ def _problem(out_dtype: str = "", **keywords: Any) -> Problem:
     return replace(_PROBLEM, out_dtype=out_dtype, **keywords)
 
 
-def run(pool: Pool, cases: Sequence[Exercise]) -> Iterator[Row]:
+def run(pool: Pool, cases: Sequence[Exercise]) -> Iterator[dict[str, Any]]:
     with ThreadPoolExecutor(pool.slots) as threads:
         yield from threads.map(partial(_run_case, pool), cases)
 
 
-def _run_case(pool: Pool, case: Exercise) -> Row:
+def _run_case(pool: Pool, case: Exercise) -> dict[str, Any]:
+    source = estimated_us = None
     try:
         source = generate(case.problem, case.schedule, pool.target.chip)
-        expected = estimate(case.problem, case.schedule, pool.target.chip)
-        return Row(case, pool.trial(case.problem, source).result(), expected.time_us, source)
-    except (
-        UserError,
-        OSError,
-        InternalError,
-    ) as error:  # the report matters most when things stop working
-        return Row(case, Outcome("crash", f"not run: {error}"))
+        estimated_us = estimate(case.problem, case.schedule, pool.target.chip).time_us
+        outcome = pool.trial(case.problem, source).result()
+    except (UserError, OSError, InternalError) as error:  # the report matters most when it fails
+        outcome = Outcome("crash", f"not run: {error}")
+    return {
+        "name": case.name,
+        "problem": case.problem.to_dict(),
+        "schedule": case.schedule.to_dict(),
+        "status": outcome.status,
+        "reason": outcome.reason,
+        "measured_us": outcome.time_us,
+        "spread": outcome.spread,
+        "estimated_us": estimated_us,
+        "source": None if outcome.ok else source,
+    }

@@ -8,6 +8,7 @@ import re
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -76,15 +77,12 @@ class _Call(ctypes.Structure):
     )
 
 
-class CompiledKernel:
+class CompiledKernel(AbstractContextManager["CompiledKernel"]):
     """A compiled kernel. Leaving its `with` block unloads it."""
 
     def __init__(self, module: ctypes.CDLL, flags_need_replies: bool) -> None:
         self._module, self._flags_need_replies = module, flags_need_replies
         self._unload = weakref.finalize(self, _ctypes.dlclose, module._handle)
-
-    def __enter__(self) -> "CompiledKernel":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._unload()

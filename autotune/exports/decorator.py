@@ -4,23 +4,22 @@ import inspect
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
 
+from autotune.cache.lookup import Best, NotTuned, look_up
 from autotune.cache.memo import memo
 from autotune.errors import UserError
-from autotune.exports.targets import TARGETS, tails
-from autotune.exports.translate import target_name
+from autotune.exports.targets import TARGETS, tails, target_name
 from autotune.kernels import GENERATED, Kernel, PythonFunction
-from autotune.lookup import Best, NotTuned, look_up
 from autotune.space import DEFAULT_CHIP, Problem
 from autotune.space.legality import check
 from autotune.space.options import did_you_mean
 from autotune.space.problem import FIELDS
 from autotune.space.schedule import fold_knob
-from autotune.space.tensor import placement
 
 T = TypeVar("T")
 Keywords = dict[str, Any]
@@ -67,11 +66,7 @@ def tuned(
             tensors: list[Any] = [given.get(name) for name in list(parameters)[:3]]
             shown = _from_tensors(*tensors) | _from_names(defaults | given) | problem
             device = getattr(tensors[0], "device", None)
-            strides = [
-                (x.stride(-2), _nz_layout(x))
-                for x in tensors
-                if hasattr(x, "stride") and len(x.shape) > 1
-            ]
+            strides = [x.stride() for x in tensors[:2] if hasattr(x, "stride")]
             answers, key = memo.answers(), (filler, device, *shown.items(), *strides, *given)
             if key not in answers:
                 answers[key] = filler.keywords(shown, tensors, device, given)
@@ -98,24 +93,16 @@ def _from_tensors(a: Any, b: Any = None, c: Any = None) -> Keywords:
     return shown | ({"out_dtype": c.dtype} if hasattr(c, "stride") else {})
 
 
-def _placed(problem: Problem, tensors: list[Any]) -> Problem:
-    """With the gaps and the NZ format that the tensors have, as `autotune.matmul` reads them."""
-    found: Keywords = {}
-    for name, x in zip("abc", tensors, strict=False):
-        if hasattr(x, "stride"):
-            layout, ld = placement([(x.shape[axis], x.stride(axis)) for axis in (-2, -1)], 0)
-            is_as_said = ld and layout == getattr(problem, f"layout_{name}")
-            found |= {f"ld{name}": ld} if is_as_said else {}
-            found |= {"layout_b": nz, "ldb": None} if name == "b" and (nz := _nz_layout(x)) else {}
-    return replace(problem, **found)
+def _as_placed(problem: Problem, tensors: list[Any]) -> Problem:
+    """With the gaps between rows and the NZ format that `autotune.matmul` would see."""
+    if not all(isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())) for x in tensors[:2]):
+        return problem
+    from autotune.ops.inference import Operands, describe  # the program has loaded torch
 
-
-def _nz_layout(b: Any) -> str | None:
-    if getattr(getattr(b, "device", None), "type", None) != "npu":
-        return None
-    from autotune.runtime.tensors import nz_layout, packing_of  # the program has loaded torch
-
-    return nz_layout(b, packed) if (packed := packing_of(b)) else None
+    with suppress(UserError):  # a kernel of the user's own may take what ours do not
+        seen = describe(Operands(*tensors[:2]), None, False).strided
+        return replace(problem, lda=seen.lda, ldb=seen.ldb, layout_b=seen.layout_b)
+    return problem
 
 
 @dataclass(eq=False)
@@ -135,7 +122,7 @@ class _Filler:
         kernel, chip = self._kernel_and_chip(device)
         # The winner for exactly these strides, else the one for rows without gaps.
         problem = Problem(**shown)
-        placed = _placed(problem, tensors) if _from_tensors(*tensors) else problem
+        placed = _as_placed(problem, tensors)
         if placed != problem and look_up(placed, chip, kernel).winner:
             problem = placed
         best = look_up(problem, chip, kernel)

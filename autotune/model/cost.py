@@ -4,11 +4,165 @@ It follows the busiest core through its pipeline, in cycles. Its bare factors we
 the emulator's estimates; it orders trials, and is never reported as a time.
 """
 
+import functools
+import math
+
 from autotune.model.constants import Constants
-from autotune.model.workload import Workload, bursts_per_row, queued
-from autotune.space.plan import SMALL_MMAD, Plan, Store
+from autotune.space.plan import SMALL_MMAD, Plan, Side, Store
+from autotune.space.problem import Problem
 from autotune.space.rules import RULES, Rule
-from autotune.space.tensor import ceil_div, round_up
+from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
+
+_SETUP_CYCLES = 16  # of any transfer
+
+Misses = dict[Side, float]  # the share of each operand's reads that miss L2
+
+
+def matrices_of(problem: Problem) -> tuple[int, int]:
+    """How many products a batch or equal groups come to, and the rows of each."""
+    if not problem.groups:
+        return problem.batch, problem.m
+    count = min(problem.groups, problem.m)
+    return count, ceil_div(problem.m, count)
+
+
+class Workload:
+    """What the busiest core has to do under a plan, and how long its loads take."""
+
+    def __init__(self, plan: Plan, constants: Constants) -> None:
+        problem, schedule, a, b = plan.problem, plan.schedule, plan.a, plan.b
+        self.plan, self.constants = plan, constants
+        self.matrices, m = matrices_of(problem)
+        self.extent = {a: m, b: problem.n}
+        self.size = {side: min(side.tile, extent) for side, extent in self.extent.items()}
+        self.count = {side: ceil_div(extent, side.tile) for side, extent in self.extent.items()}
+        self.block = min(plan.shallow, problem.k)
+        grid = self.count[a] * self.count[b]
+        fullness = m * problem.n / (grid * self.size[a] * self.size[b])
+        if problem.triangle:
+            grid = min(grid, grid // 2 + min(self.count.values()))
+        tiles = grid * self.matrices
+
+        # The core takes `pieces` of work; `split` tiles are shared between cores.
+        if schedule.stream_k:
+            rounds, self.split = divmod(tiles, plan.cores)
+            self.cores = min(plan.cores, tiles * plan.k_blocks)
+            self.pieces = rounds + (1 + (plan.cores % self.split > 0) if self.split else 0)
+            piece, rest = problem.k, ceil_div(self.split * plan.k_blocks, plan.cores) * plan.deep
+        else:
+            self.split = tiles * plan.splits
+            self.cores = min(plan.cores, tiles * schedule.split_k)
+            self.pieces = rounds = ceil_div(tiles * schedule.split_k, plan.cores)
+            piece, rest = min(ceil_div(plan.k_blocks, schedule.split_k) * plan.deep, problem.k), 0
+        if plan.repacks:
+            self.cores = plan.cores
+        # A core with many tiles has its share of the small ones at the edges.
+        edges = 1 - 0.6 * (1 - fullness) * max(rounds - 1, 0) / (rounds + 1)
+        self.blocks = max((rounds * piece * edges + rest) / self.block, 1)
+        self.busy_cores = min(tiles * fullness * problem.k / self.block / self.blocks, self.cores)
+
+    def phases(self) -> list[tuple[float, Misses]]:
+        """Shares of the work. The first band of tiles fetches all of the operand that it sweeps."""
+        plan, schedule = self.plan, self.plan.schedule
+        banded, swept = self._banded()
+        rows, cols = self.count[banded], self.count[swept]
+        together = 1 if schedule.deal else self.cores / schedule.split_k / cols
+        width = min(max(schedule.swizzle, together, 1), rows)
+        held = self.extent[swept] * swept.dtype.bytes + width * banded.tile * banded.dtype.bytes
+        held *= plan.problem.k
+        held += width * banded.tile * self.extent[swept] * plan.problem.c_dtype.bytes
+        evicted = max(1 - self.constants.l2_share * plan.chip.l2_mib * 2**20 / held, 0)
+        return [
+            (share, {banded: 1 / cols, swept: fetched / width})
+            for share, fetched in ((width / rows, 1.0), (1 - width / rows, evicted))
+            if share
+        ]
+
+    def _banded(self) -> tuple[Side, Side]:
+        a, b, schedule = self.plan.a, self.plan.b, self.plan.schedule
+        return (b, a) if schedule.swizzle and schedule.swizzle_dir else (a, b)
+
+    def fetch(self, misses: Misses, is_first: bool = False) -> float:
+        """Both operands' loads for one L1 block, while the other cores load and store."""
+        plan = self.plan
+        alone = from_hbm = 0.0
+        through_l2 = 0 if is_first else self._stored_bytes() * (self.pieces - 1) / self.blocks
+        for side, missed in misses.items():
+            depth = min(side.depth, plan.problem.k)
+            times, missed = 1 if is_first else self.block / depth, missed * (not side.is_repacked)
+            if not is_first and side.name in plan.resident:
+                reuse = self._reuse(side)
+                times, missed = times / reuse, min(missed * reuse, 1)
+            rows, nbytes, bursts = self._copy(side, depth)
+            # Cores that share data wait for the one that fetches it, the less so if staggered.
+            felt = missed ** (0.6 if plan.rules & Rule.stagger_k else 0.25)
+            alone += times * self._read_cycles(rows, nbytes, bursts, felt)
+            through_l2 += times * rows * nbytes
+            from_hbm += times * missed * rows * (nbytes + self.constants.hbm_row_bytes)
+        l2 = through_l2 / self.constants.l2_bytes_per_cycle
+        hbm = from_hbm * plan.chip.mhz / self.constants.hbm_bytes_per_us(plan.chip)
+        return queued(alone, max(l2, hbm) * self.busy_cores)
+
+    def _read_cycles(self, rows: int, nbytes: int, bursts: float, missed: float) -> float:
+        """One copy while nothing else runs. `missed` is the share of it that comes from HBM."""
+        constants = self.constants
+        waits = constants.miss_line_cycles * nbytes / LINE_BYTES + constants.miss_row_cycles
+        moving = nbytes / constants.read_bytes_per_cycle + missed * waits
+        return self.copy_cycles(rows, moving, bursts)
+
+    def copy_cycles(self, rows: int, moving: float, bursts: float) -> float:
+        return _SETUP_CYCLES + rows * math.hypot(moving, self.constants.burst_cycles * bursts)
+
+    def _stored_bytes(self) -> float:
+        """What one tile's way out moves through L2."""
+        plan = self.plan
+        item = plan.problem.c_dtype.bytes + 8 * (not plan.fixpipe_writes_c)
+        return self.size[plan.a] * self.size[plan.b] * item
+
+    def _reuse(self, side: Side) -> float:
+        """How many of a core's tiles in a row share this operand."""
+        count, schedule = self.count[side], self.plan.schedule
+        banded, swept = self._banded()
+        width = min(max(schedule.swizzle, 1), count)
+        in_step = width == 1 if schedule.deal else width == count and self.cores % width == 0
+        if count * self.matrices == 1:
+            return self.pieces
+        if not in_step or side is not banded:
+            return 1
+        if schedule.deal:  # a core's run of tiles seldom starts where a band does
+            return self.pieces / (1 + (self.pieces - 1) / self.count[swept])
+        return min(ceil_div(self.count[swept] * width, self.cores), self.pieces)
+
+    def _copy(self, side: Side, depth: int) -> tuple[int, int, float]:
+        """One copy's rows, and the bytes and bursts of each."""
+        problem, size = self.plan.problem, self.size[side]
+        rows, cols = (depth, size) if side.is_transposed else (size, depth)
+        if side.is_packed:
+            return ceil_div(cols, side.dtype.c0), 32 * rows, 1
+        tight = self.extent[side] if side.is_transposed else problem.k
+        stride = (problem.lda if side.name == "a" else problem.ldb) or tight
+        pitch = side.dtype.nbytes(cols if side.is_repacked else stride)
+        return rows, side.dtype.nbytes(cols), bursts_per_row(side.dtype.nbytes(cols), pitch)
+
+
+@functools.lru_cache(maxsize=1024)
+def bursts_per_row(nbytes: int, pitch: int) -> float:
+    """A converting copy cuts a row into bursts as large as its start's alignment allows.
+
+    This is the mean over tiles that lie side by side.
+    """
+    total = 0
+    for start in range(0, 4 * nbytes, nbytes):
+        alignment = math.gcd(pitch, start, LINE_BYTES)
+        burst = 64 if alignment < 32 else max(alignment, 128)
+        whole, rest = divmod(nbytes + burst - alignment, burst)
+        total += whole + (rest // 128).bit_count() + (rest % 128 > 0)
+    return total / 4
+
+
+def queued(alone: float, at_full_rate: float) -> float:
+    """Queueing sets in before a shared path is full."""
+    return float((alone**4 + at_full_rate**4) ** 0.25)
 
 
 def cost_us(plan: Plan, constants: Constants) -> float:

@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from autotune.model.constants import Constants
-from autotune.model.cost import cost_us
-from autotune.model.workload import matrices_of
+from autotune.model.cost import cost_us, matrices_of
 from autotune.space import find_chip
 from autotune.space.chip import Chip
 from autotune.space.knobs import Space

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +13,7 @@ from autotune.errors import UserError
 from autotune.runtime.tensors import TORCH_DTYPES, nz_layout, packing_of
 from autotune.space import Problem
 from autotune.space.problem import SUPPORTED
-from autotune.space.tensor import placement
+from autotune.space.tensor import MAX_EXTENT
 
 Shape = tuple[int, ...]
 
@@ -165,8 +165,26 @@ def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool) -> Gemm:
 
 
 def _placement(tensor: Tensor, batch: Shape) -> tuple[str, int | None]:
+    """The layout, and the leading dimension: 0 if it leaves no gap, None if there is none."""
     tensor = tensor.expand(*batch, -1, -1) if batch else tensor
-    return placement(list(zip(tensor.shape, tensor.stride(), strict=True)), len(batch))
+    dims = list(zip(tensor.shape, tensor.stride(), strict=True))
+    outer, rows, cols = dims[: len(batch)], dims[len(batch) : -1], dims[-1:]
+    is_col = _stride(rows) == 1 and _stride(cols) != 1 and cols[0][0] > 1
+    lines, along = (cols, rows) if is_col else (rows, cols)
+    length = math.prod(size for size, _ in along)
+    pitch = _stride([*outer, *lines], of_one=length)
+    layout = "col" if is_col else "row"
+    if _stride(along, of_one=1) != 1 or pitch is None or not length <= pitch <= MAX_EXTENT:
+        return layout, None
+    return layout, 0 if pitch == length else pitch
+
+
+def _stride(dims: Sequence[tuple[int, int]], of_one: int | None = None) -> int | None:
+    """The stride of several (size, stride) taken as one dimension, if they can be."""
+    moving = [(size, stride) for size, stride in dims if size > 1]
+    if any(outer != size * stride for (_, outer), (size, stride) in pairwise(moving)):
+        return None
+    return moving[-1][1] if moving else of_one
 
 
 def _check_vectors(x: Operands, m: int, n: int, groups: int) -> None:

@@ -5,8 +5,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from autotune.ops.choice import parse_use
 from autotune.ops.custom_op import matmul
+from autotune.ops.kernels import parse_use
 from autotune.space import find_chip
 
 Model = TypeVar("Model", bound=nn.Module)

@@ -16,7 +16,7 @@ from autotune.ops.proof import prove
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import EmulatedKernel
 from autotune.space import Tensor, find_chip
-from autotune.space.dtype import INT8
+from autotune.space.tensor import INT8
 
 # Takes M and the tensors of `Problem.tensors()`, and returns whether it has launched.
 Launch = Callable[..., bool]

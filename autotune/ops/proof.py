@@ -14,8 +14,8 @@ from torch import Tensor
 from autotune.errors import Failure
 from autotune.runtime.tensors import TORCH_DTYPES, named_views, unpack
 from autotune.space import Problem
-from autotune.space.dtype import UINT64
 from autotune.space.epilogue import multiply, pack_scale_bits
+from autotune.space.tensor import UINT64
 
 _PERIOD = 61  # a prime, so that no tile's rows are those of another
 _COLUMNS = 1024  # of B at a time, since the reference widens it to fp64

@@ -13,7 +13,7 @@ from pathlib import Path
 from autotune.errors import UserError
 from autotune.home import write_atomically
 from autotune.ops import watch
-from autotune.ops.choice import bucket
+from autotune.ops.kernels import bucket
 from autotune.ops.listing import config_text
 from autotune.space import Problem
 

@@ -1,4 +1,4 @@
-"""Tells listeners of every GEMM that torch runs in this process.
+"""Tells listeners of every GEMM that torch runs here, as the `matmul` call that would replace it.
 
 A dispatch mode would see one thread, slow every other op and switch torch.compile off. So the
 GEMM ops alone get a kernel at BackendSelect, the last stop before any device's own.
@@ -7,14 +7,15 @@ GEMM ops alone get a kernel at BackendSelect, the last stop before any device's 
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch._subclasses import FakeTensor
 
 from autotune.errors import UserError
-from autotune.ops.calls import GEMM_OPS
-from autotune.ops.inference import describe, output_shape
+from autotune.ops.inference import Operands, describe, output_shape
+from autotune.runtime.library import OUTPUTS, is_packed_first, w8a8_output
 from autotune.space import Problem
 
 Listener = Callable[[Problem | str], object]  # text says why a GEMM is no Problem
@@ -23,6 +24,87 @@ listeners: tuple[Listener, ...] = ()
 _libraries: list[torch.library.Library] = []
 _lock = threading.Lock()
 _thread = threading.local()
+
+
+class MatmulCall(NamedTuple):
+    operands: Operands
+    out_dtype: torch.dtype | None = None
+    relu: bool = False
+
+
+def _product(a: Tensor, b: Tensor, **_: Any) -> MatmulCall:
+    return MatmulCall(Operands(a, b))
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, **_: Any) -> MatmulCall:
+    return MatmulCall(Operands(x, weight.t(), bias))
+
+
+def _added(
+    addend: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1, **_: Any
+) -> MatmulCall:
+    """An addend that is no bias is left to a call of its own."""
+    is_bias = b.dim() > 1 and addend.shape[-1:] == (addend.numel(),) == b.shape[-1:]
+    return MatmulCall(Operands(a, b, addend if is_bias and beta == alpha == 1 else None))
+
+
+def _grouped(a: Tensor, b: Tensor, ends: Tensor | None = None, *_: Any, **__: Any) -> MatmulCall:
+    return MatmulCall(Operands(a, b, group_ends=None if ends is None else _as_int64(ends)))
+
+
+def _ours(*arguments: Any) -> MatmulCall:
+    return MatmulCall(Operands(*arguments[:6]), *arguments[6:8])
+
+
+def _npu_quantised(x1: Tensor, x2: Tensor, scale: Tensor, **keywords: Any) -> MatmulCall:
+    names = "offset", "pertoken_scale", "bias", "output_dtype"
+    offset, tokens, bias, output_dtype = (keywords.pop(name, None) for name in names)
+    out = w8a8_output(x1, x2, scale, offset, tokens, bias, output_dtype)
+    if out is None or keywords:
+        raise UserError("npu_quant_matmul: only W8A8 is supported")
+    if is_packed_first(scale, tokens, out):
+        scale = _as_int64(scale if offset is None or len(offset) == 1 else offset)
+    return MatmulCall(Operands(x1, x2, bias, None if out == torch.int32 else scale, tokens), out)
+
+
+def _npu_grouped(x: list[Tensor], weight: list[Tensor], **keywords: Any) -> MatmulCall:
+    if len(x) != 1 or len(weight) != 1 or keywords.get("group_type") != 0:
+        raise UserError("npu_grouped_matmul: only one x and one weight, cut along M, is supported")
+    vectors = [(keywords.get(name) or [None])[0] for name in ("bias", "scale", "per_token_scale")]
+    out = OUTPUTS.get(keywords.get("output_dtype")) if x[0].dtype == torch.int8 else None
+    return MatmulCall(Operands(x[0], weight[0], *vectors, keywords.get("group_list")), out)  # type: ignore[call-arg]
+
+
+def _as_int64(tensor: Tensor) -> Tensor:
+    """Only its looks count."""
+    return torch.empty(tensor.shape, dtype=torch.int64, device=tensor.device)
+
+
+_ATEN: dict[str, Callable[..., MatmulCall]] = {
+    # torch_npu has kernels for the first two. Elsewhere they may arrive as the ops below them.
+    "linear": _linear,
+    "matmul": _product,
+    "mm": _product,
+    "bmm": _product,
+    "mv": _product,
+    "_int_mm": _product,
+    "addmm": _added,
+    "_addmm_activation": _added,
+    "baddbmm": _added,
+    "addbmm": _added,
+    "addmv": _added,
+}
+
+# By overload. One that this torch lacks is never called.
+GEMM_OPS: dict[str, Callable[..., MatmulCall]] = {
+    **{f"aten::{name}{form}": read for name, read in _ATEN.items() for form in ("", ".out")},
+    **{f"aten::{name}_": _added for name in ("addmm", "baddbmm", "addbmm", "addmv")},
+    "aten::_grouped_mm": _grouped,
+    "autotune::matmul": _ours,
+    "npu::npu_linear": _linear,
+    "npu::npu_quant_matmul": _npu_quantised,
+    "npu::npu_grouped_matmul": _npu_grouped,
+}
 
 
 def add(listener: Listener) -> None:

@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from autotune.errors import Failure, UserError
-from autotune.report import curve, heatmap, importance, pipes
+from autotune.report import charts, importance
 from autotune.report.tuned import Tuned, spell
 from autotune.tuning.record import Trial
 from autotune.version import VERSION
@@ -29,10 +29,10 @@ class Section:
 
     anchor: str
     tuned: Tuned
-    curve: curve.Curve | None
+    curve: charts.Curve | None
     knobs: list[importance.Importance]
-    heat_map: heatmap.HeatMap | None
-    timeline: pipes.Timeline | str | None  # text says why there is none
+    heat_map: charts.HeatMap | None
+    timeline: charts.Timeline | str | None  # text says why there is none
 
     @property
     def listed(self) -> list[Trial]:
@@ -101,19 +101,19 @@ def _searches(everything: list[Tuned]) -> list[Chapter]:
     return sorted(map(Chapter, sections.values()), key=lambda search: -search.last_trial)
 
 
-def _section(tuned: Tuned, timeline: pipes.Timeline | str | None) -> Section:
+def _section(tuned: Tuned, timeline: charts.Timeline | str | None) -> Section:
     # The baseline differs from the trials in many knobs at once, so it would tell on none.
     trials = [each for each in tuned.passed if not each.is_baseline]
     bits = tuned.study.kind.bit_names()
     knobs = importance.rank_knobs([t.config for t in trials], [t.time_us for t in trials], bits)
-    heat_map = heatmap.heat_map(tuned, [each.knob for each in knobs])
+    heat_map = charts.heat_map(tuned, [each.knob for each in knobs])
     anchor = f"p{tuned.study.id[:12]}"
-    return Section(anchor, tuned, curve.best_so_far(tuned), knobs, heat_map, timeline)
+    return Section(anchor, tuned, charts.best_so_far(tuned), knobs, heat_map, timeline)
 
 
-def _timeline(tuned: Tuned) -> pipes.Timeline | str:
+def _timeline(tuned: Tuned) -> charts.Timeline | str:
     try:
-        return pipes.winners_timeline(tuned)
+        return charts.winners_timeline(tuned)
     except (UserError, Failure) as error:  # no host compiler, say; the rest needs none
         return str(error)
 
@@ -135,7 +135,7 @@ def _environment() -> Environment:
     }
     environment.globals |= {
         "FEWEST_TRIALS": importance.FEWEST_TRIALS,
-        "LANE_HEIGHT": pipes.LANE_HEIGHT,
+        "LANE_HEIGHT": charts.LANE_HEIGHT,
         "MAX_REASON_CHARS": MAX_REASON_CHARS,
         "MOST_TIMELINES": MOST_TIMELINES,
     }

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 from autotune.errors import UserError
 from autotune.runner.operand import NUMPY_DTYPES, Array, Operand
 from autotune.space import Problem, Tensor
-from autotune.space.dtype import DTYPES
 from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_OFFSETS, pack_scale_bits
 from autotune.space.options import one_of
 from autotune.space.problem import MATRIX_DTYPES
+from autotune.space.tensor import DTYPES
 
 
 def operands_from_arrays(

@@ -17,9 +17,10 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from autotune.child import Child
 from autotune.errors import MachineError, WorkerLost
 from autotune.home import home_dir, write_atomically
-from autotune.runner.hosts import BUILDERS_PER_CARD, Worker
+from autotune.runner.hosts import BUILDERS_PER_CARD, Host
 from autotune.runner.job import Settings, Target, UserKernel
 from autotune.runner.worker import new_worker
 from autotune.version import VERSION
@@ -30,9 +31,9 @@ _CONNECT_LIMIT_S = 5
 _PLACEMENT_LIMIT_S = 60
 
 
-class Cluster:
+class Cluster(Host):
     def __init__(self, address: str, workers: int | None) -> None:
-        self._workers = workers
+        super().__init__(None, workers, None)
         self._cards: dict[str, _Remote] = {}
         self._connection = ExitStack()
         if not ray.is_initialized():
@@ -45,14 +46,14 @@ class Cluster:
     def has_cards(self) -> bool:
         return "NPU" in self._resources
 
-    def emulators(self, settings: Settings) -> Mapping[str, Worker]:
+    def emulators(self, settings: Settings) -> Mapping[str, Child]:
         count = self._count("CPU")
         return {
             f"worker {index}": _Remote(settings, num_cpus=1, scheduling_strategy="SPREAD")
             for index in range(min(count, self._workers or count))
         }
 
-    def cards(self, settings: Settings) -> Mapping[str, Worker]:
+    def cards(self, settings: Settings) -> Mapping[str, Child]:
         """Ray shows each actor only its own card, as device 0."""
         if settings.backend == "npu" or self.has_cards():
             count, needs = self._count("NPU"), {"num_cpus": 0, "resources": {"NPU": 1}}
@@ -63,7 +64,7 @@ class Cluster:
         self._cards = {f"device {index}": _Remote(settings, **needs) for index in range(count)}
         return self._cards
 
-    def builders(self, settings: Settings, cards: Sequence[str]) -> Mapping[str, Worker]:
+    def builders(self, settings: Settings, cards: Sequence[str]) -> Mapping[str, Child]:
         nodes = ray.nodes()  # type: ignore[no-untyped-call]
         cpus = {node["NodeID"]: int(node["Resources"].get("CPU", 1)) for node in nodes}
         places = [
@@ -117,7 +118,9 @@ class _Actor:
         return self._worker.call(pickle.loads(job))
 
 
-class _Remote:
+class _Remote(Child):
+    """Stands for the actor's own child, and has none here."""
+
     def __init__(self, settings: Settings, **options: Any) -> None:
         self._settings = settings
         self._actor: Any = ray.remote(_Actor).options(**options).remote()

@@ -10,9 +10,8 @@ import numpy as np
 from autotune.runner.arguments import fixpipe_precision, pack_scale
 from autotune.runner.operand import NUMPY_DTYPES, Array, Operand, blocks
 from autotune.space import Problem
-from autotune.space.dtype import INT32
 from autotune.space.epilogue import Step, add
-from autotune.space.tensor import ceil_div, round_up
+from autotune.space.tensor import INT32, ceil_div, round_up
 
 _BLOCK_ELEMENTS = 2**20
 _SPARSE_TERMS = 64

@@ -9,8 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from autotune.space import Tensor
-from autotune.space.dtype import DTYPES
-from autotune.space.tensor import ceil_div
+from autotune.space.tensor import DTYPES, ceil_div
 
 Array = NDArray[Any]
 

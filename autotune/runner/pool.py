@@ -1,33 +1,27 @@
 """The workers of one search, behind futures."""
 
-import threading
-import warnings
-from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
-from typing import TypeVar
 
-from autotune.errors import Failure, MachineError, UserError, WorkerLost
+from autotune.errors import Failure, UserError
 from autotune.model.constants import active_constants
 from autotune.runner import worker as jobs
-from autotune.runner.hosts import Host, ThisMachine, Worker
-from autotune.runner.job import Code, Outcome, Settings, Target
+from autotune.runner.hosts import Host, WorkerGroup
+from autotune.runner.job import Code, Outcome, Settings
 from autotune.runner.validation import Check, trial_checks, winner_checks
 from autotune.space import CHIPS, Problem, find_chip
 from autotune.space.schedule import Knobs
 
 _OTHER_DEVICE_CORES = 128  # about as many as a large GPU has
 
-T = TypeVar("T")
 
-
-class Pool:
+class Pool(AbstractContextManager["Pool"]):
     """A failed variant is an Outcome. A future raises MachineError when no variant is to blame."""
 
     def __init__(
-        self, runners: "WorkerGroup", builders: "WorkerGroup | None", resources: ExitStack
+        self, runners: WorkerGroup, builders: WorkerGroup | None, resources: ExitStack
     ) -> None:
         self._runners, self._builders, self._resources = runners, builders, resources
         self.target = runners.target
@@ -95,9 +89,6 @@ class Pool:
         self._resources.close()
         self._threads.shutdown()
 
-    def __enter__(self) -> "Pool":
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -142,7 +133,7 @@ def _host(
     devices: Sequence[int] | None, ray: str | None, workers: int | None, room: int | None
 ) -> Host:
     if not ray:
-        return ThisMachine(devices, workers, room)
+        return Host(devices, workers, room)
     if devices:
         raise UserError("Give either devices or a Ray cluster: Ray deals out its own cards.")
     try:
@@ -152,82 +143,3 @@ def _host(
             f'A Ray cluster needs `pip install "ascend-autotune[ray]"`: {error}'
         ) from None
     return Cluster(ray, workers)
-
-
-class WorkerGroup:
-    """Workers with one target, each doing one job at a time."""
-
-    def __init__(self, workers: Mapping[str, Worker]) -> None:
-        """Starts them all, and keeps the largest set whose times may be compared."""
-        self._workers = dict(workers)
-        self._changed = threading.Condition()
-        self._idle: dict[str, Hashable] = {}  # with what each last worked on; the latest comes last
-        self._last_error = ""
-        try:
-            self.target = self._start()
-        except BaseException:
-            self.close()
-            raise
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._workers)
-
-    def _start(self) -> Target:
-        threads = ThreadPoolExecutor(len(self._workers))
-        starts = {name: threads.submit(worker.start) for name, worker in self._workers.items()}
-        threads.shutdown(wait=False)  # Ctrl-C must not have to wait for them
-        errors = {name: error for name, start in starts.items() if (error := start.exception())}
-        targets = {name: start.result() for name, start in starts.items() if name not in errors}
-        if bugs := [error for error in errors.values() if not isinstance(error, UserError)]:
-            raise bugs[0]
-        if not targets:
-            raise next(iter(errors.values()))
-        [(chosen, _)] = Counter(targets.values()).most_common(1)
-        for name in starts:
-            if targets.get(name) == chosen:
-                self._idle[name] = None
-            else:
-                self._dismiss(name, str(errors.get(name) or f"it is {targets[name]}, not {chosen}"))
-        return chosen
-
-    def call(self, job: Callable[[], T], topic: Hashable) -> T:
-        """Waits for a free worker, best one whose last job had this topic and left it cached."""
-        while True:
-            name, worker = self._take(topic)
-            try:
-                return worker.call(job)
-            except WorkerLost as error:
-                self._dismiss(name, str(error))
-            finally:
-                with self._changed:
-                    if name in self._workers:
-                        self._idle[name] = topic
-                        self._changed.notify()
-
-    def _take(self, topic: Hashable) -> tuple[str, Worker]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._idle or not self._workers)
-            if not self._workers:
-                raise MachineError(f"No worker is left. {self._last_error}")
-            # A new topic goes to the one idle for longest, whose own is least likely to return.
-            name = max(self._idle, key=lambda name: self._idle[name] == topic)
-            del self._idle[name]
-            return name, self._workers[name]
-
-    def _dismiss(self, name: str, reason: str) -> None:
-        with self._changed:
-            worker = self._workers.pop(name, None)
-            self._last_error = reason
-            self._changed.notify_all()
-        if worker:
-            worker.close()
-            if self._workers:
-                warnings.warn(f"Going on without {name}: {reason}", stacklevel=1)
-
-    def close(self) -> None:
-        with self._changed:
-            workers, self._workers = self._workers, {}
-            self._changed.notify_all()
-        for worker in workers.values():
-            worker.close()

@@ -1,7 +1,7 @@
-"""The right answer, from NumPy and the operands. It shares no arithmetic with the generator.
+"""The right answer, from NumPy and the operands, and how C differs from it.
 
-An answer is an interval for each cell, in the output type. Where no rounding is possible, its two
-ends are one value, and the comparison is equality.
+It shares no arithmetic with the generator. An answer is an interval for each cell, in the output
+type. Where no rounding is possible, its two ends are one value, and the comparison is equality.
 """
 
 import math
@@ -16,12 +16,14 @@ from numpy.typing import DTypeLike
 from autotune.runner.arguments import fixpipe_precision
 from autotune.runner.operand import ALL, Array, Operand, blocks
 from autotune.space import Problem
-from autotune.space.dtype import UINT64
 from autotune.space.epilogue import Step, multiply
+from autotune.space.tensor import UINT64, ceil_div
 
 _ROUNDOFF = 2.0**-24  # of fp32
 _BLOCK = 1024  # as a depth, the most int8 products that fp32 is sure to add up exactly
 _ACCUMULATE = {"add": np.add, "max": np.maximum, "min": np.minimum}
+
+_BLOCK_CELLS = 2**19
 
 
 @dataclass(frozen=True)
@@ -143,3 +145,74 @@ def _rounded(values: Array, dtype: np.dtype[np.generic]) -> Array:
 
 def _wrapped(values: Array) -> Array:
     return values.astype(np.int64).astype(np.int32)
+
+
+@dataclass
+class _Differences:
+    rows: Array  # whether each row of C has a wrong cell
+    cols: Array
+    count: int = 0
+    unwritten: int = 0
+    largest: float = 0.0
+    first: str = ""
+
+
+def describe_differences(problem: Problem, c: Operand, before: Array, answer: Answer) -> str | None:
+    found = _Differences(np.zeros(problem.m, bool), np.zeros(problem.n, bool))
+    for matrix in range(problem.batch):
+        for rows in blocks(0, problem.m, ceil_div(_BLOCK_CELLS, problem.n)):
+            got, low = c.read(matrix, rows), answer.low[matrix, rows]
+            # Most cells have the very bits of the answer, and comparing bits is fast.
+            suspect = _bits(got) != _bits(low)
+            if suspect.any():
+                row, col = np.divmod(np.flatnonzero(suspect), problem.n)
+                cells = matrix, row + rows.start, col
+                _tally(found, problem, cells, got[row, col], before, answer)
+    return _describe(found, before.size) if found.count else None
+
+
+def _tally(
+    found: _Differences,
+    problem: Problem,
+    cells: tuple[int, Array, Array],
+    got: Array,
+    before: Array,
+    answer: Answer,
+) -> None:
+    matrix, row, col = cells
+    untouched = _bits(got) == _bits(before[cells])
+    with np.errstate(invalid="ignore"):
+        got, low, high = (x.astype(float) for x in (got, answer.low[cells], answer.high[cells]))
+        distance = np.maximum(low - got, got - high)
+    wrong = ~(distance <= 0)  # NaN is wrong too
+    if problem.triangle:
+        wrong &= ~(untouched & (col < row if problem.triangle == "upper" else col > row))
+    if not wrong.any():
+        return
+    found.rows[row[wrong]] = found.cols[col[wrong]] = True
+    found.count += int(wrong.sum())
+    found.unwritten += int((wrong & untouched).sum())
+    found.largest = np.fmax.reduce(distance[wrong & ~untouched], initial=found.largest)
+    if not found.first:
+        at = int(wrong.argmax())
+        place = f"{matrix}, " * (problem.batch > 1) + f"{row[at]}, {col[at]}"
+        expected = f"{low[at]:.10g}" + f" to {high[at]:.10g}" * bool(high[at] > low[at])
+        found.first = f"C[{place}] is {got[at]:.10g}, expected {expected}"
+
+
+def _describe(found: _Differences, cells: int) -> str:
+    rows, cols = np.flatnonzero(found.rows), np.flatnonzero(found.cols)
+    parts = [
+        f"{found.count} of {cells} elements differ, "
+        f"in rows {rows[0]}..{rows[-1]} and columns {cols[0]}..{cols[-1]}",
+        found.first,
+    ]
+    if found.largest:
+        parts.append(f"the largest difference is {found.largest:.10g}")
+    if found.unwritten:
+        parts.append(f"{found.unwritten} of them were never written")
+    return "; ".join(parts)
+
+
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.dtype.itemsize}")

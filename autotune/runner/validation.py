@@ -10,11 +10,10 @@ import numpy as np
 
 from autotune.child import deadline
 from autotune.errors import Failure
-from autotune.runner.comparison import describe_differences
 from autotune.runner.inputs import Draw, draw_operands
-from autotune.runner.memory import CACHED_BYTES, case_bytes
+from autotune.runner.job import CACHED_BYTES, case_bytes
 from autotune.runner.operand import GUARD_BYTES, Operand
-from autotune.runner.reference import answer
+from autotune.runner.reference import answer, describe_differences
 from autotune.space import Problem, Tensor
 from autotune.space.schedule import Knobs, tile_knob
 from autotune.space.tensor import ceil_div, round_up

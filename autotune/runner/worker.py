@@ -1,4 +1,4 @@
-"""A worker and its jobs: build, validate, time. They are written once, over Backend.
+"""A worker and its jobs: build, validate, time. Each is written once, for both backends.
 
 A variant's own faults are raised as `Failure`. What the user has to fix, such as a missing
 compiler or another chip than the config names, is raised as a `UserError`.
@@ -6,24 +6,30 @@ compiler or another chip than the config names, is raised as a `UserError`.
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import TYPE_CHECKING, Any
 
 from autotune.child import Child, deadline
+from autotune.emulator.build import build_library
 from autotune.errors import Failure, MachineError
-from autotune.runner.emulated import EmulatorBackend
+from autotune.model.constants import active_constants
 from autotune.runner.inputs import Draw, group_ends
-from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target
+from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target, UserKernel
 from autotune.runner.operand import Operand
 from autotune.runner.validation import Check, LoadedKernel, borrowed_case, trial_checks
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import EmulatedKernel
-from autotune.space import Problem, find_chip
+from autotune.space import DEFAULT_CHIP, Problem, find_chip
+from autotune.space.tensor import round_up
+
+if TYPE_CHECKING:
+    from autotune.runner.device.backend import DeviceBackend
 
 Built = tuple[Code, bytes | None]  # a variant's code, and what `build` made of it
 
+_SLOWEST_MACS = 2e8  # a second; the smallest tiles are emulated at several times that
 _KNOWN_GOOD = Problem(m=512, n=512, k=512, dtype="fp16")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # The clock needs every launch to reach the device at once, and none to wait for it.
@@ -32,36 +38,46 @@ _DIRECT_LAUNCHES = dict.fromkeys(
 )
 
 
-class Backend(Protocol):
-    @property
-    def target(self) -> Target: ...
+class EmulatorBackend:
+    """`DeviceBackend` has the same methods, and the jobs below run on either."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._chip = find_chip(settings.chip or DEFAULT_CHIP)
+        self._constants = settings.constants or active_constants()
+        self.target = Target(
+            "emulator", self._chip.name, "emulator", settings.l2, constants=self._constants.id
+        )
+        with deadline(1800, "building the emulator"):
+            build_library()
 
     def timeout_s(self, problem: Problem) -> float:
         """How long one run, or timing one kernel, may take before it counts as hung."""
+        rows = problem.batch * round_up(problem.m, 16) + 16 * problem.groups
+        return 15 + rows * round_up(problem.n, 16) * round_up(problem.k, 32) / _SLOWEST_MACS
 
-    def load(
-        self, problem: Problem, code: Code, binary: bytes | None
-    ) -> AbstractContextManager[LoadedKernel]:
-        """`binary` is the text as compiled ahead of the card, on the npu backend."""
+    def load(self, problem: Problem, code: Code, binary: bytes | None = None) -> EmulatedKernel:
+        if isinstance(code, UserKernel):
+            raise MachineError("The emulator runs Ascend C, and no Python kernel.")
+        return EmulatedKernel(code, self._chip)
 
     def library(self, problem: Problem) -> LoadedKernel | None:
-        """The vendor library's kernel, if it has one.
-
-        Its plain fp16 GEMM is also the known-good kernel that every new worker has to pass.
-        """
+        """The vendor library's kernel, if it has one."""
+        return None
 
     def time(
         self,
         problem: Problem,
-        kernels: Sequence[LoadedKernel],
+        kernels: Sequence[Any],
         operands: Sequence[Operand],
         give_up_above_us: float | None,
     ) -> list[Outcome]:
-        """Times the kernels interleaved, on `problem.tensors()` and workspaces of its own."""
+        traces = (kernel.trace(problem) for kernel in kernels)
+        estimates = (each.estimate(self._chip, self.target.l2, self._constants) for each in traces)
+        return [Outcome(time_us=each.time_us, busy_us=each.busy_us) for each in estimates]
 
 
 # In a worker:
-_backend: Backend
+_backend: "EmulatorBackend | DeviceBackend"
 _settings: Settings
 
 
@@ -87,7 +103,7 @@ def _start(settings: Settings, index: int) -> Target:
     return _backend.target
 
 
-def _open_device(settings: Settings, index: int) -> Backend:
+def _open_device(settings: Settings, index: int) -> "DeviceBackend":
     try:
         import torch  # noqa: F401
     except (ImportError, RuntimeError) as error:

@@ -2,13 +2,14 @@
 
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from autotune import emulator
 from autotune.child import deadline
+from autotune.emulator.build import CompileError
+from autotune.emulator.kernel import Buffer, KernelError, compile_kernel
 from autotune.errors import Failure, Status, UserError
 from autotune.model.replay import Trace
 from autotune.space import Chip, Problem, Tensor
@@ -37,7 +38,7 @@ class Placed(Protocol):
     def address(self) -> int: ...
 
 
-class EmulatedKernel:
+class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
     """Its faults are raised as Failures. Leaving its `with` block unloads it."""
 
     binary_hash = None
@@ -45,10 +46,7 @@ class EmulatedKernel:
     def __init__(self, source: Source | str, chip: Chip) -> None:
         source, self._chip = Source(source) if isinstance(source, str) else source, chip
         with _blaming_the_kernel("compile_error"), deadline(_COMPILE_LIMIT_S, "compiling"):
-            self._compiled = emulator.compile_kernel(*vars(source).values())
-
-    def __enter__(self) -> "EmulatedKernel":
-        return self
+            self._compiled = compile_kernel(*vars(source).values())
 
     def __exit__(self, *_: object) -> None:
         self._compiled.__exit__()
@@ -72,7 +70,7 @@ class EmulatedKernel:
         with _blaming_the_kernel("timing_error"):  # a right kernel may be too long to trace
             return self._compiled.trace(self._chip, problem.m, self._outlines(problem, ends))
 
-    def _outlines(self, problem: Problem, ends: "array[int]") -> list[emulator.Buffer]:
+    def _outlines(self, problem: Problem, ends: "array[int]") -> list[Buffer]:
         """Buffers with sizes only, but for the groups, which steer the kernel."""
         data = {"group_ends": ends.buffer_info()[0]}
         buffers = [_buffer(t.name, t.nbytes, data.get(t.name)) for t in problem.tensors()]
@@ -92,15 +90,15 @@ def trace_source(problem: Problem, source: str, chip: Chip) -> Trace:
         raise UserError(f"no estimate of {problem}: {failure}") from None
 
 
-def _buffer(name: str, nbytes: int, address: int | None = None) -> emulator.Buffer:
+def _buffer(name: str, nbytes: int, address: int | None = None) -> Buffer:
     if name == "workspace":
-        return emulator.Buffer(name, nbytes, "workspace", address)
-    return emulator.Buffer(name, nbytes, "output" if name == "c" else "input", address)
+        return Buffer(name, nbytes, "workspace", address)
+    return Buffer(name, nbytes, "output" if name == "c" else "input", address)
 
 
 @contextmanager
 def _blaming_the_kernel(status: Status) -> Iterator[None]:
     try:
         yield
-    except (emulator.KernelError, emulator.CompileError) as error:
+    except (KernelError, CompileError) as error:
         raise Failure(status, str(error)) from None

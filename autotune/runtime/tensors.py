@@ -9,8 +9,7 @@ import torch
 
 from autotune.errors import UserError
 from autotune.space import Problem
-from autotune.space.dtype import DTYPES
-from autotune.space.tensor import Tensor, ceil_div
+from autotune.space.tensor import DTYPES, Tensor, ceil_div
 
 TORCH_DTYPES: dict[str, torch.dtype] = {
     name: getattr(torch, dtype.array_type) for name, dtype in DTYPES.items()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from autotune.search.knob import Floats
+from autotune.search.lattice import Floats
 
 _NOISE = 0.01  # expected, as a share of the variance left once the hints are subtracted
 _WEIGHT_SPREAD = 0.3  # how far a hint's true weight may lie from the one given

@@ -10,12 +10,9 @@ from optuna.trial import FrozenTrial
 from threadpoolctl import ThreadpoolController
 
 from autotune.search.gaussian import GaussianProcess
-from autotune.search.hints import Hints, Prior, training_set
-from autotune.search.history import Past
-from autotune.search.knob import Floats
-from autotune.search.lattice import Point
-from autotune.search.samplers import UntriedSampler
-from autotune.search.untried import Untried
+from autotune.search.hints import Hints, Past, Prior, training_set
+from autotune.search.lattice import Floats, Point
+from autotune.search.samplers import Untried, UntriedSampler
 
 Score = Callable[[list[Point]], Floats]
 

@@ -1,16 +1,117 @@
 """A space of knobs as a lattice of value indices, which is all that samplers see of it."""
 
+import bisect
+import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
+from numbers import Real
 from operator import getitem
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from autotune.search.knob import Floats, Knob
+Floats = NDArray[np.float64]
+
+MOST_VALUES = 2**17
+_FEW = 8  # values that are all neighbours of each other
+_LABEL_COLUMNS = 32
 
 Config = dict[str, Any]
 Point = tuple[int, ...]
+
+
+class Knob:
+    """Distinct values: numbers in rising order, then labels as they were given.
+
+    Numbers are sizes, unless the knob has "mask" in its name: then each bit is a switch.
+    """
+
+    def __init__(self, name: str, values: Iterable[Any]) -> None:
+        distinct = _distinct(name, values)
+        self._numbers = sorted(filter(is_number, distinct))
+        self.values = self._numbers + [value for value in distinct if not is_number(value)]
+        self._indices = {_identity(value): index for index, value in enumerate(self.values)}
+        is_mask = "mask" in str(name).lower() and all(type(v) is int and v >= 0 for v in distinct)
+        self._bits = [1 << bit for bit in range(max(distinct).bit_length())] if is_mask else []
+        self.features = self._features()
+
+    def index(self, value: Any) -> int | None:
+        return self._indices.get(_identity(value))
+
+    def nearest(self, value: Any) -> int | None:
+        """As `index`, but a number is rounded to one that the knob has."""
+        if not (self._numbers and is_number(value)):
+            return self.index(value)
+        above = bisect.bisect_left(self._numbers, value, hi=len(self._numbers) - 1)
+        return min(max(above - 1, 0), above, key=lambda index: abs(self._numbers[index] - value))
+
+    def moves(self, index: int) -> list[int]:
+        """Other values worth a look from this one: all of a few, else flips or doubling steps."""
+        count = len(self.values)
+        if count <= _FEW:
+            return [other for other in range(count) if other != index]
+        flips = (self._indices.get(self.values[index] ^ bit) for bit in self._bits)
+        steps = (index + (sign << shift) for shift in range(count.bit_length()) for sign in (1, -1))
+        return [i for i in flips if i is not None] or [i for i in steps if 0 <= i < count]
+
+    def _features(self) -> Floats:
+        """A row for each value, such that values likely to behave alike lie close together."""
+        count, numbers = len(self.values), len(self._numbers)
+        if self._bits:
+            return np.array([[bool(v & bit) / 2 for bit in self._bits] for v in self.values])
+        labels = _label_codes(count - numbers)
+        columns = [np.vstack([np.zeros((numbers, labels.shape[1])), labels])]
+        if numbers > 1:
+            columns.append(_positions(self._numbers)[np.arange(count).clip(max=numbers - 1)])
+        return np.column_stack(columns)
+
+
+def is_number(value: Any) -> bool:
+    if type(value) is int:  # by far the commonest, and isinstance(value, Real) is slow
+        return True
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _distinct(name: str, values: Iterable[Any]) -> list[Any]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        return [values]
+    given = list(itertools.islice(values, MOST_VALUES + 1))
+    if not given:
+        raise ValueError(f"The knob {name!r} has no values to choose from.")
+    if len(given) > MOST_VALUES:
+        raise ValueError(f"The knob {name!r} has more than {MOST_VALUES:,} values; list fewer.")
+    if isinstance(values, Set):  # its order differs from one process to the next
+        given.sort(key=repr)
+    return list({_identity(value): value for value in given}.values())
+
+
+def _identity(value: Any) -> Any:
+    """Keeps True apart from 1, and equates a tuple with the list that JSON makes of it."""
+    if is_number(value):
+        return value
+    if isinstance(value, list | tuple):
+        return tuple(map(_identity, value))
+    return repr(value.item() if isinstance(value, np.generic) else value)
+
+
+def _positions(numbers: list[float]) -> Floats:
+    """Rising numbers placed in [0, 1]: sizes halfway between their rank and their logarithm."""
+    ranks = np.linspace(0, 1, len(numbers), dtype=np.float64)
+    if numbers[0] < 0:
+        return ranks
+    logs = np.array([math.log(number or numbers[1] / 2) for number in numbers])
+    if logs[0] == logs[-1]:
+        return ranks
+    positions: Floats = (ranks + (logs - logs[0]) / (logs[-1] - logs[0])) / 2
+    return positions
+
+
+def _label_codes(count: int) -> Floats:
+    """Rows that are all as far apart: exactly for a few, and roughly for many."""
+    if count <= _LABEL_COLUMNS:
+        return np.eye(count) / 2
+    return np.random.default_rng(0).normal(0, 0.5 / _LABEL_COLUMNS**0.5, (count, _LABEL_COLUMNS))
 
 
 class Lattice:

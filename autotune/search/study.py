@@ -9,11 +9,16 @@ import numpy as np
 import optuna
 
 from autotune.search.guided import GuidedSampler
-from autotune.search.hints import Prior
-from autotune.search.history import History, as_time, nearest_pasts
+from autotune.search.hints import History, Prior, as_time, nearest_pasts
 from autotune.search.lattice import Config, Lattice, Point
-from autotune.search.samplers import GridSampler, RandomSampler, TpeSampler, UntriedSampler
-from autotune.search.untried import SWEEP, Untried
+from autotune.search.samplers import (
+    SWEEP,
+    GridSampler,
+    RandomSampler,
+    TpeSampler,
+    Untried,
+    UntriedSampler,
+)
 
 _PLAIN: dict[str, Callable[..., UntriedSampler]] = {
     "tpe": TpeSampler,

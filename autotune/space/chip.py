@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from autotune.errors import UserError
-from autotune.space.dtype import DTYPES
 from autotune.space.options import Choice, did_you_mean, spelt
 
 KIB = 1024
@@ -36,9 +35,6 @@ class Chip:
     def hbm_bytes_per_us(self) -> float:
         """1.49 TB/s is measured on a 64 GiB part; the vendor rates the 32 GiB parts at half."""
         return 1.49e6 * self.hbm_gib / 64
-
-    def macs_per_us(self, dtype: str) -> float:
-        return DTYPES[dtype].macs_per_cycle * self.mhz * self.cores
 
 
 CHIPS = {

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from autotune.space.dtype import DTYPES, FP32, DType
+from autotune.space.tensor import DTYPES, FP32, DType
 
 if TYPE_CHECKING:
     from autotune.space.problem import Problem

@@ -4,7 +4,9 @@ from dataclasses import MISSING, dataclass
 from typing import Any
 
 from autotune.errors import UserError
-from autotune.space.dtype import (
+from autotune.space.epilogue import Step, steps_of
+from autotune.space.options import SWITCHES, Choice, Number, Option, options_of, spelt
+from autotune.space.tensor import (
     BF16,
     DTYPES,
     FP16,
@@ -12,13 +14,12 @@ from autotune.space.dtype import (
     INT8,
     INT32,
     INT64,
+    MAX_EXTENT,
     UINT64,
     DType,
+    Tensor,
     spellings_of,
 )
-from autotune.space.epilogue import Step, steps_of
-from autotune.space.options import SWITCHES, Choice, Number, Option, options_of, spelt
-from autotune.space.tensor import MAX_EXTENT, Tensor
 
 MATRIX_DTYPES = spellings_of(INT8, FP16, BF16, FP32, INT32)
 _INPUT_DTYPES = spellings_of(INT8, FP16, BF16, FP32)

@@ -1,16 +1,71 @@
-"""How one operand lies in device memory."""
+"""The data types, one row for each, and how an operand of them lies in device memory."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import Any
 
-from autotune.space.dtype import DType
+from autotune.space.options import spelt
+
+BLOCK_BYTES = 32  # on-chip memories are addressed in these, and a fractal's row is one
+
+DTYPES: dict[str, "DType"] = {}
 
 FRACTAL_ROWS = 16
 MAX_EXTENT = 2**30 - 1  # so that a row of four-byte elements fits a 32-bit stride field
 MAX_STRIDE = 0xFFFF  # the copies' stride fields have 16 bits, and wrap silently
 LINE_BYTES = 512  # GM is read fastest in rows that start on such a boundary
+
+
+class DType(str):
+    """Equal to its name, so it is compared and stored as that text."""
+
+    bits: int
+    is_float: bool
+    c_type: str  # in Ascend C
+    array_type: str  # in NumPy and torch
+    spellings: dict[str, str]
+    macs_per_cycle: int  # of one cube core, if it multiplies this type
+    bytes: float
+    c0: int  # elements in one row of a fractal
+
+    def nbytes(self, elements: Any) -> Any:
+        """`elements` may be an expression of the generator's."""
+        whole, rest = divmod(self.bits, 8)
+        return (elements * self.bits + 7) // 8 if rest else elements * whole
+
+    def elements(self, nbytes: int) -> int:
+        return nbytes * 8 // self.bits
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _find, (str(self),)
+
+
+def _find(name: str) -> DType:
+    return DTYPES[name]
+
+
+def _declare(
+    name: str, bits: int, c_type: str, array_type: str, also: str = "", macs_per_cycle: int = 0
+) -> DType:
+    new = DTYPES[name] = DType(name)
+    new.bits, new.bytes, new.c0 = bits, bits / 8, 8 * BLOCK_BYTES // bits
+    new.c_type, new.array_type, new.is_float = c_type, array_type, "float" in array_type
+    new.spellings, new.macs_per_cycle = spelt(**{name: f"{array_type} {also}"}), macs_per_cycle
+    return new
+
+
+INT8 = _declare("int8", 8, "int8_t", "int8", "i8 s8", macs_per_cycle=8192)
+FP16 = _declare("fp16", 16, "half", "float16", "half f16", macs_per_cycle=4096)
+BF16 = _declare("bf16", 16, "bfloat16_t", "bfloat16", macs_per_cycle=4096)
+FP32 = _declare("fp32", 32, "float", "float32", "float f32", macs_per_cycle=1024)
+INT32 = _declare("int32", 32, "int32_t", "int32", "i32 s32")
+INT64 = _declare("int64", 64, "int64_t", "int64")
+UINT16 = _declare("uint16", 16, "uint16_t", "uint16")
+UINT32 = _declare("uint32", 32, "uint32_t", "uint32")
+UINT64 = _declare("uint64", 64, "uint64_t", "uint64", "int64 packed")  # Fixpipe's packed scales
+
+
+def spellings_of(*dtypes: DType) -> dict[str, str]:
+    return {word: name for dtype in dtypes for word, name in dtype.spellings.items()}
 
 
 def ceil_div(value: int, step: int) -> int:
@@ -86,25 +141,3 @@ class Tensor:
     def nbytes(self) -> int:
         nbytes: int = self.dtype.nbytes(self.elements)
         return nbytes
-
-
-def placement(dims: Sequence[tuple[int, int]], batch_dims: int) -> tuple[str, int | None]:
-    """The layout that these (size, stride) show, and the leading dimension: 0 if it leaves no gap,
-    None if there is none. Dimensions between the batch's and the last are all rows."""
-    outer, rows, cols = dims[:batch_dims], dims[batch_dims:-1], dims[-1:]
-    is_col = _stride(rows) == 1 and _stride(cols) != 1 and cols[0][0] > 1
-    lines, along = (cols, rows) if is_col else (rows, cols)
-    length = math.prod(size for size, _ in along)
-    pitch = _stride([*outer, *lines], of_one=length)
-    layout = "col" if is_col else "row"
-    if _stride(along, of_one=1) != 1 or pitch is None or not length <= pitch <= MAX_EXTENT:
-        return layout, None
-    return layout, 0 if pitch == length else pitch
-
-
-def _stride(dims: Sequence[tuple[int, int]], of_one: int | None = None) -> int | None:
-    """The stride of several (size, stride) taken as one dimension, if they can be."""
-    moving = [(size, stride) for size, stride in dims if size > 1]
-    if any(outer != size * stride for (_, outer), (size, stride) in pairwise(moving)):
-        return None
-    return moving[-1][1] if moving else of_one

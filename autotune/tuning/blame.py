@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import yaml
@@ -40,56 +41,41 @@ def smallest_mask(mask: int, is_wrong: Callable[[int], bool], suspects: list[int
     return next(filter(is_wrong, smaller), found)
 
 
-class Blame:
-    """Its probes are not trials: they cost no budget, are not recorded and cannot win."""
+def blame(task: Task, trial: Trial, certifying: bool) -> tuple[Trial, Knobs | None]:
+    """Adds to a wrong trial's reason what is to blame, and how to reproduce it.
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._suspects: list[int] = []
+    Also returns the trial's config without the guilty bits, if there are any. The probes are not
+    trials: they cost no budget, are not recorded and cannot win.
+    """
+    outcomes, config, problem = {trial.digest: trial.outcome}, trial.config, task.study.problem
 
-    def explain(self, trial: Trial, certifying: bool) -> tuple[Trial, Knobs | None]:
-        """Adds to a wrong trial's reason what is to blame, and how to reproduce it.
+    def probe(config: Knobs) -> Outcome:
+        variant = task.variants.build(config)
+        if variant.digest not in outcomes:
+            outcomes[variant.digest] = task.wait(
+                task.pool.certify(problem, variant.code, config)
+                if certifying
+                else task.pool.trial(problem, variant.code, give_up_above_us=0)
+            )
+        return outcomes[variant.digest]
 
-        Also returns the trial's config without the guilty bits, if there are any.
-        """
-        task, variants = self._task, self._task.variants
-        outcomes = {trial.digest: trial.outcome}
+    def is_wrong(knob: str, mask: int) -> bool:
+        return probe(config | {knob: mask}).status == "wrong"
 
-        def probe(config: Knobs) -> Outcome:
-            variant, problem = variants.build(config), task.study.problem
-            if variant.digest not in outcomes:
-                outcomes[variant.digest] = task.wait(
-                    task.pool.certify(problem, variant.code, config)
-                    if certifying
-                    else task.pool.trial(problem, variant.code, give_up_above_us=0)
-                )
-            return outcomes[variant.digest]
-
-        smallest, cured, verdict = trial.config, None, ""
-        for knob in mask_knobs(trial.config):
-            if bits := self._guilty_bits(trial.config, knob, probe):
-                smallest = trial.config | {knob: bits}
-                cured = trial.config | {knob: trial.config[knob] & ~bits}
-                verdict = f"To blame: {self._name_bits(knob, bits)} ({knob}={bits}). "
-                break
-            verdict = f"No rule is to blame: it is wrong with {knob}=0 too. "
-        reason = verdict + probe(smallest).reason.rstrip(".") + "."
-        command = save_failure(task, smallest, reason, certifying)
-        outcome = replace(trial.outcome, reason=f"{reason} Reproduce with: {command}")
-        return task.record.amend(trial, outcome), cured
-
-    def _name_bits(self, knob: str, mask: int) -> str:
-        names = self._task.study.kind.bit_names().get(knob, {})
-        return " + ".join(names.get(bit, f"bit {bit}") for bit in _bits_of(mask))
-
-    def _guilty_bits(self, config: Knobs, knob: str, probe: Callable[[Knobs], Outcome]) -> int:
-        def is_wrong(mask: int) -> bool:
-            return probe(config | {knob: mask}).status == "wrong"
-
-        bits = smallest_mask(config[knob], is_wrong, self._suspects)
-        if bits and bits not in self._suspects:
-            self._suspects.append(bits)
-        return bits
+    smallest, cured, verdict = config, None, ""
+    for knob in mask_knobs(config):
+        if bits := smallest_mask(config[knob], partial(is_wrong, knob), list(task.suspects)):
+            task.suspects[bits] = None
+            smallest, cured = config | {knob: bits}, config | {knob: config[knob] & ~bits}
+            names = task.study.kind.bit_names().get(knob, {})
+            guilty = " + ".join(names.get(bit, f"bit {bit}") for bit in _bits_of(bits))
+            verdict = f"To blame: {guilty} ({knob}={bits}). "
+            break
+        verdict = f"No rule is to blame: it is wrong with {knob}=0 too. "
+    reason = verdict + probe(smallest).reason.rstrip(".") + "."
+    command = save_failure(task, smallest, reason, certifying)
+    outcome = replace(trial.outcome, reason=f"{reason} Reproduce with: {command}")
+    return task.record.amend(trial, outcome), cured
 
 
 def save_failure(task: Task, config: Knobs, reason: str, certifying: bool) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from autotune.config import Config, SearchOptions, select
 from autotune.model.constants import active_constants
 from autotune.model.roofline import roofline_us
-from autotune.runner.memory import worker_bytes
+from autotune.runner.job import worker_bytes
 from autotune.space import DEFAULT_CHIP, Problem
 
 MAX_BUDGET_FACTOR = 4

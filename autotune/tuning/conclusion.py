@@ -1,22 +1,26 @@
-"""Ends one problem's search: re-times the finalists, checks the winner once more, and stores it."""
+"""Ends one problem's search: checks the winner once more, stores it, and notes what to know."""
 
+from collections import Counter, defaultdict
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 
 from autotune.cache import Result, store
+from autotune.home import digest
 from autotune.runner.job import NO_LIBRARY, Outcome
-from autotune.tuning.blame import Blame
-from autotune.tuning.notes import notes_on
+from autotune.space.schedule import Knobs, mask_knobs
+from autotune.tuning.blame import blame
 from autotune.tuning.record import Trial
 from autotune.tuning.task import Task
 
 FINALISTS = 4
 FINALIST_MARGIN = 1.15  # a first timing is never this far off
 
+_Binaries = list[tuple[Knobs, str]]  # configs, each with the hash of what it compiled to
 
-def conclude(task: Task, blame: Blame, names: tuple[str, ...], new_trials: int) -> Result:
-    result, trials = _decide(task, blame), task.trials_in_space()
+
+def conclude(task: Task, names: tuple[str, ...], new_trials: int) -> Result:
+    result, trials = _decide(task), task.trials_in_space()
     if result.time_us:
         source = result.source * result.kind.is_generated  # a user's file stays the user's
         winner = replace(result, source=source)
@@ -33,7 +37,7 @@ def conclude(task: Task, blame: Blame, names: tuple[str, ...], new_trials: int) 
     return result
 
 
-def _decide(task: Task, blame: Blame) -> Result:
+def _decide(task: Task) -> Result:
     """A finalist that fails is disqualified in the record, and the next best moves up."""
     earlier = task.record.result(task.study)
     while finalists := _finalists(task):
@@ -45,7 +49,7 @@ def _decide(task: Task, blame: Blame) -> Result:
         outcomes, library_us = _retime(task, entrants)
         if failed := [id for id, outcome in outcomes.items() if not outcome.ok]:
             for id in failed:
-                _disqualify(task, blame, entrants[id], outcomes[id], certifying=False)
+                _disqualify(task, entrants[id], outcomes[id], certifying=False)
             continue
         winner = min(finalists, key=lambda trial: outcomes[trial.id].time_us or 0)
         variant, problem = task.variants.build(winner.config), task.study.problem
@@ -56,7 +60,7 @@ def _decide(task: Task, blame: Blame) -> Result:
             task.pool.certify(problem, variant.code, winner.config).result() if final.ok else final
         )
         if not proof.ok:
-            _disqualify(task, blame, winner, proof, certifying=final.ok)
+            _disqualify(task, winner, proof, certifying=final.ok)
             continue
         return task.study.result(
             winner=winner.id,
@@ -104,10 +108,80 @@ def _retime(task: Task, trials: dict[int, Trial]) -> tuple[dict[int, Outcome], f
     return dict(zip(trials, outcomes, strict=True)), library.time_us
 
 
-def _disqualify(task: Task, blame: Blame, trial: Trial, outcome: Outcome, certifying: bool) -> None:
+def _disqualify(task: Task, trial: Trial, outcome: Outcome, certifying: bool) -> None:
     trial = task.record.amend(trial, outcome)
     if outcome.status == "wrong":
         with suppress(CancelledError):  # after Ctrl-C a winner matters more than the blame
-            trial, _ = blame.explain(trial, certifying)
+            trial, _ = blame(task, trial, certifying)
     name = task.study.kind.describe(trial.config)
     task.notes.append(f"{name} passed as a trial but failed as a finalist. {trial.outcome.reason}")
+
+
+def notes_on(task: Task, result: Result) -> list[str]:
+    trials = task.trials_in_space()
+    nothing_fits = not trials and not task.stop.done()
+    notes = ["No schedule in the space fits."] if nothing_fits else []
+    if task.stop.done():
+        notes.append("The search was stopped; run it again to go on.")
+    notes += task.variants.ruled_out(nothing_fits)
+    notes += _failures([trial for trial in trials if not trial.is_baseline])
+    if (baseline := task.baseline()) and not baseline.outcome.ok:
+        notes.append(f"The baseline failed: {baseline.outcome.reason}")
+    if result.config is None:
+        return notes
+    if result.ratios.get("library", 1) < 1:
+        notes.append("The vendor's library is faster than the winner.")
+    if result.ratios.get("baseline", 1) < 1:
+        notes.append("The baseline is faster, but lies outside the configured space.")
+    if task.variants.has_opaque_knobs:
+        notes += _inert_knobs(task, trials, result.config)
+    if not result.is_measured:
+        notes += task.variants.doubts(result.config)
+    return notes
+
+
+def _failures(trials: list[Trial]) -> list[str]:
+    failed = [trial.outcome for trial in trials if not trial.outcome.ok]
+    first = {outcome.status: outcome.reason for outcome in reversed(failed)}
+    return [
+        f"{count} of {len(trials)} trials ended as {status!r}. The first: {first[status]}"
+        for status, count in Counter(outcome.status for outcome in failed).items()
+    ]
+
+
+def _inert_knobs(task: Task, trials: list[Trial], winner: Knobs) -> list[str]:
+    binaries = [(t.config, t.outcome.binary_hash) for t in trials if t.outcome.binary_hash]
+    if not binaries:
+        return []
+    with suppress(CancelledError):
+        for knob in mask_knobs(winner):
+            probe = _other_mask(task, winner, knob)
+            if not _changes_binary(knob, binaries) and all(t.config != probe for t in trials):
+                binaries += _compile(task, probe)
+    return [
+        f"{knob} never changed the compiled binary. If it is a compiler option, this release "
+        "ignores it."
+        for knob in task.variants.knobs
+        if _changes_binary(knob, binaries) is False
+    ]
+
+
+def _changes_binary(knob: str, binaries: _Binaries) -> bool | None:
+    """None unless two configs differ in this knob alone."""
+    alike = defaultdict(list)
+    for config, binary in binaries:
+        alike[digest(config | {knob: None})].append(binary)
+    compared = [len(set(group)) > 1 for group in alike.values() if len(group) > 1]
+    return any(compared) if compared else None
+
+
+def _other_mask(task: Task, winner: Knobs, knob: str) -> Knobs:
+    """The winner under the most different mask: worth one compile, as compilers do ignore masks."""
+    masks = [mask for mask in task.variants.knobs[knob] if type(mask) is int]
+    return winner | {knob: max(masks, key=lambda mask: (mask ^ winner[knob]).bit_count())}
+
+
+def _compile(task: Task, config: Knobs) -> _Binaries:
+    variant = task.variants.build(config).code
+    outcome = task.wait(task.pool.trial(task.study.problem, variant, give_up_above_us=0))
+    return [(config, outcome.binary_hash)] if outcome.binary_hash else []

@@ -14,16 +14,15 @@ from autotune.cache import Result
 from autotune.config import Config, Entry, SearchOptions, load, select
 from autotune.errors import UserError
 from autotune.home import home_dir
-from autotune.runner.memory import room_for_workers
+from autotune.runner.job import room_for_workers
 from autotune.runner.pool import Pool
-from autotune.tuning.blame import Blame
 from autotune.tuning.budget import budgets
 from autotune.tuning.conclusion import conclude
 from autotune.tuning.display import Display
 from autotune.tuning.explore import Exploration
 from autotune.tuning.record import Record, Trial, record_path
 from autotune.tuning.task import Task
-from autotune.tuning.tracking import Tracker
+from autotune.tuning.tracker import Tracker
 
 WORKERS_PER_PROBLEM = 4  # the more trials are under way at once, the less the sampler has learnt
 SPARE_TRIALS = 2  # queued behind the running ones, so that one slow trial idles no worker
@@ -144,11 +143,10 @@ class Coordinator:
             try:
                 task = self._open(entry)
                 ending.callback(self.tracker.update, task.study)
-                blame = Blame(task)
-                new_trials = self._explore(task, blame, options, width)
+                new_trials = self._explore(task, options, width)
             finally:
                 turn.release()
-            result = conclude(task, blame, entry.names, new_trials)
+            result = conclude(task, entry.names, new_trials)
             self.display.end(task.study, result)
             return result
 
@@ -163,7 +161,7 @@ class Coordinator:
                     self.record.remove(trial)
         return Task(study, variants, self.pool, self.record, self._stop)
 
-    def _explore(self, task: Task, blame: Blame, options: SearchOptions, width: int) -> int:
+    def _explore(self, task: Task, options: SearchOptions, width: int) -> int:
         """Returns how many trials it made."""
         made: list[Trial] = []
 
@@ -174,5 +172,5 @@ class Coordinator:
 
         self.tracker.update(task.study, running=True)
         self.display.begin(task.study, options.trials, task.trials_in_space())
-        Exploration(task, blame, options, on_trial).run(width)
+        Exploration(task, options, on_trial).run(width)
         return sum(not trial.is_baseline for trial in made)

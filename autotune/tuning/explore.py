@@ -14,9 +14,9 @@ from autotune.cache import winners_for
 from autotune.config import SearchOptions
 from autotune.kernels.variants import Variant
 from autotune.search import Search
-from autotune.search.history import CONTEXTS, distance
+from autotune.search.hints import CONTEXTS, distance
 from autotune.space.schedule import Knobs
-from autotune.tuning.blame import Blame
+from autotune.tuning.blame import blame
 from autotune.tuning.record import Record, Study, Trial
 from autotune.tuning.task import Task
 
@@ -38,9 +38,9 @@ class Exploration:
     fixed number behind. So what is tried does not depend on which worker was quicker."""
 
     def __init__(
-        self, task: Task, blame: Blame, options: SearchOptions, on_trial: Callable[[Trial], None]
+        self, task: Task, options: SearchOptions, on_trial: Callable[[Trial], None]
     ) -> None:
-        self._task, self._blame, self._options, self._on_trial = task, blame, options, on_trial
+        self._task, self._options, self._on_trial = task, options, on_trial
         self._earlier = task.record.trials(task.study)
         # A digest is here from the moment it is claimed; its time follows when the trial ends.
         self._times = {trial.digest: trial.outcome.time_us for trial in self._earlier}
@@ -158,7 +158,7 @@ class Exploration:
             self._best = min(self._best, outcome.time_us)
         try:
             if outcome.status == "wrong":
-                trial, attempt.follow_up = self._blame.explain(trial, certifying=False)
+                trial, attempt.follow_up = blame(task, trial, certifying=False)
         finally:
             self._on_trial(trial)
 

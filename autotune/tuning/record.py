@@ -145,9 +145,6 @@ class Record:
         """Oldest first; with `unlogged`, only those of which MLflow may lack something."""
         return self._studies("logged = 0" if unlogged else "1")
 
-    def study(self, id: str) -> Study:
-        return self._studies("id = ?", id)[0]
-
     def trials(self, study: Study) -> list[Trial]:
         """In the order in which they ended, the baseline among them."""
         rows = self._run(

@@ -9,8 +9,8 @@ import pytest
 
 from autotune import best_config, generate
 from autotune.cache import Result, safe_source, store, winners_for
+from autotune.cache.files import receipt
 from autotune.cache.sharing import all_winners, read_shared
-from autotune.cache.trust import receipt
 from autotune.version import SAME_INSTRUCTIONS
 from tests.cache.winners import PROBLEM, ROOT, bare_python, schedule, winner
 

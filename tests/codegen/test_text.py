@@ -95,8 +95,7 @@ import json, sys
 sys.modules["torch"] = None  # TVM would load it
 from tvm import sym, tirx
 from autotune.codegen import ir
-from autotune.codegen.layout import lay_out
-from autotune.codegen.printer import Printer
+from autotune.codegen.printer import Printer, lay_out
 
 k, analyzer = ir.integer("k"), sym.Analyzer()
 analyzer.update(k, sym.ConstIntBound(0, 63))

@@ -5,7 +5,7 @@ import pytest
 
 from autotune.errors import MachineError
 from autotune.runner.device.card import Card
-from autotune.runner.device.user import FunctionKernel
+from autotune.runner.device.kernels import FunctionKernel
 from autotune.runner.job import UserKernel
 from autotune.runner.pool import Pool
 from autotune.space import Problem

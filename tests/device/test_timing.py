@@ -3,7 +3,9 @@ import random
 
 import pytest
 
-from autotune.runner.device.timing import Timing, TimingError, time_call, time_interleaved
+from autotune.errors import Failure
+from autotune.runner.device.timing import time_call, time_interleaved
+from autotune.runner.job import Outcome
 
 
 class NoisyClock:
@@ -45,7 +47,7 @@ def test_the_cheaper_call_wins_through_a_slow_start_noise_and_an_outlier(costs, 
 def test_warm_up_lasts_while_the_device_gets_faster():
     launches = iter(range(10**6))
     timing = time_call(lambda calls: [max(200 - next(launches), 100) for _ in calls], costing(0))
-    assert timing == Timing(100, 0)
+    assert timing == Outcome(time_us=100, spread=0)
 
 
 def test_drift_falls_on_all_finalists_alike():
@@ -94,8 +96,8 @@ def test_missing_or_impossible_readings_give_no_time(spoil, from_launch):
         return spoil(times) if clock.launches > from_launch else times
 
     clock = NoisyClock(0)
-    with pytest.raises(TimingError):
+    with pytest.raises(Failure):
         time_call(spoilt, costing(100))
     clock = NoisyClock(0)
-    with pytest.raises(TimingError):
+    with pytest.raises(Failure):
         time_interleaved(spoilt, [costing(100), costing(105)])

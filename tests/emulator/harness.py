@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from autotune.emulator import Buffer, KernelError, compile_kernel
+from autotune.emulator.kernel import Buffer, KernelError, compile_kernel
 from autotune.space.chip import find_chip
 
 CHIP = find_chip("910B3")

@@ -9,15 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from autotune.emulator import (
-    Buffer,
-    CompileError,
-    KernelError,
-    LaunchRefused,
-    build,
-    build_library,
-    compile_kernel,
-)
+from autotune.emulator import build
+from autotune.emulator.build import CompileError, build_library
+from autotune.emulator.kernel import Buffer, KernelError, LaunchRefused, compile_kernel
 from autotune.errors import MachineError
 from tests.emulator.harness import CHIP, as_buffer
 

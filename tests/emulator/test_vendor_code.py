@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from autotune.emulator import KernelError, compile_kernel
+from autotune.emulator.kernel import KernelError, compile_kernel
 from tests.emulator.harness import CHIP, as_buffer, to_nz
 
 CATLASS = importlib.metadata.distribution("ascend-catlass-dsl").locate_file("catlass/include")

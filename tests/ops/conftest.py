@@ -1,13 +1,13 @@
 import pytest
 
-from autotune import emulator
 from autotune.ops.loading import load_in_emulator
+from autotune.runtime import emulated
 
 
 @pytest.fixture
 def launches(monkeypatch):
     """The text, M and buffers of every kernel that the emulator runs."""
-    seen, compile_kernel = [], emulator.compile_kernel
+    seen, compile_kernel = [], emulated.compile_kernel
 
     def spy(source, *options):
         kernel = compile_kernel(source, *options)
@@ -19,6 +19,6 @@ def launches(monkeypatch):
         return kernel
 
     load_in_emulator.cache_clear()
-    monkeypatch.setattr(emulator, "compile_kernel", spy)
+    monkeypatch.setattr(emulated, "compile_kernel", spy)
     yield seen
     load_in_emulator.cache_clear()

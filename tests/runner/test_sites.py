@@ -4,9 +4,8 @@ import pytest
 
 from autotune import Problem
 from autotune.cli.search import parse_devices
-from autotune.runner.hosts import ThisMachine
-from autotune.runner.job import Settings
-from autotune.runner.memory import room_for_workers
+from autotune.runner.hosts import Host
+from autotune.runner.job import Settings, room_for_workers
 
 
 def test_devices_are_ranges_and_numbers():
@@ -24,7 +23,7 @@ def test_workers_are_as_many_as_memory_holds_unless_the_user_says(monkeypatch):
     small, large = (Problem(m=m, n=32768, k=64, dtype="int8") for m in (1, 16384))
 
     assert (room_for_workers([small]), room_for_workers([small, large])) == (8, 1)
-    assert len(ThisMachine(None, None, room=1).emulators(Settings("emulator"))) == 1
-    assert len(ThisMachine(None, 3, room=1).emulators(Settings("emulator"))) == 3
+    assert len(Host(None, None, room=1).emulators(Settings("emulator"))) == 1
+    assert len(Host(None, 3, room=1).emulators(Settings("emulator"))) == 3
     with pytest.raises(ValueError, match=r"32768x32768x64 .* needs 8.2 GiB .* has 8.0 GiB"):
         room_for_workers([small, Problem(m=32768, n=32768, k=64, dtype="int8")])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from autotune.errors import Failure
 from autotune.runner import validation
 from autotune.runner.inputs import Draw, draw_operands, group_ends
-from autotune.runner.memory import case_bytes
+from autotune.runner.job import case_bytes
 from autotune.runner.operand import GUARD_BYTES
 from autotune.runner.reference import answer
 from autotune.runner.validation import trial_checks, winner_checks
@@ -240,7 +240,7 @@ def test_a_winner_that_assumes_even_groups_fails():
     assert sizes.min() == 0 and sizes.sum() < problem.m
 
     def spoil(values):
-        values["group_ends"] = group_ends(problem)
+        values["group_ends"] = np.array(group_ends(problem))
 
     validate_kernel(problem, NumpyKernel(problem, spoil))
     assert "uneven groups" in reason(problem, winner_checks(problem, {}, 1)[-1:], spoil=spoil)

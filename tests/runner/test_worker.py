@@ -12,8 +12,8 @@ import pytest
 
 from autotune.child import Child, deadline
 from autotune.errors import Failure, InternalError, MachineError
+from autotune.runner.hosts import WorkerGroup
 from autotune.runner.job import Target
-from autotune.runner.pool import WorkerGroup
 
 B3 = Target("npu", "Ascend910B3", "9.0.0")
 

@@ -9,7 +9,7 @@ import pytest
 
 from autotune.search import Search, minimize
 from autotune.search.gaussian import GaussianProcess
-from autotune.search.history import nearest_pasts
+from autotune.search.hints import nearest_pasts
 from tests.search.test_search import drain
 
 SIZES = [2**power for power in range(8)]

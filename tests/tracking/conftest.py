@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from autotune.tuning.tracking.store import STORE
+from autotune.tuning.tracker import STORE
 
 
 @pytest.fixture(scope="package")

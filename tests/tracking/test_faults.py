@@ -10,8 +10,7 @@ from autotune.config import load
 from autotune.runner.pool import Pool
 from autotune.tuning.coordinator import Coordinator
 from autotune.tuning.display import Display
-from autotune.tuning.tracking import Tracker
-from autotune.tuning.tracking.store import STORE
+from autotune.tuning.tracker import STORE, Tracker
 from tests.cli.running import run
 from tests.report.studies import OWN, add_study, open_record, schedule
 from tests.tracking.conftest import runs_of
@@ -55,11 +54,10 @@ def test_a_store_made_unwritable_mid_search_costs_one_warning(client, home, tmp_
 
 
 def test_a_killed_run_is_ended_though_the_config_has_a_new_name(client, home):
-    from autotune.tuning.tracking.runs import Runs
+    from autotune.tuning.runs import Runs
 
     killed = add_study([(schedule(), 9.0)], ended=False)
-    with open_record() as record:
-        Runs(client, home.as_uri()).copy(record, killed, running=True)
+    Runs(client, home.as_uri()).copy(killed, running=True)
     renamed = add_study([(schedule(64), 8.0)], name="renamed")
     with Tracker() as tracker:
         tracker.update(killed)

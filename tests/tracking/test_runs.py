@@ -13,7 +13,7 @@ from tests.tracking.conftest import runs_of
 @pytest.fixture
 def connect(client, home):
     """Each call stands for a new process."""
-    from autotune.tuning.tracking.runs import Runs
+    from autotune.tuning.runs import Runs
 
     return lambda: Runs(client, (home / "artifacts").as_uri())
 
@@ -27,8 +27,8 @@ def record(client):
 def test_a_problem_is_a_run_and_each_trial_its_child(client, connect, record):
     trials = [(schedule(16), Outcome("wrong", "3 differ")), (schedule(), 9.0), (schedule(64), 8.0)]
     study = add_study(trials, baseline=16.0, baseline_us=16.0, source="text", names=("qkv",))
-    connect().copy(record, study, running=False)
-    connect().copy(record, study, running=False)
+    connect().copy(study, running=False)
+    connect().copy(study, running=False)
 
     [problem], [best] = runs_of(client, "problem"), runs_of(client, "best trial")
     children = {run.data.params["block_m"]: run for run in runs_of(client, "trial", "best trial")}
@@ -53,10 +53,10 @@ def test_a_problem_is_a_run_and_each_trial_its_child(client, connect, record):
 
 def test_a_later_search_moves_the_best_trial_and_takes_back_a_struck_time(client, connect, record):
     study = add_study([(schedule(16), 9.0), (schedule(32), 8.0)])
-    connect().copy(record, study, running=False)
+    connect().copy(study, running=False)
     record.amend(record.trials(study)[0], Outcome("wrong", "at M = 1"))
     add_study([(schedule(64), 7.0)])
-    connect().copy(record, study, running=False)
+    connect().copy(study, running=False)
 
     assert sorted(
         (run.data.params["block_m"], run.data.tags["kind"], run.data.metrics.get("time_us"))
@@ -66,11 +66,11 @@ def test_a_later_search_moves_the_best_trial_and_takes_back_a_struck_time(client
 
 def test_what_a_killed_search_left_running_is_ended(client, connect, record):
     study = add_study([(schedule(), 9.0)], ended=False)
-    connect().copy(record, study, running=True)
+    connect().copy(study, running=True)
     [child] = runs_of(client, "trial")
     client.update_run(child.info.run_id, "RUNNING")
     assert {run.info.status for run in runs_of(client)} == {"RUNNING"}
-    connect().copy(record, study, running=False)
+    connect().copy(study, running=False)
 
     assert sorted(run.info.status for run in runs_of(client)) == ["FINISHED", "KILLED"]
 
@@ -78,7 +78,7 @@ def test_what_a_killed_search_left_running_is_ended(client, connect, record):
 def test_no_knob_or_reason_is_too_odd_to_log(client, connect, record):
     config = {"a[0]": 1, "a(0)": "x" * 9000, "../b": None, "größe": [1, 2]}
     study = add_study([(config, Outcome("crash", "in /\udcff"))], name="it's `a` %", **OWN)
-    connect().copy(record, study, running=False)
+    connect().copy(study, running=False)
 
     [trial] = runs_of(client, "trial", name=study.name)
     assert trial.data.params.keys() == {"a_5b_0_5d_", "a_28_0_29_", "_2e__2e__2f_b", "größe"}
@@ -92,7 +92,7 @@ def test_a_report_has_one_run_and_mends_only_what_no_search_may_be_writing(
     record.set_all_logged()
     under_way = add_study([(schedule(), 9.0)], m=3, ended=False)
     for study in (cut_short, under_way):
-        connect().copy(record, study, running=True)
+        connect().copy(study, running=True)
     page = tmp_path / "page.html"
     for text in ("first", "second"):
         page.write_text(text)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from urllib.request import ProxyHandler, Request, build_opener
 
-from autotune.tuning.tracking.store import STORE, mlflow_environment
+from autotune.tuning.tracker import STORE, mlflow_environment
 from tests.cli.running import run
 from tests.report.studies import OWN, add_study
 

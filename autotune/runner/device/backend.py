@@ -2,19 +2,19 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 from autotune.errors import MachineError, UserError
 from autotune.runner.device.card import NPU_TIMEOUT_S, Card, any_device_type
-from autotune.runner.device.clock import cache_filler, clock_for
 from autotune.runner.device.kernels import (
     BinaryKernel,
     DeviceKernel,
+    FunctionKernel,
     LibraryKernel,
     inside_guards,
 )
-from autotune.runner.device.timing import time_call, time_interleaved
-from autotune.runner.device.user import FunctionKernel
+from autotune.runner.device.timing import cache_filler, clock_for, time_call, time_interleaved
 from autotune.runner.job import Code, Outcome, Settings, Target, UserKernel
 from autotune.runner.operand import Operand
 from autotune.runner.validation import LoadedKernel
@@ -44,6 +44,7 @@ class DeviceBackend:
     def load(
         self, problem: Problem, code: Code, binary: bytes | None
     ) -> contextlib.nullcontext[LoadedKernel]:
+        """`binary` is the text as compiled ahead of the card, on the npu backend."""
         if isinstance(code, UserKernel):
             return contextlib.nullcontext(FunctionKernel(self._card, problem, code))
         if binary is None:
@@ -61,6 +62,7 @@ class DeviceBackend:
         operands: Sequence[Operand],
         give_up_above_us: float | None,
     ) -> list[Outcome]:
+        """Times the kernels interleaved, on `problem.tensors()` and workspaces of its own."""
         data = inside_guards(self._card.upload(operands))
         clock = clock_for(self._filler, cold=self.target.l2 == "cold")
         with self._card.blaming_the_variant():
@@ -69,10 +71,8 @@ class DeviceBackend:
                 timings = time_interleaved(clock, calls)
             else:
                 timings = [time_call(clock, call, give_up_above_us) for call in calls]
-        return [
-            Outcome(time_us=timing.time_us, spread=timing.spread, binary_hash=kernel.binary_hash)
-            for kernel, timing in zip(kernels, timings, strict=True)
-        ]
+        pairs = zip(kernels, timings, strict=True)
+        return [replace(timing, binary_hash=kernel.binary_hash) for kernel, timing in pairs]
 
 
 def _chip_name(card: Card, settings: Settings) -> str:

@@ -10,7 +10,6 @@ from pathlib import Path
 import torch
 
 from autotune.errors import Failure, MachineError, Status, is_our_bug
-from autotune.runner.device.timing import TimingError
 from autotune.runner.operand import Operand
 from autotune.runtime.toolchain import card_nodes
 
@@ -68,8 +67,6 @@ class Card:
             yield
         except (Failure, MachineError):
             raise
-        except TimingError as error:
-            raise Failure("timing_error", str(error)) from None
         except Exception as error:
             if is_our_bug(error):
                 raise

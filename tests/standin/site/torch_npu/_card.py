@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune.emulator import Buffer, LaunchRefused, compile_kernel
+from autotune.emulator.kernel import Buffer, LaunchRefused, compile_kernel
 from autotune.space.chip import find_chip
 
 try:

@@ -14,8 +14,8 @@ from mlflow.entities import Metric, Param, RunTag
 
 from autotune.cache import Result
 from autotune.home import digest
-from autotune.tuning.record import Record, Study, Trial
-from autotune.tuning.tracking.store import EXPERIMENT_TAGS
+from autotune.tuning.record import Study, Trial, read_record
+from autotune.tuning.tracker import EXPERIMENT_TAGS
 
 MAX_KEY_CHARS = 250
 MAX_VALUE_CHARS = 5000
@@ -40,8 +40,9 @@ class Runs:
         self._artifact_root = artifact_root
         self._running: dict[Study, _Parent] = {}
 
-    def copy(self, record: Record, study: Study, running: bool) -> None:
-        variants, result = record.trials(study), record.result(study)
+    def copy(self, study: Study, running: bool) -> None:
+        with read_record() as record:
+            variants, result = record.trials(study), record.result(study)
         started = min((each.started for each in variants), default=time.time())
         parent = self._running.pop(study, None) or self._open_parent(study, started)
         # A trial that fails after all gets a new run, since MLflow cannot take back a time.
@@ -58,21 +59,23 @@ class Runs:
         else:
             self._client.set_terminated(parent.run_id, "KILLED")
 
-    def add_report(self, record: Record, name: str, ids: list[str], page: str) -> None:
+    def add_report(self, name: str, studies: list[Study], page: str) -> None:
         """The page gets a run of its own, since a copy for each problem could take gigabytes.
 
         A problem's run is made if it is missing, and mended if an earlier report was cut short.
         The others are left alone, since a search may be writing them.
         """
         experiment = self._experiment(name)
-        searched = {study.id for study in record.studies(unlogged=True)}
+        with read_record() as record:
+            searched = record.studies(unlogged=True)
         statuses = {
             run.data.tags.get("autotune.study"): run.info.status
             for run in self._search(experiment, "kind", "problem")
         }
-        for id in ids:
-            if id not in statuses or (statuses[id] == "RUNNING" and id not in searched):
-                self.copy(record, record.study(id), running=False)
+        for study in studies:
+            status = statuses.get(study.id)
+            if not status or (status == "RUNNING" and study not in searched):
+                self.copy(study, running=False)
         [run, *_] = self._search(experiment, "kind", "report") or [
             self._client.create_run(experiment, tags={"kind": "report"}, run_name="report")
         ]
