@@ -18,14 +18,13 @@ from autotune.model.explanation import find_bound, write_timeline
 from autotune.model.replay import TIMELINE_LIMIT, Estimate, Trace
 from autotune.model.roofline import missing_evidence, roofline_us
 from autotune.runner import worker
-from autotune.runner.arguments import operands_from_arrays
 from autotune.runner.job import Outcome, Settings
-from autotune.runner.operand import Array
+from autotune.runner.operand import Array, operands_from_arrays
 from autotune.runner.validation import Check, new_workspace, trial_checks
 from autotune.runtime.emulated import EmulatedKernel, Source, trace_source
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 from autotune.space.chip import L2
-from autotune.space.legality import buffer_use, check
+from autotune.space.plan import buffer_use, check
 
 # A worker keeps the environment that it started with, so a change to these needs a new one.
 _WORKER_ENVIRONMENT = ("AUTOTUNE_BUILD_DIR", "AUTOTUNE_HOME", "CXX", "PATH")

@@ -20,7 +20,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from autotune.errors import Failure, InternalError, MachineError, UserError, WorkerLost
 
@@ -46,25 +46,24 @@ class Child:
         self, setup: Callable[[], Any], env: Mapping[str, str], is_quiet: bool = False
     ) -> None:
         self._setup, self._env, self._is_quiet = setup, env, is_quiet
-        self._process: _Process | None = None
+        self._end: weakref.finalize[Any, Any] | None = None  # of the process, once there is one
         self._identity: Any = None
-        self._closed = False
-        self._lock = threading.Lock()
+        self._closed, self._lock = False, threading.Lock()
 
     def start(self) -> Any:
         """Makes sure that a process is ready, and returns what its setup returned."""
-        if self._process and self._process.alive():
+        if self._end and self._end.alive and self._process.poll() is None:
             return self._identity
         with self._lock:
             if self._closed:
                 raise WorkerLost("the workers have been closed")
-            self._process = process = _Process(self._env, self._is_quiet)
+            self._spawn()
         try:
-            identity = process.call(self._setup)
+            identity = self._call(self._setup)
             if self._identity not in (None, identity):
                 raise MachineError(f"its {self._identity} has become {identity}")
         except (Failure, UserError) as error:
-            process.end()
+            self._stop()
             raise WorkerLost(str(error)) from None
         self._identity = identity
         return identity
@@ -72,9 +71,8 @@ class Child:
     def call(self, job: Callable[[], T]) -> T:
         """`job` must pickle. A crash or a time-out is a Failure, and a bug an InternalError."""
         self.start()
-        assert self._process
         try:
-            return self._process.call(job)
+            return self._call(job)
         except Failure:
             if self._closed:
                 raise WorkerLost("the workers have been closed") from None
@@ -83,8 +81,80 @@ class Child:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        if self._process:
-            self._process.end()
+        self._stop()
+
+    def _stop(self) -> None:
+        if self._end:
+            self._end()
+
+    def _spawn(self) -> None:
+        self._stop()  # what a dead one has started
+        self._jobs, theirs = Pipe()
+        path = [str(Path(entry).absolute()) for entry in sys.path]  # a job may change directory
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-uc", _BOOT, str(theirs.fileno()), *path],
+                stdin=subprocess.PIPE,  # never written: it closes when this process ends
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, **self._env, "AUTOTUNE_RECORD": ""},  # its GEMMs are no model's
+                start_new_session=True,
+            )
+        self._end = weakref.finalize(self, _kill, self._process, os.getpid())
+
+    def _call(self, job: Callable[[], T]) -> T:
+        try:
+            kind, value = self._exchange(job)
+        except BaseException:  # Ctrl-C included: an answer may still be on its way
+            self._stop()
+            raise
+        if kind == "returned":
+            return cast(T, value)
+        if not isinstance(value, Failure) or value.status in ("crash", "timeout"):
+            self._stop()
+        raise value
+
+    def _exchange(self, job: Callable[[], object]) -> tuple[str, Any]:
+        self._output = b""
+        try:
+            self._jobs.send(job)
+            kind, value = "limit", _DEFAULT_LIMIT
+            while kind == "limit":
+                self._wait(*value)
+                kind, value = self._jobs.recv()
+        except (EOFError, ConnectionError):
+            raise Failure("crash", self._last_words()) from None
+        if not self._is_quiet:
+            sys.stderr.write(self._output.decode(errors="replace"))
+        return kind, value
+
+    def _wait(self, seconds: float, doing: str) -> None:
+        """Waits for a message, keeping only the end of what the process prints meanwhile."""
+        assert self._process.stdout
+        output = self._process.stdout.fileno()
+        sources: list[Connection | int] = [self._jobs, output]
+        until = time.monotonic() + seconds
+        while True:
+            left = until - time.monotonic()
+            ready = wait(sources, min(left, 3600))
+            if output in ready:
+                printed = os.read(output, 65536)
+                self._output = (self._output + printed)[-_KEPT_OUTPUT_BYTES:]
+                if not printed:
+                    sources.remove(output)
+            if self._jobs in ready:
+                return
+            if left <= 0:
+                raise Failure("timeout", f"timed out after {seconds:.3g} s of {doing}")
+
+    def _last_words(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        code = self._process.returncode
+        how = signal.strsignal(-code) if code and code < 0 else f"exit status {code}"
+        printed = self._output.decode(errors="replace").strip()
+        return f"the worker crashed ({how})" + (f": {printed}" if printed else "")
 
 
 class Children:
@@ -104,82 +174,6 @@ class Children:
             return child.call(job)
         finally:
             idle.append(child)
-
-
-class _Process:
-    def __init__(self, env: Mapping[str, str], is_quiet: bool) -> None:
-        self._jobs, theirs = Pipe()
-        self._is_quiet = is_quiet
-        path = [str(Path(entry).absolute()) for entry in sys.path]  # a job may change directory
-        with theirs:
-            self._child = subprocess.Popen(
-                [sys.executable, "-uc", _BOOT, str(theirs.fileno()), *path],
-                stdin=subprocess.PIPE,  # never written: it closes when this process ends
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, **env, "AUTOTUNE_RECORD": ""},  # its GEMMs are no model's
-                start_new_session=True,
-            )
-        self._output = b""
-        self.end = weakref.finalize(self, _kill, self._child, os.getpid())
-
-    def alive(self) -> bool:
-        return self.end.alive and self._child.poll() is None
-
-    def call(self, job: Callable[[], T]) -> T:
-        try:
-            kind, value = self._exchange(job)
-        except BaseException:  # Ctrl-C included: an answer may still be on its way
-            self.end()
-            raise
-        if kind == "returned":
-            result: T = value
-            return result
-        if not isinstance(value, Failure) or value.status in ("crash", "timeout"):
-            self.end()
-        raise value
-
-    def _exchange(self, job: Callable[[], object]) -> tuple[str, Any]:
-        self._output = b""
-        try:
-            self._jobs.send(job)
-            kind, value = "limit", _DEFAULT_LIMIT
-            while kind == "limit":
-                self._wait(*value)
-                kind, value = self._jobs.recv()
-        except (EOFError, ConnectionError):
-            raise Failure("crash", self._last_words()) from None
-        if not self._is_quiet:
-            sys.stderr.write(self._output.decode(errors="replace"))
-        return kind, value
-
-    def _wait(self, seconds: float, doing: str) -> None:
-        """Waits for a message, keeping only the end of what the process prints meanwhile."""
-        assert self._child.stdout
-        output = self._child.stdout.fileno()
-        sources: list[Connection | int] = [self._jobs, output]
-        until = time.monotonic() + seconds
-        while True:
-            left = until - time.monotonic()
-            ready = wait(sources, min(left, 3600))
-            if output in ready:
-                printed = os.read(output, 65536)
-                self._output = (self._output + printed)[-_KEPT_OUTPUT_BYTES:]
-                if not printed:
-                    sources.remove(output)
-            if self._jobs in ready:
-                return
-            if left <= 0:
-                raise Failure("timeout", f"timed out after {seconds:.3g} s of {doing}")
-
-    def _last_words(self) -> str:
-        with suppress(subprocess.TimeoutExpired):
-            self._child.wait(5)
-        code = self._child.returncode
-        how = signal.strsignal(-code) if code and code < 0 else f"exit status {code}"
-        printed = self._output.decode(errors="replace").strip()
-        return f"the worker crashed ({how})" + (f": {printed}" if printed else "")
 
 
 def _kill(child: "subprocess.Popen[bytes]", owner: int) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autotune.config import load
 from autotune.config.document import MAX_FILE_BYTES
-from autotune.config.problems import MAX_PROBLEMS
+from autotune.config.reader import MAX_PROBLEMS
 
 
 def listed(count: int) -> str:

@@ -22,7 +22,7 @@ from autotune.model.constants import Constants
 from autotune.model.cost import Workload
 from autotune.model.roofline import roofline_us
 from autotune.space import Rule
-from autotune.space.legality import check
+from autotune.space.plan import check
 from autotune.tuning.record import Record
 
 CONFIGS = Path(__file__).parents[1] / "configs"

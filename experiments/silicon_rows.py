@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.space import CHIPS, Chip, Problem, Schedule, find_chip
-from autotune.space.legality import Illegal, check
+from autotune.space.plan import Illegal, check
 from autotune.space.rules import ALL_RULES, Rule
 
 PUBLISHED = Path(__file__).parent / "data" / "published_timings.csv"

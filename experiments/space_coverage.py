@@ -14,8 +14,7 @@ from pathlib import Path
 from silicon_rows import PUBLISHED, read_rows
 
 from autotune.space import Chip, Problem, Schedule, find_chip
-from autotune.space.legality import faults
-from autotune.space.plan import Plan
+from autotune.space.plan import Plan, faults
 from autotune.space.tensor import round_up
 
 

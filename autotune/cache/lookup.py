@@ -13,7 +13,7 @@ from autotune.cache.result import EMULATOR, Result
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
-from autotune.space.legality import Illegal
+from autotune.space.plan import Illegal
 
 _MAX_COMPARED = 64  # files read to explain a miss
 

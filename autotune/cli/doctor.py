@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from autotune.cli.shared import JsonOption
-from autotune.doctor.checks import run_checks
+from autotune.doctor import run_checks
 from autotune.runtime.toolchain import card_present
 
 DEFAULT_REPORT = Path("autotune-doctor.json")

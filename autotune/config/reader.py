@@ -1,26 +1,51 @@
-"""From a file to a Config. Nothing here imports anything slow, so mistakes show at once."""
+"""From a file, and the CSV files that it names, to a Config. Mistakes show at once."""
 
+import csv
+import io
 import json
 import math
 import os
+import re
+import warnings
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import fields
 from functools import partial
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
-from autotune.config.document import Node, parse_yaml
-from autotune.config.model import Config, SearchOptions
-from autotune.config.problems import EXAMPLE, each_number, read_problems
+from autotune.config.document import (
+    MAX_TEXT,
+    ConfigError,
+    Node,
+    fold,
+    parse_yaml,
+    read_text,
+    without_float_form,
+)
+from autotune.config.model import ENTRY_KEYS, Config, Entry, SearchOptions
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel, find_kernel
-from autotune.space import find_chip
+from autotune.space import Problem, find_chip
 from autotune.space.chip import MOST_HBM_GIB
 from autotune.space.options import SWITCHES, Option, options_of, whole_number
+from autotune.space.problem import FIELDS, SIZES, SUPPORTED
 from autotune.space.schedule import MaskKnob
 
 KEYS = tuple(each.name for each in fields(Config))
 MAX_KNOB_VALUES = 4096
+
+MAX_PROBLEMS = 10_000
+COLUMNS = (*FIELDS, *ENTRY_KEYS)
+PROBLEM_KEYS = (*COLUMNS, "csv")
+EXAMPLE = "`- {m: 16, n: 4096, k: 4096}`"
+_SECOND_DTYPES = ("dtype_a", "dtype_b", "a_dtype", "b_dtype")
+
+_TITLE_ROWS = 20  # how far down the header may be
+# A comment, which a spreadsheet's #N/A is not, or a row of sums.
+_NOT_A_SHAPE = re.compile(r"#(?![A-Z]+[/!?])|(?i:(grand )?totals?|sum|合计|总计):?\s*$")
+_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+")
 
 
 def load(path: str | os.PathLike[str]) -> Config:
@@ -107,3 +132,144 @@ def _keyword(node: Node) -> Any:
         if math.isfinite(float(node.text)):
             return float(node.text)
     return node.text if node.raw.style else SWITCHES.get(node.text.lower(), node.text)
+
+
+def read_problems(node: Node, memory_gib: int) -> tuple[Entry, ...]:
+    """A problem listed twice is tuned once, and its counts add up."""
+    counts: dict[Problem, int] = {}
+    names: dict[Problem, dict[str, None]] = {}
+    for place, keys, sizes in _lines(node):
+        given = {key: keys.pop(key).value_of(ENTRY_KEYS[key]) for key in ENTRY_KEYS if key in keys}
+        count, name = given.get("count", 1), {given["name"]: None} if "name" in given else {}
+        for problem in _problems(place, keys, sizes):
+            _check_memory(place, problem, memory_gib)
+            counts[problem] = counts.get(problem, 0) + count
+            names.setdefault(problem, {}).update(name)
+    return tuple(Entry(problem, count, tuple(names[problem])) for problem, count in counts.items())
+
+
+def _lines(node: Node) -> list[tuple[Node, dict[str, Node], list[list[Node]]]]:
+    """Every item and CSV row, counted before any is multiplied out."""
+    lines, total = [], 0
+    for item in node.each():
+        for place, keys in _rows(item):
+            if missing := [name for name in SIZES if name not in keys]:
+                raise place.error(f"this problem has no {' and no '.join(missing)}")
+            sizes = [each_number(keys.pop(name)) for name in SIZES]
+            total += math.prod(map(len, sizes))
+            if total > MAX_PROBLEMS:
+                raise place.error(f"problems: over the limit of {MAX_PROBLEMS:,} problems")
+            lines.append((place, keys, sizes))
+    return lines
+
+
+def _rows(item: Node) -> Iterator[tuple[Node, dict[str, Node]]]:
+    if item.names_csv:
+        keys = {"csv": item}
+    elif item.kind != "mapping":
+        raise item.error(f"{item.key}: expected keys and values, as in {EXAMPLE}")
+    else:
+        _refuse_two_dtypes(entries := item.entries())
+        keys = item.mapping(PROBLEM_KEYS, entries)
+    if not (source := keys.pop("csv", None)):
+        yield item, keys
+        return
+    path = item.file.parent / source.read(
+        os.path.expanduser
+    )  # pathlib's raises on an unknown ~user
+    if not os.path.isfile(path):  # noqa: PTH113 (and so it does on too long a name)
+        raise source.error(f"{source.key}: there is no file {path}")
+    row = None
+    for row, cells in read_rows(path, COLUMNS):
+        yield row, keys | cells
+    if row is None:
+        raise source.error(f"{source.key}: {path} has no row under its header")
+
+
+def _refuse_two_dtypes(keys: dict[str, Node]) -> None:
+    for name, node in keys.items():
+        if name in _SECOND_DTYPES or (name == "dtype" and node.kind == "sequence"):
+            raise node.error(f"{node.key}: a problem has one 'dtype'. {SUPPORTED}")
+
+
+def _problems(place: Node, keys: dict[str, Node], sizes: list[list[Node]]) -> Iterator[Problem]:
+    given: dict[str, Any] = {n: node.read(without_float_form) for n, node in keys.items()}
+    extents = [[item.value_of(FIELDS["m"]) for item in items] for items in sizes]
+    for m, n, k in product(*map(dict.fromkeys, extents)):
+        try:
+            yield Problem(m=m, n=n, k=k, **given)
+        except UserError as error:
+            blamed = keys.get(str(error).partition(":")[0], place)
+            raise blamed.error(error) from None
+
+
+def _check_memory(place: Node, problem: Problem, memory_gib: int) -> None:
+    gib = problem.operand_bytes / 2**30
+    if gib > memory_gib:
+        raise place.error(
+            f"problems: the operands of {problem} take {gib:,.1f} GiB, "
+            f"over the limit of {memory_gib} GiB that a card holds"
+        )
+
+
+def each_number(node: Node) -> list[Node]:
+    """The items of a list of numbers."""
+    items = node.each()
+    for item in items[1:]:
+        if re.fullmatch(r"0\d\d", item.text):
+            raise item.error(
+                f"{node.key}: {item.text} looks like the end of a number split at its comma; "
+                "write 4096 or 4_096, not 4,096"
+            )
+    return items
+
+
+def read_rows(path: Path, columns: Collection[str]) -> Iterator[tuple[Node, dict[str, Node]]]:
+    """Each row's place and cells. Other columns than these are ignored."""
+    text = read_text(path)
+    try:
+        delimiter, header_row, header = _find_header(path, text)
+        _check_header(Node.of_text("", path, header_row + 1), header, columns)
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        for cells in islice(reader, header_row + 1, None):
+            if "".join(cells).strip() and not _NOT_A_SHAPE.match(cells[0]):
+                row = Node.of_text("", path, reader.line_num)
+                yield row, _cells(row, header, cells, columns)
+    except csv.Error as error:
+        raise ConfigError(f"{path}: not valid CSV: {error}") from None
+
+
+def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
+    for delimiter in ",;\t|":
+        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        for index, cells in enumerate(islice(rows, _TITLE_ROWS)):
+            header = [fold(cell.lstrip("#")) for cell in cells]
+            if {"m", "n", "k"} <= set(header):
+                return delimiter, index, header
+    raise ConfigError(f"{path}: found no header row with the columns M, N and K")
+
+
+def _check_header(place: Node, header: list[str], columns: Collection[str]) -> None:
+    for name in columns:
+        if header.count(name) > 1:
+            raise place.error(f"duplicate column {name!r}")
+    if ignored := [name for name in header if name and name not in columns]:
+        warnings.warn(f"{place.file}: ignoring the columns {', '.join(ignored):.200}", stacklevel=2)
+
+
+def _cells(
+    row: Node, header: list[str], cells: list[str], columns: Collection[str]
+) -> dict[str, Node]:
+    if "".join(cells[len(header) :]).strip():
+        raise row.error(f"{len(cells)} cells under a header of {len(header)}")
+    found = {}
+    for name, cell in zip(header, map(str.strip, cells), strict=False):
+        if name not in columns or not cell:
+            continue
+        if len(cell) > MAX_TEXT:
+            raise row.error(f"{name}: the text is over the limit of {MAX_TEXT} characters")
+        text = re.sub(r"\D", "", cell) if _GROUPED_DIGITS.fullmatch(cell) else cell
+        found[name] = Node.of_text(text, row.file, row.line, name)
+    return found

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from autotune.errors import MachineError
+from autotune.errors import Failure, MachineError
 from autotune.home import build_dir
 from autotune.model.constants import Constants
 from autotune.space import Chip
@@ -35,10 +35,6 @@ _LIBRARY_FLAGS = (
 # Their private names must therefore differ.
 _UNITS = 2
 _EMPTY = ("-x", "c++", os.devnull)
-
-
-class CompileError(Exception):
-    """The kernel's text does not compile."""
 
 
 def compiler() -> tuple[str, ...]:
@@ -64,7 +60,7 @@ def run_compiler(arguments: Sequence[str | Path]) -> str:
     if done.returncode < 0 or "No space left on device" in done.stderr:
         raise MachineError(f"The C++ compiler could not finish: {done.stderr or 'it was killed'}")
     if done.returncode:
-        raise CompileError(done.stderr.strip())
+        raise Failure("compile_error", done.stderr.strip())
     return done.stdout
 
 
@@ -78,7 +74,7 @@ def build_library() -> Path:
             with FileLock(folder / "emulator.lock"):
                 if not library.exists():
                     _build(library)
-    except CompileError as error:
+    except Failure as error:
         raise MachineError(
             f"{shlex.join(compiler())} cannot build the emulator, which needs C++17:\n{error}"
         ) from None

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from autotune.emulator.build import INCLUDE_DIR, CompileError, load_library, run_compiler
+from autotune.emulator.build import INCLUDE_DIR, load_library, run_compiler
+from autotune.errors import Failure, Status
 from autotune.model.replay import Trace
 from autotune.space.chip import Chip
 
@@ -33,14 +34,6 @@ _LAUNCH = re.compile(
     |(?<![\w:])(?P<kernel>[\w:]+\s*(?:<[^;{}]*?>\s*)?)<<<(?P<grid>[^;]*?)>>>(?P<arguments>[^;]*);""",
     re.DOTALL | re.VERBOSE,
 )
-
-
-class KernelError(Exception):
-    """The kernel does something that would go wrong on a card, or that is not emulated."""
-
-
-class LaunchRefused(KernelError):
-    """The launcher returned a non-zero status."""
 
 
 @dataclass(frozen=True)
@@ -120,10 +113,13 @@ class CompiledKernel(AbstractContextManager["CompiledKernel"]):
         call = _Call(self._address_of("gemm_launch"), m, arguments, len(buffers), chip.cores, mode)
         call.flags_need_replies = self._flags_need_replies
         load_library().autotune_execute(ctypes.byref(call))
+        status: Status = (
+            "timing_error" if mode == _TRACE else "wrong"
+        )  # a right one may be too long
         if call.error:
-            raise KernelError(call.error.decode(errors="replace"))
+            raise Failure(status, call.error.decode(errors="replace"))
         if call.launcher_status:
-            raise LaunchRefused(f"gemm_launch refused m = {m} with status {call.launcher_status}")
+            raise Failure(status, f"gemm_launch refused m = {m} with status {call.launcher_status}")
         return call
 
 
@@ -157,9 +153,11 @@ def compile_kernel(
             kernel = CompiledKernel(ctypes.CDLL(str(binary)), flags_need_replies)
         except OSError as error:
             reason = str(error).removeprefix(f"{binary}: ")
-            raise CompileError(f"{name}: uses something the emulator lacks: {reason}") from None
+            raise Failure(
+                "compile_error", f"{name}: uses something the emulator lacks: {reason}"
+            ) from None
     if not kernel._address_of("gemm_launch"):
-        raise CompileError(f'{name}: there is no extern "C" function named gemm_launch')
+        raise Failure("compile_error", f'{name}: there is no extern "C" function named gemm_launch')
     return kernel
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from autotune.cache.lookup import Best, NotTuned, look_up
 from autotune.cache.memo import memo
@@ -16,12 +16,11 @@ from autotune.errors import UserError
 from autotune.exports.targets import TARGETS, tails, target_name
 from autotune.kernels import GENERATED, Kernel, PythonFunction
 from autotune.space import DEFAULT_CHIP, Problem
-from autotune.space.legality import check
 from autotune.space.options import did_you_mean
+from autotune.space.plan import check
 from autotune.space.problem import FIELDS
 from autotune.space.schedule import fold_knob
 
-T = TypeVar("T")
 Keywords = dict[str, Any]
 
 # A kernel's `bias` and `scale` arguments are tensors, so only these are read from a call.
@@ -54,27 +53,7 @@ def tuned(
     if unknown := [name for name in problem if name not in FIELDS]:
         raise UserError(f"unknown field {unknown[0]!r}; {did_you_mean(unknown[0], FIELDS)}")
     target = target_name(to) if to else None
-
-    def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        parameters = dict(inspect.signature(function).parameters)
-        filler = _Filler(function, parameters, target, kernel, chip, strict)
-        defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
-
-        @wraps(function)
-        def call(*args: Any, **kwargs: Any) -> T:
-            given = dict(zip(parameters, args, strict=False)) | kwargs
-            tensors: list[Any] = [given.get(name) for name in list(parameters)[:3]]
-            shown = _from_tensors(*tensors) | _from_names(defaults | given) | problem
-            device = getattr(tensors[0], "device", None)
-            strides = [x.stride() for x in tensors[:2] if hasattr(x, "stride")]
-            answers, key = memo.answers(), (filler, device, *shown.items(), *strides, *given)
-            if key not in answers:
-                answers[key] = filler.keywords(shown, tensors, device, given)
-            return function(*args, **kwargs, **answers[key])
-
-        return call
-
-    return decorate
+    return lambda function: _Filler(function, target, kernel, chip, strict, problem).wrap()
 
 
 def _from_names(arguments: Keywords) -> Keywords:
@@ -108,13 +87,31 @@ def _as_placed(problem: Problem, tensors: list[Any]) -> Problem:
 @dataclass(eq=False)
 class _Filler:
     function: Callable[..., Any]
-    parameters: dict[str, inspect.Parameter]
     to: str | None
     kernel: str | None
     chip: str | None
     strict: bool
+    fields: Keywords
 
-    def keywords(
+    def wrap(self) -> Callable[..., Any]:
+        self.parameters = parameters = dict(inspect.signature(self.function).parameters)
+        defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+
+        @wraps(self.function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            given = dict(zip(parameters, args, strict=False)) | kwargs
+            tensors: list[Any] = [given.get(name) for name in list(parameters)[:3]]
+            shown = _from_tensors(*tensors) | _from_names(defaults | given) | self.fields
+            device = getattr(tensors[0], "device", None)
+            strides = [x.stride() for x in tensors[:2] if hasattr(x, "stride")]
+            answers, key = memo.answers(), (self, device, *shown.items(), *strides, *given)
+            if key not in answers:
+                answers[key] = self._keywords(shown, tensors, device, given)
+            return self.function(*args, **kwargs, **answers[key])
+
+        return call
+
+    def _keywords(
         self, shown: Keywords, tensors: list[Any], device: Any, given: Keywords
     ) -> Keywords:
         if not {"m", "n", "k"} <= shown.keys():

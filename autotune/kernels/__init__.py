@@ -1,5 +1,170 @@
-"""The kinds of kernel that can be tuned, behind one interface. docs/extending.md adds one."""
+"""The kinds of kernel that can be tuned, behind one interface.
 
-from autotune.kernels.kinds import GENERATED, Kernel, PythonFunction, find_kernel, kernel_named
+This is what the config, the cache and the reports need to know of one, so look-up imports it.
+What only a search needs is in `variants`.
+"""
 
-__all__ = ["GENERATED", "Kernel", "PythonFunction", "find_kernel", "kernel_named"]
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from autotune.errors import UserError
+from autotune.home import digest
+from autotune.runtime.toolchain import find_cann, user_toolchain
+from autotune.space import Problem, Schedule, find_chip
+from autotune.space.options import Option
+from autotune.space.plan import check
+from autotune.space.rules import RULES
+from autotune.space.schedule import KNOBS, Knobs
+from autotune.version import GENERATOR
+
+if TYPE_CHECKING:
+    from autotune.kernels.variants import Variants
+
+
+class Kernel(ABC):
+    """The defaults suit a kernel of the user's own, whose knobs mean nothing to us."""
+
+    is_generated = False  # then a winner holds Ascend C, which our commands and torch ops can run
+    name: str | None  # with `version`, the part of a stored key that names the code
+    suffix: str  # of its source
+    knobs: Mapping[str, Option] | None = None  # None: any keywords
+
+    @property
+    @abstractmethod
+    def version(self) -> int | str: ...
+
+    @abstractmethod
+    def toolchain(self) -> str | None:
+        """What compiles it here. With None no measurement counts as out of date."""
+
+    @abstractmethod
+    def backend(self, asked: str) -> str:
+        """What runs it when the config asks for that backend."""
+
+    @abstractmethod
+    def variants(self, problem: Problem, chip: str, listed: dict[str, list[Any]]) -> "Variants":
+        """What a search needs, for one problem and the config's `space`."""
+
+    def chip_name(self, name: str) -> str:
+        try:
+            return find_chip(name).name
+        except UserError:  # any other device has only its own name
+            return name
+
+    def checked(self, problem: Problem, config: Knobs, chip: str) -> Knobs:
+        """The config in full. Raises a UserError if it cannot run."""
+        return config
+
+    def untuned(self, problem: Problem, chip: str) -> Knobs | None:
+        """The config to use where nothing is tuned."""
+        return None
+
+    def schedule(self, config: Knobs) -> Any:
+        """A config as programs get it."""
+        return config
+
+    def describe(self, config: Knobs) -> str:
+        return " ".join(f"{name}={value}" for name, value in config.items()) or str(self.name)
+
+    def bit_names(self) -> dict[str, dict[int, str]]:
+        """For each knob that is a mask of known rules."""
+        return {}
+
+
+class Generated(Kernel):
+    is_generated, suffix, knobs, name, version = True, ".cpp", KNOBS, None, GENERATOR
+
+    def toolchain(self) -> str | None:
+        cann = find_cann()
+        return cann.version if cann else None
+
+    def backend(self, asked: str) -> str:
+        if asked == "torch":
+            raise UserError(
+                "backend: torch runs your own kernel, so it needs `kernel: file.py:function`"
+            )
+        return asked
+
+    def variants(self, problem: Problem, chip: str, listed: dict[str, list[Any]]) -> "Variants":
+        from autotune.kernels.variants import GeneratedVariants
+
+        return GeneratedVariants(problem, chip, listed)
+
+    def chip_name(self, name: str) -> str:
+        return find_chip(name).name
+
+    def checked(self, problem: Problem, config: Knobs, chip: str) -> Knobs:
+        return check(problem, Schedule(**config), chip).schedule.to_dict()
+
+    def untuned(self, problem: Problem, chip: str) -> Knobs:
+        from autotune.model.constants import active_constants  # a hit does without the model
+        from autotune.model.ranking import analytic_pick
+
+        return analytic_pick(problem, chip, active_constants()).to_dict()
+
+    def source(self, problem: Problem, schedule: Schedule, chip: str) -> str:
+        from autotune import codegen
+
+        return codegen.generate(problem, schedule, chip)
+
+    def schedule(self, config: Knobs) -> Schedule:
+        return Schedule(**config)
+
+    def describe(self, config: Knobs) -> str:
+        return str(Schedule(**config))
+
+    def bit_names(self) -> dict[str, dict[int, str]]:
+        return {"rule_mask": {int(rule): rule.name for rule in RULES}}
+
+
+class PythonFunction(Kernel):
+    """A function over torch tensors. Its key survives moving its file, but not editing it."""
+
+    suffix = ".py"
+
+    def __init__(self, file: str | os.PathLike[str], function: str) -> None:
+        self.file, self.function = os.fspath(file), function
+        self.name: str = f"{os.path.basename(file)}:{function}"
+
+    @property
+    def version(self) -> str:
+        return digest(self.source())[:8]
+
+    def source(self) -> str:
+        with open(self.file, encoding="utf-8-sig", errors="surrogateescape") as text:
+            return text.read()
+
+    def toolchain(self) -> str:
+        return user_toolchain()
+
+    def backend(self, asked: str) -> str:
+        if asked == "emulator":
+            raise UserError("backend: the emulator runs Ascend C, not a Python kernel; use auto")
+        return "torch"
+
+    def variants(self, problem: Problem, chip: str, listed: dict[str, list[Any]]) -> "Variants":
+        from autotune.kernels.variants import FunctionVariants
+
+        return FunctionVariants(self, listed)
+
+
+GENERATED = Generated()
+
+
+def kernel_named(name: str | None) -> Kernel:
+    """The kernel of a stored key. Its file is not at hand."""
+    file, _, function = (name or "").rpartition(":")
+    return PythonFunction(file, function) if name else GENERATED
+
+
+def find_kernel(text: str, folder: str | os.PathLike[str]) -> Kernel:
+    """`file.py:function`, where a relative path starts at `folder`."""
+    file, _, function = text.rpartition(":")
+    if not file or not function.strip().isidentifier():
+        raise UserError(f"kernel: expected file.py:function, got {text!r}")
+    path = os.path.join(folder, os.path.expanduser(file.strip()))
+    if not os.path.isfile(path):
+        raise UserError(f"kernel: there is no file {os.path.abspath(path)}")
+    return PythonFunction(os.path.realpath(path), function.strip())

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from autotune import codegen
 from autotune.home import digest
-from autotune.kernels.kinds import PythonFunction
+from autotune.kernels import PythonFunction
 from autotune.model.constants import active_constants
 from autotune.model.ranking import analytic_us, shortlist
 from autotune.model.roofline import missing_evidence

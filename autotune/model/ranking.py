@@ -14,8 +14,7 @@ from autotune.model.cost import cost_us, matrices_of
 from autotune.space import find_chip
 from autotune.space.chip import Chip
 from autotune.space.knobs import Space
-from autotune.space.legality import is_legal
-from autotune.space.plan import Plan
+from autotune.space.plan import Plan, is_legal
 from autotune.space.problem import Problem
 from autotune.space.schedule import DEFAULTS, Knobs, Schedule
 from autotune.space.tensor import LINE_BYTES, ceil_div, round_up

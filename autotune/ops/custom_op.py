@@ -1,12 +1,12 @@
-"""`autotune.matmul`: from a call's tensors to a launch, decided once for each set of shapes."""
+"""`autotune.matmul` and `swap_linear`: from a call's tensors to a launch, decided once for each."""
 
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from autotune.cache.memo import ENVIRON, memo
 from autotune.ops import watch
@@ -15,11 +15,15 @@ from autotune.ops.kernels import NotPrepared, chip_of, is_tuned, kernel_for, par
 from autotune.ops.loading import Launch
 from autotune.runtime.library import plain_library_call
 from autotune.runtime.tensors import TORCH_DTYPES, packing_of
-from autotune.space import Problem
+from autotune.space import Problem, find_chip
 
 _PLAIN = {Tensor, torch.nn.Parameter}
 
 Route = Callable[..., Tensor]  # takes the six of `Operands`
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
 def matmul(
@@ -183,3 +187,29 @@ _library.impl("matmul", run, "CompositeExplicitAutograd")
 _OP = torch.ops.autotune.matmul.default
 torch.library.register_fake(_OP, _fake, lib=_library)
 torch.library.register_autograd(_OP, _backward, setup_context=_save, lib=_library)
+
+
+class TunedLinear(nn.Linear):
+    use: str | None = None
+    chip: str | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        weight = self.weight
+        is_ours = input.dtype == weight.dtype and weight.dtype in _DTYPES and not input.is_nested
+        if not is_ours or torch._C._is_any_autocast_enabled():
+            return super().forward(input)
+        return matmul(input, weight.t(), bias=self.bias, use=self.use, chip=self.chip)
+
+
+def swap_linear(model: Model, *, use: str | None = None, chip: str | None = None) -> Model:
+    """Makes every `nn.Linear` of `model` call `matmul`, in place, and returns the model.
+
+    Only the layers' class changes, so hooks, tied weights and the state dict stay as they are.
+    Subclasses, and sharded or quantised weights, multiply in their own way and are left alone.
+    """
+    options = {"use": use and parse_use(use), "chip": chip and find_chip(chip).name}
+    for layer in model.modules():
+        if type(layer) in (nn.Linear, TunedLinear) and type(layer.weight) is nn.Parameter:
+            layer.__class__ = TunedLinear
+            vars(layer).update(options)
+    return model

@@ -5,7 +5,6 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from autotune.child import Child
 from autotune.errors import MachineError, UserError, WorkerLost
@@ -13,8 +12,6 @@ from autotune.runner.job import Settings, Target
 from autotune.runner.worker import new_worker
 from autotune.runtime.toolchain import card_present
 from autotune.space.options import T
-
-T = TypeVar("T")
 
 BUILDERS_PER_CARD = 8  # compiling a kernel takes seconds, and timing it a fraction of one
 
@@ -32,30 +29,25 @@ class Host:
 
     def emulators(self, settings: Settings) -> Mapping[str, Child]:
         """Each device that was asked for is emulated by one worker."""
-        asked, cores = self._workers or len(self._devices or ()), _cpu_count()
-        return _on_cpus(settings, asked or min(cores, self._room or cores))
+        asked = self._workers or len(self._devices or ())
+        return _on_cpus(settings, asked, self._room)
 
     def cards(self, settings: Settings) -> Mapping[str, Child]:
         return {f"device {index}": new_worker(settings, index) for index in self._devices or [0]}
 
     def builders(self, settings: Settings, cards: Sequence[str]) -> Mapping[str, Child]:
         """Workers that check and compile for the named cards, with those cards' own CANN."""
-        return _on_cpus(
-            settings, self._workers or min(_cpu_count(), BUILDERS_PER_CARD * len(cards))
-        )
+        return _on_cpus(settings, self._workers, BUILDERS_PER_CARD * len(cards))
 
     def close(self) -> None:
         """Nothing outlives the workers."""
 
 
-def _on_cpus(settings: Settings, count: int) -> Mapping[str, Child]:
-    return {f"worker {index}": new_worker(settings) for index in range(count)}
-
-
-def _cpu_count() -> int:
+def _on_cpus(settings: Settings, asked: int | None, most: int | None) -> Mapping[str, Child]:
     from joblib import cpu_count  # unlike the standard library's, it knows a container's quota
 
-    return int(cpu_count())
+    count = asked or min(cpu_count(), most or cpu_count())
+    return {f"worker {index}": new_worker(settings) for index in range(count)}
 
 
 class WorkerGroup:

@@ -7,8 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from autotune.runner.arguments import fixpipe_precision, pack_scale
-from autotune.runner.operand import NUMPY_DTYPES, Array, Operand, blocks
+from autotune.runner.operand import (
+    NUMPY_DTYPES,
+    Array,
+    Operand,
+    blocks,
+    fixpipe_precision,
+    pack_scale,
+)
 from autotune.space import Problem
 from autotune.space.epilogue import Step, add
 from autotune.space.tensor import INT32, ceil_div, round_up

@@ -1,14 +1,18 @@
-"""One operand in host memory: laid out as on the device, poisoned, and between guard bands."""
+"""Operands in host memory: laid out as on the device, from a user's arrays or poisoned."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from autotune.space import Tensor
+from autotune.errors import UserError
+from autotune.space import Problem, Tensor
+from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_OFFSETS, pack_scale_bits
+from autotune.space.options import one_of
+from autotune.space.problem import MATRIX_DTYPES
 from autotune.space.tensor import DTYPES, ceil_div
 
 Array = NDArray[Any]
@@ -22,6 +26,8 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
 
 
 class Operand:
+    """It starts poisoned, and lies between guard bands."""
+
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
         self.dtype = NUMPY_DTYPES[tensor.dtype]
@@ -86,3 +92,86 @@ class Operand:
 def blocks(start: int, stop: int, step: int) -> Iterator[slice]:
     """Work on large operands is done in blocks, so that temporaries stay small."""
     return (slice(at, min(at + step, stop)) for at in range(start, stop, step))
+
+
+def operands_from_arrays(
+    problem: Problem, given: Mapping[str, ArrayLike | None]
+) -> tuple[int, list[Operand]]:
+    """The run-time M, which `a` decides, and the launcher's operands."""
+    arrays = {name: np.asarray(value) for name, value in given.items() if value is not None}
+    m = arrays["a"].shape[-2] if arrays["a"].ndim > 1 else problem.m
+    if not 1 <= m <= problem.max_m:
+        raise UserError(f"a: it has {m} rows, and this problem takes 1 to {problem.max_m}")
+    tensors = {tensor.name: tensor for tensor in problem.tensors(m)}
+    if unused := [name for name in arrays if name not in tensors]:
+        raise UserError(f"{unused[0]}: it was given, but the problem has none ({problem})")
+    if missing := [name for name in tensors if name not in arrays and name != "c"]:
+        raise UserError(f"{missing[0]}: the problem needs it ({problem})")
+    if problem.scale_dtype == "uint64" and arrays["scale"].dtype.kind not in "iu":
+        arrays["scale"] = pack_scale(arrays["scale"], problem.out_dtype)
+    operands = [Operand(tensor) for tensor in tensors.values()]
+    for operand in operands:
+        tensor = operand.tensor
+        zeros = np.broadcast_to(operand.dtype.type(0), (tensor.count, tensor.rows, tensor.cols))
+        for index, matrix in enumerate(_matrices(tensor, arrays.get(tensor.name, zeros))):
+            operand.write(matrix, index)
+    if problem.groups and np.any(np.diff(operands[-1].read(), prepend=0, append=m) < 0):
+        raise UserError(
+            f"group_ends: the ends are cumulative, so they must rise from 0 to at most {m}"
+        )
+    return m, operands
+
+
+def _matrices(tensor: Tensor, array: Array) -> Array:
+    """As (count, rows, cols) in the tensor's type."""
+    shape = tensor.shape
+    if np.squeeze(array).shape != tuple(extent for extent in shape if extent != 1) or (
+        not tensor.is_vector and array.shape[-2:] != shape[-2:]
+    ):
+        raise UserError(f"{tensor.name}: expected the shape {shape}, got {array.shape}")
+    with np.errstate(invalid="ignore"):
+        converted = array.astype(NUMPY_DTYPES[tensor.dtype], copy=False)
+    if (
+        not tensor.dtype.is_float
+        and converted is not array
+        and not np.array_equal(converted, array)
+    ):
+        raise UserError(f"{tensor.name}: its {array.dtype} values do not fit in {tensor.dtype}")
+    return converted.reshape(tensor.count, tensor.rows, tensor.cols)
+
+
+def pack_nz(matrix: ArrayLike) -> Array:
+    """(..., rows, cols) in FRACTAL_NZ, padded with zeros: (..., cols / w, rows / 16, 16, w),
+    where w elements make 32 bytes. Pack `b` for `layout_b: nz`, and `b.T` for `nz_col`."""
+    matrix = np.asarray(matrix)
+    if matrix.ndim < 2 or not matrix.size:
+        raise UserError(f"pack_nz: expected a matrix, got the shape {matrix.shape}")
+    *leading, rows, cols = matrix.shape
+    matrices = matrix.reshape(-1, rows, cols)
+    dtype = DTYPES[one_of("pack_nz: dtype", matrix.dtype.name, MATRIX_DTYPES)]
+    packed = Operand(Tensor("b", dtype, rows, cols, "nz", count=len(matrices)))
+    for index, one in enumerate(matrices):
+        packed.write(one, index)
+    fractals = packed.tensor.pitch // 16, 16, packed.tensor.nz_width
+    return packed.data.view(NUMPY_DTYPES[dtype]).reshape(*leading, -1, *fractals)
+
+
+def pack_scale(scale: ArrayLike, out_dtype: str = "fp16", offset: ArrayLike = 0) -> Array:
+    """Scales as Fixpipe reads them, for `scale_dtype: uint64`. Each keeps 10 bits of mantissa.
+    `offset` is added to an int8 output after rounding."""
+    scale = np.atleast_1d(np.asarray(scale, np.float32))
+    offset = np.rint(offset)
+    is_int8 = one_of("out_dtype", out_dtype, MATRIX_DTYPES) == "int8"
+    if not np.all(np.isfinite(scale) & ((scale == 0) | (np.abs(scale) >= 2.0**-126))):
+        raise UserError("scale: Fixpipe takes no infinite, NaN or subnormal scale")
+    low, high = SCALE_OFFSETS
+    if not np.all((offset >= low) & (offset <= high)) or (np.any(offset) and not is_int8):
+        raise UserError(f"offset: it must lie in {low}..{high}, and only an int8 output has one")
+    bits = scale.view(np.uint32).astype(np.int64)
+    return np.asarray(pack_scale_bits(bits, offset.astype(np.int64), is_int8), np.uint64)
+
+
+def fixpipe_precision(scale: Array) -> Array:
+    """What Fixpipe multiplies by, given fp32 or packed scales."""
+    bits = scale.astype(np.uint32) if scale.dtype == np.uint64 else scale.view(np.uint32)
+    return (bits & np.uint32(SCALE_KEPT_BITS)).view(np.float32)

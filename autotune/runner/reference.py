@@ -13,8 +13,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from autotune.runner.arguments import fixpipe_precision
-from autotune.runner.operand import ALL, Array, Operand, blocks
+from autotune.runner.operand import ALL, Array, Operand, blocks, fixpipe_precision
 from autotune.space import Problem
 from autotune.space.epilogue import Step, multiply
 from autotune.space.tensor import UINT64, ceil_div

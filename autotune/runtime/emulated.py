@@ -1,16 +1,15 @@
 """Launches Ascend C in the emulator, on a problem's operands or on their sizes alone."""
 
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from autotune.child import deadline
-from autotune.emulator.build import CompileError
-from autotune.emulator.kernel import Buffer, KernelError, compile_kernel
-from autotune.errors import Failure, Status, UserError
+from autotune.emulator.kernel import Buffer, compile_kernel
+from autotune.errors import Failure, UserError
 from autotune.model.replay import Trace
 from autotune.space import Chip, Problem, Tensor
 
@@ -45,7 +44,7 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
 
     def __init__(self, source: Source | str, chip: Chip) -> None:
         source, self._chip = Source(source) if isinstance(source, str) else source, chip
-        with _blaming_the_kernel("compile_error"), deadline(_COMPILE_LIMIT_S, "compiling"):
+        with deadline(_COMPILE_LIMIT_S, "compiling"):
             self._compiled = compile_kernel(*vars(source).values())
 
     def __exit__(self, *_: object) -> None:
@@ -56,19 +55,16 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
 
     def run(self, m: int, operands: Sequence[Placed]) -> None:
         buffers = [_buffer(each.tensor.name, each.tensor.nbytes, each.address) for each in operands]
-        with _blaming_the_kernel("wrong"):
-            self._compiled.run(self._chip, m, buffers)
+        self._compiled.run(self._chip, m, buffers)
 
     def check(self, problem: Problem, group_ends: Sequence[int] = ()) -> None:
         """Synchronisation, bounds and ranges, with no operands and no arithmetic."""
         ends = array("q", group_ends or problem.even_group_ends())
-        with _blaming_the_kernel("wrong"):
-            self._compiled.check(self._chip, problem.m, self._outlines(problem, ends))
+        self._compiled.check(self._chip, problem.m, self._outlines(problem, ends))
 
     def trace(self, problem: Problem) -> Trace:
         ends = array("q", problem.even_group_ends())
-        with _blaming_the_kernel("timing_error"):  # a right kernel may be too long to trace
-            return self._compiled.trace(self._chip, problem.m, self._outlines(problem, ends))
+        return self._compiled.trace(self._chip, problem.m, self._outlines(problem, ends))
 
     def _outlines(self, problem: Problem, ends: "array[int]") -> list[Buffer]:
         """Buffers with sizes only, but for the groups, which steer the kernel."""
@@ -94,11 +90,3 @@ def _buffer(name: str, nbytes: int, address: int | None = None) -> Buffer:
     if name == "workspace":
         return Buffer(name, nbytes, "workspace", address)
     return Buffer(name, nbytes, "output" if name == "c" else "input", address)
-
-
-@contextmanager
-def _blaming_the_kernel(status: Status) -> Iterator[None]:
-    try:
-        yield
-    except (KernelError, CompileError) as error:
-        raise Failure(status, str(error)) from None

@@ -1,6 +1,5 @@
 """Optuna samplers that propose a whole config at once, and only a legal, untried one."""
 
-import abc
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache
@@ -107,7 +106,7 @@ def _draws(lattice: Lattice, rng: np.random.Generator) -> Iterator[Point]:
 
 
 class UntriedSampler(BaseSampler):
-    """A trial's parameters are the indices of its knobs' values."""
+    """By itself, it draws at random. A trial's parameters are the indices of its knobs' values."""
 
     def __init__(self, untried: Untried, rng: np.random.Generator) -> None:
         self.untried = untried
@@ -118,9 +117,9 @@ class UntriedSampler(BaseSampler):
             for name, knob in self.lattice.knobs.items()
         }
 
-    @abc.abstractmethod
     def propose(self, study: Study, trial: FrozenTrial) -> Point | None:
         """An untried point, or None to take one at random."""
+        return None
 
     def params(self, point: Point) -> dict[str, int]:
         return dict(zip(self.distributions, point, strict=True))
@@ -148,11 +147,6 @@ class UntriedSampler(BaseSampler):
         param_distribution: BaseDistribution,
     ) -> Any:
         raise ValueError(f"{param_name!r} is not a knob of this search.")
-
-
-class RandomSampler(UntriedSampler):
-    def propose(self, study: Study, trial: FrozenTrial) -> None:
-        return None
 
 
 class GridSampler(UntriedSampler):

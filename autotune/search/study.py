@@ -11,18 +11,11 @@ import optuna
 from autotune.search.guided import GuidedSampler
 from autotune.search.hints import History, Prior, as_time, nearest_pasts
 from autotune.search.lattice import Config, Lattice, Point
-from autotune.search.samplers import (
-    SWEEP,
-    GridSampler,
-    RandomSampler,
-    TpeSampler,
-    Untried,
-    UntriedSampler,
-)
+from autotune.search.samplers import SWEEP, GridSampler, TpeSampler, Untried, UntriedSampler
 
 _PLAIN: dict[str, Callable[..., UntriedSampler]] = {
     "tpe": TpeSampler,
-    "random": RandomSampler,
+    "random": UntriedSampler,
     "grid": GridSampler,
 }
 SAMPLERS = ("guided", *_PLAIN)

@@ -7,11 +7,9 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autotune.space.chip import DEFAULT_CHIP, Chip, find_chip
-from autotune.space.legality import faults, is_legal, repack_obstacle
-from autotune.space.plan import REPACK_BITS, Plan
+from autotune.space.plan import Plan, faults, is_legal
 from autotune.space.problem import Problem
-from autotune.space.schedule import KNOBS, Bounds, Schedule
-from autotune.space.tensor import FRACTAL_ROWS, ceil_div, round_up
+from autotune.space.schedule import KNOBS, Schedule
 
 SURVEY_SIZE = 4000
 
@@ -135,19 +133,12 @@ def _whole_ranges(
     """Each knob's values that can make a difference to this problem, and the baseline's."""
     baseline = Schedule.vendor_default(problem)
     plan = Plan(problem, baseline, chip)
-    bounds = Bounds(
-        m=round_up(problem.m, plan.a.align),
-        n=round_up(problem.n, plan.b.align),
-        k=round_up(problem.k, plan.k_step),
-        k_step=plan.k_step,
-        m_fractals=ceil_div(problem.m, FRACTAL_ROWS),
-        n_fractals=ceil_div(problem.n, FRACTAL_ROWS),
-        cores=chip.cores,
-        repackable=sum(b for name, b in REPACK_BITS.items() if not repack_obstacle(problem, name)),
-        listed_block_k=listed.get("block_k", ()),
-    )
     always = baseline.to_dict() | {"cores": chip.cores}
-    return {name: sorted({*knob.tried(bounds), always[name]}) for name, knob in KNOBS.items()}
+    ranges = {name: {*knob.tried(plan), always[name]} for name, knob in KNOBS.items()}
+    # Whatever block_k a config lists, some L1 depth has to hold it.
+    ranges["l1_k"].update(listed.get("block_k", ()))
+    ranges["l1_ka"].update(depth for depth in listed.get("block_k", ()) if depth.bit_count() <= 2)
+    return {name: sorted(values) for name, values in ranges.items()}
 
 
 def sample_schedules(

@@ -24,12 +24,15 @@ class Rule(IntEnum):
         rule._value_, rule.applies = bit, applies
         return rule
 
-    split_tails = 1, lambda plan: plan.has_k_tail
+    split_tails = (
+        1,
+        lambda plan: bool(plan.problem.k % plan.deep or plan.shallow % plan.schedule.block_k),
+    )
     peel_init = 2, lambda plan: plan.problem.k > plan.schedule.block_k
     unroll_l0 = 4, lambda plan: 1 < plan.l0_steps <= MAX_UNROLL
     prefetch_tile = 8, lambda plan: plan.schedule.l1_stages > 1
     stagger_k = 16, lambda plan: plan.problem.k // plan.deep > plan.schedule.split_k
-    unit_flag = 32, lambda plan: plan.has_one_accumulator and plan.fixpipe_drains_mmad
+    unit_flag = 32, lambda plan: plan.takes_unit_flags
     keep_resident = 64, lambda plan: bool(plan.resident)
     # These two look for their chance in the IR.
     merge_loads = 128, lambda plan: True

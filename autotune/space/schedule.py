@@ -1,46 +1,41 @@
 """One way to run a GEMM. Each knob is declared here, and nowhere else."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from autotune.space.options import SWITCHES, Number, options_of, whole_number
 from autotune.space.problem import Problem
 from autotune.space.rules import ALL_RULES, parse_mask
+from autotune.space.tensor import FRACTAL_ROWS, ceil_div, round_up
+
+if TYPE_CHECKING:
+    from autotune.space.plan import Plan
 
 _MAX_VALUE = 2**31 - 1
 
 
-class Bounds(NamedTuple):
-    """What limits the values that can make a difference to one problem on one chip."""
+def _tiles(extent: int, align: int) -> range:
+    return range(16, min(round_up(extent, align), 2048) + 1, 16)
 
-    m: int  # these three are padded as the cube takes them
-    n: int
-    k: int
-    k_step: int
-    m_fractals: int
-    n_fractals: int
-    cores: int
-    repackable: int
-    listed_block_k: Sequence[int]
 
-    def depths(self, most: int) -> list[int]:
-        """Multiples of the K step up to `most`; past 16 steps, eight to each doubling."""
-        depths, depth = [], self.k_step
-        while depth < min(self.k, most):
-            depths.append(depth)
-            depth += max(self.k_step, 2 ** depth.bit_length() // 16)
-        return [*depths, min(self.k, most)]
+def _steps(extent: int) -> range:
+    return range(1, min(ceil_div(extent, FRACTAL_ROWS), 4) + 1)
 
-    def l1_depths(self) -> list[int]:
-        """Whatever block_k a config lists, some L1 depth has to hold it."""
-        return [*self.depths(16384), *self.listed_block_k]
+
+def _depths(plan: "Plan", most: int = 16384) -> list[int]:
+    """Multiples of the K step up to `most`; past 16 steps, eight to each doubling."""
+    depths, depth, most = [], plan.k_step, min(round_up(plan.problem.k, plan.k_step), most)
+    while depth < most:
+        depths.append(depth)
+        depth += max(plan.k_step, 2 ** depth.bit_length() // 16)
+    return [*depths, most]
 
 
 class Knob(Number):
     """A whole number. One above `high` makes a Schedule, but an illegal one.
 
-    `tried`    the values that a search takes unless a config lists some; by default low to high
+    `tried`    what a search takes if no config lists it, from the baseline's plan; else low to high
     `refines`  a config that lists that other knob pins this one to its default, or lists it too
     `is_size`  most large values fit nothing, so a random draw favours small ones
     `is_rare`  half of the random draws leave it at its least; so it is for one that refines
@@ -54,7 +49,7 @@ class Knob(Number):
         low: int = 1,
         high: int = _MAX_VALUE,
         *,
-        tried: Callable[[Bounds], Iterable[int]] | None = None,
+        tried: Callable[["Plan"], Iterable[int]] | None = None,
         refines: str | None = None,
         is_size: bool = False,
         is_rare: bool = False,
@@ -94,45 +89,45 @@ class Schedule:
 
     block_m: int = Knob(
         "M of the L0 tile.",
-        tried=lambda bounds: range(16, min(bounds.m, 2048) + 1, 16),
+        tried=lambda plan: _tiles(plan.problem.m, plan.a.align),
         is_size=True,
         exports=_everywhere("block_M", "BLOCK_M", "baseM"),
     ).field()
     block_n: int = Knob(
         "N of the L0 tile.",
-        tried=lambda bounds: range(16, min(bounds.n, 2048) + 1, 16),
+        tried=lambda plan: _tiles(plan.problem.n, plan.b.align),
         is_size=True,
         exports=_everywhere("block_N", "BLOCK_N", "baseN"),
     ).field()
     block_k: int = Knob(
         "K of the L0 tile.",
-        tried=lambda bounds: bounds.depths(2048),
+        tried=lambda plan: _depths(plan, 2048),
         is_size=True,
         exports=_everywhere("block_K", None, "baseK"),
     ).field()
     l1_k: int = Knob(
         "K of the L1 tile.",
-        tried=Bounds.l1_depths,
+        tried=_depths,
         is_size=True,
         exports=_everywhere("K_L1", "BLOCK_K", None),
     ).field()
     l1_ka: int = Knob(
         "K of A's L1 tile where it differs from B's, else 0.",
         low=0,
-        tried=lambda bounds: [depth for depth in bounds.l1_depths() if depth.bit_count() <= 2],
+        tried=lambda plan: [depth for depth in _depths(plan) if depth.bit_count() <= 2],
         refines="l1_k",
         is_size=True,
         exports={"tcubetiling": None},
     ).field(0)
     step_m: int = Knob(
         "L0 tiles in one L1 tile, along M.",
-        tried=lambda bounds: range(1, min(bounds.m_fractals, 4) + 1),
+        tried=lambda plan: _steps(plan.problem.m),
         refines="l1_k",
         exports={"tcubetiling": "stepM"},
     ).field(1)
     step_n: int = Knob(
         "L0 tiles in one L1 tile, along N.",
-        tried=lambda bounds: range(1, min(bounds.n_fractals, 4) + 1),
+        tried=lambda plan: _steps(plan.problem.n),
         refines="l1_k",
         exports={"tcubetiling": "stepN"},
     ).field(1)
@@ -171,7 +166,7 @@ class Schedule:
     ).field(0)
     split_k: int = Knob(
         "Parts of K that different cores sum.",
-        tried=lambda bounds: range(1, min(bounds.cores, bounds.k // bounds.k_step) + 1),
+        tried=lambda plan: range(1, min(plan.cores, ceil_div(plan.problem.k, plan.k_step)) + 1),
         is_size=True,
         is_rare=True,
         exports={"catlass": None},
@@ -186,14 +181,14 @@ class Schedule:
     cores: int = Knob(
         "Cube cores to use; 0 is all.",
         low=0,
-        tried=lambda bounds: range(1, bounds.cores + 1),
+        tried=lambda plan: range(1, plan.cores + 1),
         exports={"catlass": None, "tcubetiling": None},
     ).field(0)
     repack: int = Knob(
         "Operands to realign on the vector cores: 1 for A, plus 2 for B, plus 4 for C.",
         low=0,
         high=7,
-        tried=lambda bounds: [mask for mask in range(8) if mask & bounds.repackable == mask],
+        tried=lambda plan: [mask for mask in range(8) if not any(plan.repack_obstacles(mask))],
         refines="l1_k",
     ).field(0)
     rule_mask: int = MaskKnob(

@@ -14,8 +14,7 @@ import numpy as np
 from autotune import Problem, Schedule
 from autotune.child import deadline
 from autotune.errors import Failure
-from autotune.runner.arguments import pack_scale
-from autotune.runner.operand import Operand
+from autotune.runner.operand import Operand, pack_scale
 from autotune.runner.validation import new_workspace
 from autotune.runtime.emulated import EmulatedKernel, Source
 from autotune.space.tensor import ceil_div

@@ -4,7 +4,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from autotune.config import SearchOptions, load, problems, reader
+from autotune.config import SearchOptions, load, reader
 from autotune.config.schema import config_schema
 from autotune.space.options import options_of
 from tests.config.test_reader import CLEAN
@@ -29,7 +29,7 @@ def test_it_has_the_readers_keys():
     schema = config_schema()
     assert set(schema["properties"]) == set(reader.KEYS)
     assert set(schema["definitions"]["search"]["properties"]) == set(options_of(SearchOptions))
-    assert set(schema["definitions"]["problem"]["properties"]) == set(problems.PROBLEM_KEYS)
+    assert set(schema["definitions"]["problem"]["properties"]) == set(reader.PROBLEM_KEYS)
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)

@@ -7,10 +7,11 @@ import pytest
 from typer.testing import CliRunner
 
 import autotune
+import autotune.doctor as checks
 from autotune.cli import app
-from autotune.doctor import checks, conformance
+from autotune.doctor import conformance
 from autotune.runtime import toolchain
-from autotune.space.legality import check
+from autotune.space.plan import check
 from autotune.space.rules import Rule
 
 SUITE = {case.name: case for case in conformance.suite()}

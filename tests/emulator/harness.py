@@ -5,7 +5,8 @@ import functools
 import numpy as np
 import pytest
 
-from autotune.emulator.kernel import Buffer, KernelError, compile_kernel
+from autotune.emulator.kernel import Buffer, compile_kernel
+from autotune.errors import Failure
 from autotune.space.chip import find_chip
 
 CHIP = find_chip("910B3")
@@ -82,7 +83,7 @@ class Snippets:
         """The message, which has to be the same with and without arithmetic."""
         messages = set()
         for call in (self._kernel.run, self._kernel.check):
-            with pytest.raises(KernelError) as raised:
+            with pytest.raises(Failure) as raised:
                 call(CHIP, self._selector(name, blocks), _buffers((), (), ()))
             messages.add(str(raised.value))
         (message,) = messages

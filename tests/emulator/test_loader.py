@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from autotune.emulator import build
-from autotune.emulator.build import CompileError, build_library
-from autotune.emulator.kernel import Buffer, KernelError, LaunchRefused, compile_kernel
-from autotune.errors import MachineError
+from autotune.emulator.build import build_library
+from autotune.emulator.kernel import Buffer, compile_kernel
+from autotune.errors import Failure, MachineError
 from tests.emulator.harness import CHIP, as_buffer
 
 SOURCE = Path(__file__).with_name("small_gemm.cpp").read_text()
@@ -53,7 +53,7 @@ def test_clang_compiles_kernels_too(monkeypatch):
     monkeypatch.setenv("CXX", "clang++")
     with compiled() as kernel:
         assert is_right(kernel, 33)
-    with pytest.raises(KernelError, match=r"^gemm\.cpp:\d+: Mmad"):
+    with pytest.raises(Failure, match=r"^gemm\.cpp:\d+: Mmad"):
         compiled(SOURCE.replace("PipeBarrier<PIPE_M>();", "")).check(CHIP, 1, outlines(1))
 
 
@@ -72,7 +72,7 @@ def test_rewriting_a_launch_keeps_line_numbers_and_comments():
         "return 0", "return __LINE__"
     )
     line = source[: source.index("__LINE__")].count("\n") + 1
-    with pytest.raises(LaunchRefused, match=f"refused m = 5 with status {line}$"):
+    with pytest.raises(Failure, match=f"refused m = 5 with status {line}$"):
         compiled(source).check(CHIP, 5, outlines(5))
 
 
@@ -85,7 +85,7 @@ def test_rewriting_a_launch_keeps_line_numbers_and_comments():
     ],
 )
 def test_bad_text_is_a_compile_error(source, message):
-    with pytest.raises(CompileError, match=message):
+    with pytest.raises(Failure, match=message):
         compiled(source)
 
 
@@ -101,7 +101,7 @@ def test_nothing_is_left_on_disk_or_in_memory(tmp_path, monkeypatch):
 
 def test_the_vendors_unanswered_flags_can_be_refused():
     kernel = compile_kernel(SOURCE, defines={"N": N, "K": K}, flags_need_replies=True)
-    with kernel, pytest.raises(KernelError, match="MTE1_M id 0 can be set twice"):
+    with kernel, pytest.raises(Failure, match="MTE1_M id 0 can be set twice"):
         kernel.check(CHIP, 1, outlines(1))
 
 

@@ -9,7 +9,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from autotune.emulator.kernel import KernelError, compile_kernel
+from autotune.emulator.kernel import compile_kernel
+from autotune.errors import Failure
 from tests.emulator.harness import CHIP, as_buffer, to_nz
 
 CATLASS = importlib.metadata.distribution("ascend-catlass-dsl").locate_file("catlass/include")
@@ -88,5 +89,5 @@ def test_nz_output(name):
 
 def test_unit_flags_on_padded_int8_columns_are_left_undrained():
     """Transposed int8 is padded to 32 columns, and Fixpipe drains only the first 16 of those."""
-    with pytest.raises(KernelError, match="left undrained"):
+    with pytest.raises(Failure, match="left undrained"):
         multiply("int8_t", (16, 16, 32), poisoned((16, 16), "int8_t"), (0, 0), has_unit_flag=True)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune.emulator.kernel import Buffer, LaunchRefused, compile_kernel
+from autotune.emulator.kernel import Buffer, compile_kernel
+from autotune.errors import Failure
 from autotune.space.chip import find_chip
 
 try:
@@ -80,7 +81,7 @@ class Card:
         work = functools.partial(self._execute, text.decode(), m, memories)
         try:
             self.submit(work)
-        except LaunchRefused:
+        except Failure:
             return 1
         except Exception:  # ctypes would drop it
             traceback.print_exc()
