@@ -43,4 +43,5 @@ def is_our_bug(error: BaseException) -> bool:
     package = os.path.dirname(__file__) + os.sep
     is_inside = all(frame.filename.startswith(package) for frame in extract_tb(error.__traceback__))
     # Native code has no frames. torch's raises RuntimeError, and the system's OSError.
-    return is_inside and not isinstance(error, UserError | RuntimeError | OSError | MemoryError)
+    others = UserError | RuntimeError | OSError | MemoryError | ImportError
+    return is_inside and not isinstance(error, others)

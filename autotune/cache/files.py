@@ -9,6 +9,7 @@ import os
 import warnings
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from typing import Any
 
 from autotune.cache.memo import memo
@@ -17,7 +18,7 @@ from autotune.errors import UserError
 from autotune.home import best_name, digest, home_dir, home_name, write_atomically
 from autotune.kernels import GENERATED
 from autotune.space.schedule import Knobs
-from autotune.version import SAME_INSTRUCTIONS
+from autotune.version import GENERATOR, SAME_INSTRUCTIONS
 
 MAX_FILE_BYTES = 4 * 2**20
 
@@ -72,7 +73,7 @@ def store(winner: Result, retimed: Collection[Knobs] = ()) -> Result:
     `retimed` are the other configs that this search has tried: their earlier times do not count.
     """
     with locked():
-        old = stored_as(winner)
+        old = holder(winner)
         is_retimed = old and old.origin == winner.origin and old.config in (winner.config, *retimed)
         if old and not is_retimed and beats(old, winner):
             return old
@@ -95,6 +96,13 @@ def beats(rival: Result, own: Result) -> bool:
 
         return rival.constants == active_constants().id
     return (rival.time_us or 0) < (own.time_us or 0)
+
+
+def holder(winner: Result) -> Result | None:
+    """What it has to beat: its key's winner, or else an earlier generator's that is still tuned."""
+    earlier = (replace(winner, generator=each) for each in reversed(SAME_INSTRUCTIONS))
+    trusted = filter(is_trusted, filter(None, map(stored_as, earlier)))
+    return stored_as(winner) or (next(trusted, None) if winner.generator == GENERATOR else None)
 
 
 def stored_as(winner: Result) -> Result | None:

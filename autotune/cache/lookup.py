@@ -42,10 +42,10 @@ class Best:
 
     def to_dict(self) -> dict[str, Any]:
         """As `autotune best --json` prints it."""
-        times = self.result.to_dict(("time_us", "spread", "baseline_us", "library_us", "l2"))
+        times = self.result.pick(("time_us", "spread", "baseline_us", "library_us", "l2"))
         return {
             "problem": self._wanted.problem.to_dict(),
-            **self.result.to_dict(("chip", "kernel", "schedule")),
+            **self.result.pick(("chip", "kernel", "schedule")),
             "origin": self.origin,
             **(times if self.time_us else dict.fromkeys(times)),
             "reason": self.reason,

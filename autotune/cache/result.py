@@ -117,14 +117,17 @@ class Result:
         toolchain = (_plain if self.kind.is_generated else _checksum)(self.toolchain)
         return f"{self.problem.m}{self.family}{toolchain}-g{_plain(self.generator)}.json"
 
-    def to_dict(self, keys: Iterable[str] = _SEARCH_KEYS) -> dict[str, Any]:
-        """By default, as `autotune search --json` prints it."""
+    def to_dict(self) -> dict[str, Any]:
+        """As `autotune search --json` prints it; for a winner from the cache, as its file does."""
+        return self.to_file() if self.time_us and self.winner is None else self.pick(_SEARCH_KEYS)
+
+    def pick(self, keys: Iterable[str]) -> dict[str, Any]:
         values = vars(self) | {"problem": self.problem.to_dict(), "schedule": self.config}
         return {key: values[key] for key in keys}
 
     def to_file(self) -> dict[str, Any]:
         lines = self.source.split("\n")  # so that a diff shows the lines that changed
-        return {"format": FORMAT} | self.to_dict(_STORED_TYPES) | {"source": lines}
+        return {"format": FORMAT} | self.pick(_STORED_TYPES) | {"source": lines}
 
     @staticmethod
     def from_file(stored: Any) -> "Result":

@@ -68,7 +68,7 @@ def merge(winners: Iterable[Result]) -> Counter[str]:
 
 def _merge_one(theirs: Result) -> str:
     with files.locked():
-        ours = files.stored_as(theirs)
+        ours = files.holder(theirs)
         # The same winner is taken again, to renew its source.
         is_same = ours and replace(ours, source="") == replace(theirs, source="")
         if ours and not is_same and not files.beats(theirs, ours):

@@ -130,7 +130,8 @@ def explain(
             used, winner = best.schedule, best.winner
             measured_us = best.time_us if best.origin == "measured" else None
         state = l2 or (winner or asked).l2
-        file = timeline.with_stem(f"{timeline.stem}-{number}") if asked.problems[1:] else timeline
+        numbered = timeline.parent / f"{timeline.stem}-{number}{timeline.suffix}"
+        file = numbered if asked.problems[1:] else timeline
         facts = explain_schedule(entry.problem, used, target, state, file)
         facts["measured_us"] = measured_us
         results.append(facts)
@@ -140,7 +141,7 @@ def explain(
             _print_tables(facts)
             _print_summary(facts)
     if as_json:
-        print_json(results[0] if asked.name == COMMAND_LINE else {"results": results})
+        print_json(results[0] if asked.name is COMMAND_LINE else {"results": results})
 
 
 def _print_tables(facts: dict[str, Any]) -> None:

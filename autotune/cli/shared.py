@@ -118,7 +118,7 @@ def _call(maker: Any, given: dict[str, Any]) -> Any:
 
 
 def _is_given(maker: Any, given: dict[str, Any]) -> bool:
-    return any(given[flag.name] not in (None, []) for flag in _flags(maker, False))
+    return any(given[flag.name] for flag in _flags(maker, False))
 
 
 def generated_chip(asked: Config) -> Chip:

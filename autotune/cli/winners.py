@@ -53,7 +53,7 @@ def best(asked: Config | None, strict: StrictOption = False, as_json: JsonOption
     answers = [_answer(each, asked) for each in problems]
     if as_json:
         printed = [answer.to_dict() for answer in answers]
-        print_json(printed[0] if asked.name == COMMAND_LINE else {"results": printed})
+        print_json(printed[0] if asked.name is COMMAND_LINE else {"results": printed})
     else:
         print_table(["problem", "chip", "schedule", "time", "origin"], map(_row, answers, problems))
     for answer in answers:

@@ -18,9 +18,9 @@ from autotune.space import Rule
 
 Pass = Callable[[Stmt, Cube], Stmt]
 
-# The phases, in order: what is fetched and when; then the shape of the loops; then, once the
-# constants have settled, single instructions.
-DATA_FLOW, LOOPS, INSTRUCTIONS = range(3)
+# The phases, in order: what is fetched and when; how the loops are cut; the loops that are left
+# once the constants have settled; and single instructions.
+DATA_FLOW, LOOPS, SETTLED_LOOPS, INSTRUCTIONS = PHASES = range(4)
 PASSES: dict[Rule, tuple[int, Pass]] = {}  # those of one phase run in this file's order
 
 
@@ -146,14 +146,14 @@ def peel_init(body: Stmt, cube: Cube) -> Stmt:
     return ir.seq(first, ir.loop(var, 1, end, body.body))
 
 
-@_pass(LOOPS)
+@_pass(SETTLED_LOOPS)
 def unroll_l0(body: Stmt, cube: Cube) -> Stmt:
     """One copy of the L0 loop's body per step; a short block's missing steps keep a test."""
 
     def unroll(loop: Stmt) -> Stmt:
         begin, end = ir.constant(loop.min), loop.min + loop.extent
-        if loop.body.node != "step" or begin is None or isinstance(loop.extent, tirx.Min):
-            return loop  # not the L0 loop, or a single step that was split or peeled off it
+        if loop.body.node != "step" or begin is None:
+            return loop
         passes = (
             ir.mark("scope", "", ir.when(j < end, ir.loop(loop.loop_var, j, j + 1, loop.body)))
             for j in range(begin, cube.plan.l0_steps)
@@ -246,6 +246,8 @@ def _carry_through(loop: Stmt) -> Stmt:
         return carried.setdefault(tvm_ffi.structural_hash(node), new)[0].value
 
     body = ir.rewrite(loop.body, tirx.FloorMod, carry)
+    if not carried:
+        return loop
     starts = [c.assign(ir.substitute(node, {var: loop.min})) for c, node in carried.values()]
     steps = [c.assign(_wrapped(c.value, node.b)) for c, node in carried.values()]
     return ir.seq(*starts, ir.loop(var, loop.min, loop.min + loop.extent, ir.seq(body, *steps)))
@@ -253,14 +255,14 @@ def _carry_through(loop: Stmt) -> Stmt:
 
 def apply_rules(cube: Cube) -> tuple[Stmt, int]:
     """The cube's program, and the mask of the rules that changed it."""
-    body, changed = cube.build(), 0
-    for phase in (DATA_FLOW, LOOPS, INSTRUCTIONS):
+    body, changed, simplified = cube.build(), 0, None
+    for phase in PHASES:
         if phase == LOOPS:
             body = ir.rewrite_hooks(body, None, lambda value, *_: value)
-        if phase == INSTRUCTIONS:
-            body = Simplifier(cube.core.bounds)(body)
+        if phase > LOOPS and body is not simplified:
+            body = simplified = Simplifier(cube.core.bounds)(body)
         for rule, (own_phase, rewrite) in PASSES.items():
-            if own_phase == phase and cube.plan.rules & rule:
-                before, body = body, rewrite(body, cube)
-                changed |= rule * (not tvm_ffi.structural_equal(before, body))
+            is_due = own_phase == phase and cube.plan.rules & rule
+            if is_due and not tvm_ffi.structural_equal(new := rewrite(body, cube), body):
+                body, changed = new, changed | rule
     return body, changed

@@ -95,7 +95,9 @@ class Simplifier:
 
 
 def _drop_unused(stmt: Stmt) -> Stmt:
-    uses = Counter(ir.find(stmt, tirx.Var))  # a definition counts as one
-    if all(uses[bind.var] > 1 for bind in ir.find(stmt, tirx.Bind)):
+    # By address, since comparing two of TVM's variables is slow. A definition counts as a use.
+    uses = Counter(map(hash, ir.find(stmt, tirx.Var)))
+    if all(uses[hash(bind.var)] > 1 for bind in ir.find(stmt, tirx.Bind)):
         return stmt
-    return _drop_unused(ir.rewrite(stmt, tirx.Bind, lambda b: b if uses[b.var] > 1 else ir.seq()))
+    kept = ir.rewrite(stmt, tirx.Bind, lambda bind: bind if uses[hash(bind.var)] > 1 else ir.seq())
+    return _drop_unused(kept)

@@ -14,8 +14,8 @@ from autotune.space.plan import SMALL_MMAD
 _CROSS_CORE = {
     "TILE_READY": (0, "a slot of the hand-off holds a tile's sums"),
     "TILE_FREE": (HANDOFF_SLOTS, "the vector cores are done with that slot"),
-    "REPACKED": (4, "tells a cube core that the operands are repacked"),
-    "SUMMED": (5, "tells its vector cores that a cube core has stored its partial sums"),
+    "REPACKED": (4, "from the vector cores to their cube core"),
+    "SUMMED": (5, "from a cube core to its vector cores"),
     "ALL_REPACKED": (8, "among all vector cores"),
     "ALL_SUMMED": (9, "among all vector cores"),
     "ALL_ZEROED": (10, "among all cube cores"),

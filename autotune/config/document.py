@@ -204,11 +204,11 @@ class _Composer(yaml.composer.Composer, yaml.resolver.BaseResolver):
 def _check_limits(path: Path, events: Iterator[Any]) -> set[int]:
     """Stops where a limit is passed, before anything is built. Returns the used anchors' places."""
     anchors: dict[str, tuple[int, int, int]] = {}  # each one's place, values and levels
-    used, values = set(), 0
+    used, values, key = set(), 0, ""
 
     def walk(event: Any, depth: int, is_key: bool = False) -> int:
         """Returns the node's levels."""
-        nonlocal values
+        nonlocal values, key
         before, levels, fault = values, 1, ""
         if isinstance(event, yaml.AliasEvent):
             place, size, levels = anchors.get(str(event.anchor), (0, 0, 0))
@@ -219,9 +219,12 @@ def _check_limits(path: Path, events: Iterator[Any]) -> set[int]:
             values += not is_key
             anchors.pop(event.anchor, None)
             if event.tag and not _PLAIN_TAG.fullmatch(event.tag):
-                fault = f"the tag {event.tag!r:.80} is not supported"
+                fault = f"{key}: the tag {event.tag!r:.80} is not supported"
             elif len(getattr(event, "value", "")) > MAX_TEXT:
-                fault = f"the text is over the limit of {MAX_TEXT} characters"
+                fault = f"{key}: the text is over the limit of {MAX_TEXT} characters"
+            elif "\0" in getattr(event, "value", ""):
+                fault = f"{key}: the text holds a null character"
+            key = getattr(event, "value", key) if is_key else key
         if depth + levels > MAX_DEPTH:
             fault = f"nesting is over the limit of {MAX_DEPTH} levels"
         if values > MAX_VALUES:

@@ -59,7 +59,7 @@ def load(path: str | os.PathLike[str]) -> Config:
     kernel: Kernel = GENERATED
     if "kernel" in keys:
         kernel = keys["kernel"].read(partial(find_kernel, folder=path.parent))
-    declared = {"name": path.stem} | _declared(Config, keys)
+    declared = {"name": os.fsencode(path.stem).decode(errors="replace")} | _declared(Config, keys)
     if "backend" in keys:
         keys["backend"].read(lambda _: kernel.backend(declared["backend"]))
     return Config(
@@ -75,7 +75,12 @@ def load(path: str | os.PathLike[str]) -> Config:
 def _top_level(root: Node, used_anchors: set[int]) -> dict[str, Node]:
     def holds_anchors(name: str, node: Node) -> bool:
         start, end = node.raw.start_mark.index, node.raw.end_mark.index
-        return name.startswith("x_") or any(start <= place < end for place in used_anchors)
+        is_alias = node.raw.start_mark.line + 1 < node.line  # it has its anchor's marks
+        return (
+            name.startswith("x_")
+            or not is_alias
+            and any(start <= place < end for place in used_anchors)
+        )
 
     entries = root.entries().items()
     keys = root.mapping(

@@ -38,7 +38,10 @@ _EMPTY = ("-x", "c++", os.devnull)
 
 
 def compiler() -> tuple[str, ...]:
-    return tuple(shlex.split(os.environ.get("CXX") or "c++"))
+    try:
+        return tuple(shlex.split(os.environ.get("CXX") or "c++"))
+    except ValueError as error:
+        raise MachineError(f"CXX cannot be read: {error}") from None
 
 
 def run_compiler(arguments: Sequence[str | Path]) -> str:

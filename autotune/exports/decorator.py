@@ -72,7 +72,7 @@ def _from_tensors(a: Any, b: Any = None, c: Any = None) -> Keywords:
     return shown | ({"out_dtype": c.dtype} if hasattr(c, "stride") else {})
 
 
-def _as_placed(problem: Problem, tensors: list[Any]) -> Problem:
+def _as_placed(problem: Problem, tensors: list[Any], said: Keywords) -> Problem:
     """With the gaps between rows and the NZ format that `autotune.matmul` would see."""
     if not all(isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())) for x in tensors[:2]):
         return problem
@@ -80,7 +80,8 @@ def _as_placed(problem: Problem, tensors: list[Any]) -> Problem:
 
     with suppress(UserError):  # a kernel of the user's own may take what ours do not
         seen = describe(Operands(*tensors[:2]), None, False).strided
-        return replace(problem, lda=seen.lda, ldb=seen.ldb, layout_b=seen.layout_b)
+        found = {name: getattr(seen, name) for name in ("lda", "ldb", "layout_b")}
+        return replace(problem, **{name: found[name] for name in found.keys() - said.keys()})
     return problem
 
 
@@ -101,9 +102,10 @@ class _Filler:
         def call(*args: Any, **kwargs: Any) -> Any:
             given = dict(zip(parameters, args, strict=False)) | kwargs
             tensors: list[Any] = [given.get(name) for name in list(parameters)[:3]]
-            shown = _from_tensors(*tensors) | _from_names(defaults | given) | self.fields
+            seen = _from_tensors(*tensors)
+            shown = seen | _from_names(defaults | given) | self.fields
             device = getattr(tensors[0], "device", None)
-            strides = [x.stride() for x in tensors[:2] if hasattr(x, "stride")]
+            strides = [x.stride() for x in tensors[:2] if seen]
             answers, key = memo.answers(), (self, device, *shown.items(), *strides, *given)
             if key not in answers:
                 answers[key] = self._keywords(shown, tensors, device, given)
@@ -119,10 +121,10 @@ class _Filler:
         kernel, chip = self._kernel_and_chip(device)
         # The winner for exactly these strides, else the one for rows without gaps.
         problem = Problem(**shown)
-        placed = _as_placed(problem, tensors)
-        if placed != problem and look_up(placed, chip, kernel).winner:
-            problem = placed
-        best = look_up(problem, chip, kernel)
+        placed = _as_placed(problem, tensors, self.fields | _from_names(given))
+        best, exact = (look_up(each, chip, kernel) for each in (problem, placed))
+        if exact.time_us or (exact.winner and not best.winner):
+            problem, best = placed, exact
         if self.to:
             return self._generated(self.to, problem, best, given)
         return self._own(problem, best, given)

@@ -1,7 +1,6 @@
 """The timing model's constants, and the store of a user's calibration."""
 
 import json
-import math
 import warnings
 from dataclasses import asdict, dataclass
 
@@ -66,7 +65,7 @@ def active_constants() -> Constants:
             return _parse(file.read())
     except (FileNotFoundError, NotADirectoryError):
         return Constants()
-    except (OSError, ValueError, TypeError, KeyError) as error:
+    except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
         warnings.warn(
             f"{path} is ignored ({error}); run `autotune calibrate` again, or with --reset",
             stacklevel=1,
@@ -80,8 +79,8 @@ def _parse(text: str) -> Constants:
         raise ValueError(f"its version is {stored['version']}, not {MODEL_VERSION}")
     constants = Constants(**stored["constants"])
     for name, value in asdict(constants).items():
-        if not (math.isfinite(value) and value > 0):
-            raise ValueError(f"{name} is not a positive number")
+        if not 1e-6 < value < 1e9:
+            raise ValueError(f"{name} is outside 0.000001..1e9")
     return constants
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from autotune.model.constants import Constants
 from autotune.model.cost import cost_us, matrices_of
-from autotune.space import find_chip
+from autotune.space import ALL_RULES, find_chip
 from autotune.space.chip import Chip
 from autotune.space.knobs import Space
 from autotune.space.plan import Plan, is_legal
@@ -99,7 +99,7 @@ class _Ranking:
         }
 
     def seeds(self) -> Iterator[Knobs]:
-        base = self.nearest(DEFAULTS | {"cores": self.cores})
+        base = self.nearest(DEFAULTS | {"cores": self.cores, "rule_mask": ALL_RULES})
         baseline = Schedule.vendor_default(self.problem).to_dict()
         if self.problem.m >= baseline["block_m"]:
             yield self.nearest(baseline | {"cores": self.cores})

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from autotune.cache import Result, safe_source
-from autotune.errors import Failure, UserError
+from autotune.errors import Failure, InternalError, UserError
 from autotune.ops.proof import prove
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import EmulatedKernel
@@ -29,7 +29,7 @@ def load_on_card(result: Result, device: torch.device) -> Launch | str:
     if result not in on_card:
         try:
             on_card[result] = _proved(result, build(result), device)
-        except (UserError, OSError, RuntimeError, Failure) as error:
+        except (UserError, OSError, RuntimeError, Failure, InternalError) as error:
             on_card[result] = str(error)
     return on_card[result]
 

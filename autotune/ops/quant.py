@@ -29,7 +29,6 @@ def quant_matmul(
     y_scale: Tensor | None = None,
 ) -> Tensor:
     """W8A8 goes through `matmul`. On a card, any other call goes to the library as it came."""
-    given = locals()
     out = w8a8_output(x1, x2, scale, offset, pertoken_scale, bias, output_dtype)
     no_types = x1_dtype is None and x2_dtype is None and scale_dtype is None
     is_ours = no_types and pertoken_scale_dtype is None and y_scale is None and not group_sizes
@@ -41,12 +40,20 @@ def quant_matmul(
         if has_one_bias:
             return matmul(x1, x2, bias=bias, scale=used, token_scale=pertoken_scale, out_dtype=out)
         return _one_by_one(x1, x2, bias, scale=used, token_scale=pertoken_scale, out_dtype=out)
+    keywords = {
+        "offset": offset,
+        "pertoken_scale": pertoken_scale,
+        "bias": bias,
+        "output_dtype": output_dtype,
+        "x1_dtype": x1_dtype,
+        "x2_dtype": x2_dtype,
+        "pertoken_scale_dtype": pertoken_scale_dtype,
+        "scale_dtype": scale_dtype,
+        "group_sizes": group_sizes,
+        "y_scale": y_scale,
+    }
     # Older releases lack the later keywords.
-    keywords = {name: x for name in _KEYWORDS if (x := given[name]) is not None}
-    return _library(x1, x2, scale, keywords)
-
-
-_KEYWORDS = tuple(quant_matmul.__kwdefaults__ or ())
+    return _library(x1, x2, scale, {name: x for name, x in keywords.items() if x is not None})
 
 
 def _one_by_one(x1: Tensor, x2: Tensor, biases: Any, **keywords: Any) -> Tensor:

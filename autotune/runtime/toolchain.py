@@ -42,7 +42,7 @@ def find_cann() -> Cann | None:
         root = os.path.expanduser(name)
         info = f"{root}/{os.uname().machine}-linux/ascend_toolkit_install.info"
         try:
-            with open(info, encoding="utf-8-sig") as file:
+            with open(info, encoding="utf-8-sig", errors="replace") as file:
                 version = re.search(r"^version=(\S+)", file.read(), re.M)
         except OSError:
             continue

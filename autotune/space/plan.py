@@ -53,7 +53,7 @@ class Side:
         # The cube wants K contiguous in both operands; otherwise the load into L0 transposes.
         self.is_transposed = layout == "col" if is_a else layout in ("row", "nz")
         # int8 is transposed in squares of 32.
-        self.align = 32 if self.is_transposed and self.dtype.bits == 8 else 16
+        self.align: int = 32 if self.is_transposed and self.dtype.bits == 8 else 16
         self.l0_outer = round_up(self.block, self.align)
         self.l1_outer = self.l0_outer * self.steps
         self.slot_bytes: int = self.dtype.nbytes(self.l1_outer * self.depth)

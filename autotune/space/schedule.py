@@ -193,7 +193,7 @@ class Schedule:
     ).field(0)
     rule_mask: int = MaskKnob(
         "Graph rules to run: a number, or names joined by |.", low=0, high=ALL_RULES
-    ).field(ALL_RULES)
+    ).field(511)  # the first release's rules: a released default never changes
 
     def __post_init__(self) -> None:
         values = self.__dict__  # frozen, and still under construction

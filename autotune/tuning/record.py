@@ -153,21 +153,23 @@ class Record:
             study.id,
         )
         return [
-            Trial(json.loads(config), digest, Outcome(**json.loads(outcome)), at, took, bool(b), id)
+            Trial(
+                self._loads(config), digest, Outcome(**self._loads(outcome)), at, took, bool(b), id
+            )
             for config, digest, outcome, at, took, b, id in rows
         ]
 
     def repeats(self, study: Study) -> list[tuple[Knobs, str]]:
         """Configs that printed the text of an earlier trial, each with that text's digest."""
         rows = self._run("SELECT config, digest FROM repeats WHERE study = ?", study.id)
-        return [(json.loads(config), digest) for config, digest in rows]
+        return [(self._loads(config), digest) for config, digest in rows]
 
     def result(self, study: Study) -> Result | None:
         """None until a search of this study has ended."""
         [(text,)] = self._run("SELECT result FROM studies WHERE id = ?", study.id)
         if text is None:
             return None
-        stored = json.loads(text)
+        stored = self._loads(text)
         lists = {name: tuple(stored[name]) for name in ("finalists", "names", "notes")}
         return study.result(**stored | lists)
 
@@ -206,7 +208,7 @@ class Record:
         self._run("REPLACE INTO repeats VALUES (?, ?, ?)", study.id, json.dumps(config), digest)
 
     def set_result(self, study: Study, result: Result) -> None:
-        stored = json.dumps(result.to_dict(_RESULT_KEYS))
+        stored = json.dumps(result.pick(_RESULT_KEYS))
         self._run("UPDATE studies SET result = ? WHERE id = ?", stored, study.id)
 
     def set_all_logged(self) -> None:
@@ -219,9 +221,13 @@ class Record:
             *values,
         )
         return [
-            Study(id, name, Problem(**json.loads(p)), Target(**json.loads(t)), kernel or None, g)
+            Study(id, name, Problem(**self._loads(p)), Target(**self._loads(t)), kernel or None, g)
             for id, name, p, t, kernel, g in rows
         ]
+
+    def _loads(self, text: str) -> Any:
+        with self._errors():
+            return json.loads(text)
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         with self._lock, self._errors():
@@ -232,7 +238,7 @@ class Record:
         """A full disk or a damaged file is for the user to fix, so it needs no traceback."""
         try:
             yield
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
             raise MachineError(f"cannot use the trial record {self._path}: {error}") from None
 
 

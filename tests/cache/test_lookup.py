@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ import pytest
 
 from autotune import NotTuned, Problem, best_config, sample_schedules
 from autotune.cache import CacheWarning, store
-from autotune.cache.memo import RECHECK_S
+from autotune.cache.memo import RECHECK_S, memo
 from autotune.space.plan import check
 from autotune.version import SAME_INSTRUCTIONS
 from tests.cache.winners import PROBLEM, ROOT, bare_python, install_cann, schedule, winner
@@ -197,3 +198,11 @@ def test_threads_read_their_own_writes():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(1, 17)))
+
+
+def test_an_earlier_generators_winner_is_tuned_only_where_its_text_is_trusted(home):
+    store(winner(generator=SAME_INSTRUCTIONS[0]))
+    assert best_config(PROBLEM).origin == "estimated"
+    shutil.rmtree(home / "trusted")
+    memo.forget()
+    assert best_config(PROBLEM).origin == "nearest"

@@ -110,3 +110,16 @@ def test_format_1_still_opens_under_its_names():
     assert (own.kernel, own.config) == ("mine.py:gemm", {"BLOCK_M": 64, "multibuffer": True})
     assert read_shared(FIXTURES / "export.json") == [generated, own]
     assert (FIXTURES / "trusted" / Path(receipt(generated)).name).exists()
+
+
+def test_a_narrower_search_does_not_hide_a_faster_winner_of_an_earlier_generator():
+    old = store(winner(5.0, toolchain="9.1.0", generator=SAME_INSTRUCTIONS[0]))
+    assert store(winner(50.0, block_m=32, toolchain="9.1.0")) == old
+    assert best_config(PROBLEM).time_us == 5.0
+    store(winner(6.0, toolchain="9.1.0"))  # the same schedule, timed again
+    assert best_config(PROBLEM).time_us == 6.0
+
+
+def test_a_stored_winner_gives_its_files_keys():
+    store(winner())
+    assert {"format", "l2", "source"} <= best_config(PROBLEM).winner.to_dict().keys()

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -103,3 +105,18 @@ def test_a_users_kernel(tmp_path):
     assert "BM=64 num_warps=8  10.0 us  measured" in run("best", *asked).stdout
     assert run("export", "triton", *asked).output == "triton.Config({'BM': 64}, num_warps=8)\n"
     assert best_config(PROBLEM).origin == "untuned"
+
+
+def test_a_bug_of_ours_keeps_its_traceback_and_has_an_exit_status_of_its_own():
+    code = """
+import sys
+from autotune import cli
+from autotune.model import ranking
+
+ranking.shortlist = lambda *_: int("a bug")
+sys.argv[1:] = ["best", "--m=1", "--n=1", "--k=1"]
+cli.main()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 70
+    assert "Traceback" in done.stderr and "This is a bug in ascend-autotune" in done.stderr

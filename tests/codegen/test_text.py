@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -73,7 +74,7 @@ def test_a_kernel_is_self_contained_and_fits_a_screen(texts):
 def test_new_text_comes_with_a_new_generator_version(texts):
     """Stored times belong to a text. If this fails, raise GENERATOR and pin the new digest."""
     digest = hashlib.sha256("".join(texts).encode()).hexdigest()[:16]
-    assert (GENERATOR, digest) == (1, "ca1e8e49f4290ad3")
+    assert (GENERATOR, digest) == (2, "45a24da046654f3f")
 
 
 def test_another_tvm_on_the_path_is_neither_used_nor_loaded(tmp_path):
@@ -109,3 +110,23 @@ print(json.dumps([*known, unknown]))
 """
     printed = json.loads(run_python(code).stdout)
     assert printed == ["k % 8", "FloorModulo(7 - k, 8)", "cannot print a Cast"]
+
+
+def test_the_k_step_is_printed_once_and_once_more_for_a_short_one():
+    whole = autotune.generate(replace(PROBLEM, k=1024), SCHEDULE)
+    assert whole.count("MmadStep(") > 8
+    assert (whole.count(" Mmad("), autotune.generate(PROBLEM, SCHEDULE).count(" Mmad(")) == (1, 2)
+
+
+def test_no_flag_id_is_a_bare_number(texts):
+    ids = re.findall(r"(?:Set|Wait)Flag(?:<[^>]*>)?\(([^;]*)\);", "".join(texts))
+    assert ids and all("FLAG_" in each for each in ids)
+
+
+def test_the_header_names_the_rules_that_changed_the_kernel_and_warns_of_a_barrier():
+    def header(**knobs):
+        text = autotune.generate(replace(PROBLEM, k=1024), replace(SCHEDULE, **knobs))
+        return text[: text.index("#include")]
+
+    assert "shaped it: peel_init, unit_flag." in header(rule_mask="split_tails|peel_init|unit_flag")
+    assert "WARNING" in header(split_k=2) and "WARNING" not in header()

@@ -252,3 +252,13 @@ def test_select(read, filters, sizes):
     assert [problem.m for problem in problems(select(config, filters))] == sizes
     with pytest.raises(ValueError, match=r"no problem of job matches 'down'.*qkv_proj"):
         select(config, [*filters, "down"])
+
+
+def test_a_misspelt_key_is_refused_though_its_value_is_an_alias(read):
+    with pytest.raises(ValueError, match="did you mean 'search'"):
+        read(ONE + "x-s: &s {trials: 4}\nserach: *s")
+
+
+def test_an_anchor_may_be_defined_again(read):
+    config = read("x-a: &a 8\nx-b: &a 16\nproblems: {m: *a, n: *a, k: *a}")
+    assert problems(config) == [Problem(m=16, n=16, k=16)]

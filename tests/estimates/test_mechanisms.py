@@ -50,7 +50,7 @@ def test_one_tile_more_than_cores_costs_a_second_wave():
 
 def test_the_cube_is_busy_for_its_multiplications():
     found = estimate(SQUARE, TILING)
-    at_peak = SQUARE.flops / 2 / CHIPS["Ascend910B3"].macs_per_us("fp16")
+    at_peak = SQUARE.flops / 2 / (4096 * 1800 * 20)  # per cycle, MHz and cores
     assert at_peak < found.busy_us["cube"] < 1.03 * at_peak
 
 

@@ -101,3 +101,16 @@ def test_a_users_kernel_gets_its_own_winner(tmp_path):
 def test_misuse_is_explained(use, message):
     with pytest.raises(ValueError, match=message):
         use()
+
+
+def test_gaps_between_rows_pick_their_own_winner_but_never_overrule_a_keyword():
+    def tiles(a, b, BLOCK_M):
+        return BLOCK_M
+
+    store(winner(block_m=16))
+    store(winner(block_m=32, problem=replace(PROBLEM, lda=2048)))
+    store(winner(block_m=64, problem=replace(PROBLEM, layout_b="nz")))
+    a, b = torch.empty(16, 2048, dtype=torch.int8), torch.empty(512, 1024, dtype=torch.int8).T
+    assert tuned("triton")(tiles)(a[:, :1024].contiguous(), b) == 16
+    assert tuned("triton")(tiles)(a[:, :1024], b) == 32
+    assert tuned("triton", layout_b="nz")(tiles)(a[:, :1024].contiguous(), b) == 64

@@ -96,7 +96,7 @@ def test_a_report_has_one_run_and_mends_only_what_no_search_may_be_writing(
     page = tmp_path / "page.html"
     for text in ("first", "second"):
         page.write_text(text)
-        connect().add_report(record, "test", [lost.id, cut_short.id, under_way.id], str(page))
+        connect().add_report("test", [lost, cut_short, under_way], str(page))
 
     statuses = {run.data.params["m"]: run.info.status for run in runs_of(client, "problem")}
     assert statuses == {"1": "FINISHED", "2": "FINISHED", "3": "RUNNING"}

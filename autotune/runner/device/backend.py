@@ -130,7 +130,7 @@ class FunctionKernel(DeviceKernel):
         fused = dict.fromkeys(tensor.name for tensor in problem.tensors() if tensor.is_vector)
         try:
             inspect.signature(self._function).bind("a", "b", "c", **fused, **self._config)
-        except TypeError as error:
+        except (TypeError, ValueError) as error:  # a native function may show no signature
             call = ", ".join(["a, b, c", *(f"{name}=..." for name in [*fused, *self._config])])
             raise MachineError(
                 f"{variant.file}: cannot call {variant.function}({call}): {error}."

@@ -126,7 +126,7 @@ class Card:
         before = state()
         if (time_us := self.settled.get(before)) is None:
             kernel.run(find_chip(CHIP), m, buffers)
-            time_us = kernel.estimate(find_chip(CHIP), m, buffers).time_us
+            time_us = kernel.trace(find_chip(CHIP), m, buffers).estimate(find_chip(CHIP)).time_us
             if "standin: miscompile" in text:
                 buffers[2].data[1] ^= 0x40
             if state() == before:
