@@ -76,10 +76,8 @@ def _top_level(root: Node, used_anchors: set[int]) -> dict[str, Node]:
     def holds_anchors(name: str, node: Node) -> bool:
         start, end = node.raw.start_mark.index, node.raw.end_mark.index
         is_alias = node.raw.start_mark.line + 1 < node.line  # it has its anchor's marks
-        return (
-            name.startswith("x_")
-            or not is_alias
-            and any(start <= place < end for place in used_anchors)
+        return name.startswith("x_") or (
+            not is_alias and any(start <= place < end for place in used_anchors)
         )
 
     entries = root.entries().items()
