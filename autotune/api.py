@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from autotune.child import Children
 from autotune.codegen import generate
+from autotune.emulator.kernel import Source
 from autotune.errors import Failure
 from autotune.model.constants import active_constants
 from autotune.model.explanation import find_bound, write_timeline
@@ -21,7 +22,7 @@ from autotune.runner import worker
 from autotune.runner.job import Outcome, Settings
 from autotune.runner.operand import Array, operands_from_arrays
 from autotune.runner.validation import Check, new_workspace, trial_checks
-from autotune.runtime.emulated import EmulatedKernel, Source, trace_source
+from autotune.runtime.emulated import EmulatedKernel, trace_source
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 from autotune.space.chip import L2
 from autotune.space.plan import buffer_use, check

@@ -66,8 +66,8 @@ def check(
     macros = dict(map(_macro, defines or ()))
 
     from autotune.api import check_source
+    from autotune.emulator.kernel import Source
     from autotune.runner.validation import trial_checks, winner_checks
-    from autotune.runtime.emulated import Source
 
     checks = trial_checks(problem)
     if certify:

@@ -9,10 +9,11 @@ import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
+from autotune.child import deadline
 from autotune.emulator.build import INCLUDE_DIR, load_library, run_compiler
 from autotune.errors import Failure, Status
 from autotune.model.replay import Trace
@@ -22,7 +23,8 @@ if TYPE_CHECKING:  # the torch op runs kernels where only torch is installed
     import numpy as np
     from numpy.typing import NDArray
 
-_ROLES = ("input", "output", "workspace")
+_COMPILE_LIMIT_S = 300  # template libraries are slow to compile
+_INPUT, _ROLES = 0, {"c": 1, "workspace": 2}
 _RUN, _CHECK, _TRACE = range(3)
 _KERNEL_FLAGS = (
     *("-std=c++17", "-O0", "-w", "-Wno-narrowing", "-fPIC", "-shared", "-nostdlib", "-pipe"),
@@ -37,12 +39,22 @@ _LAUNCH = re.compile(
 
 
 @dataclass(frozen=True)
+class Source:
+    """Ascend C, with what its compiler needs. `name` is what messages call it."""
+
+    text: str
+    name: str = "kernel.cpp"
+    include_dirs: Sequence[Path] = ()
+    defines: Mapping[str, object] = field(default_factory=dict)
+    flags_need_replies: bool = True  # the vendor's code repeats a set and its wait with no reply
+
+
+@dataclass(frozen=True)
 class Buffer:
     """One pointer argument of the launcher. Without `data` it reads as zeros."""
 
-    name: str
+    name: str  # any but "c" and "workspace" is an input
     nbytes: int
-    role: Literal["input", "output", "workspace"]
     data: "NDArray[np.uint8] | int | None" = None  # an int is the address of `nbytes` bytes
 
 
@@ -108,14 +120,13 @@ class CompiledKernel(AbstractContextManager["CompiledKernel"]):
         memories = [_memory_of(buffer) for buffer in buffers]
         arguments = (_BufferArgument * len(buffers))()
         for i, (buffer, (address, _)) in enumerate(zip(buffers, memories, strict=True)):
-            role = _ROLES.index(buffer.role)
+            role = _ROLES.get(buffer.name, _INPUT)
             arguments[i] = _BufferArgument(buffer.name.encode(), address, buffer.nbytes, role)
         call = _Call(self._address_of("gemm_launch"), m, arguments, len(buffers), chip.cores, mode)
         call.flags_need_replies = self._flags_need_replies
         load_library().autotune_execute(ctypes.byref(call))
-        status: Status = (
-            "timing_error" if mode == _TRACE else "wrong"
-        )  # a right one may be too long
+        # A kernel that is right may still be too long to trace.
+        status: Status = "timing_error" if mode == _TRACE else "wrong"
         if call.error:
             raise Failure(status, call.error.decode(errors="replace"))
         if call.launcher_status:
@@ -123,21 +134,14 @@ class CompiledKernel(AbstractContextManager["CompiledKernel"]):
         return call
 
 
-def compile_kernel(
-    source: str,
-    name: str = "kernel.cpp",
-    include_dirs: Sequence[str | Path] = (),
-    defines: Mapping[str, object] | None = None,
-    flags_need_replies: bool = False,
-) -> CompiledKernel:
-    """`name` is what messages call the text. Nothing stays on disk.
-
-    `flags_need_replies` refuses the vendor's habit of repeating a set and its wait with no reply.
-    """
+@deadline(_COMPILE_LIMIT_S, "compiling")
+def compile_kernel(source: Source) -> CompiledKernel:
+    """Nothing stays on disk."""
     load_library()
+    name, include_dirs = source.name, source.include_dirs
     flags = [*_KERNEL_FLAGS, *(f"-I{folder}" for folder in (INCLUDE_DIR, *include_dirs))]
-    flags += [f"-D{macro}={value}" for macro, value in (defines or {}).items()]
-    text = f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{source}\n"
+    flags += [f"-D{macro}={value}" for macro, value in source.defines.items()]
+    text = f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{source.text}\n"
     with tempfile.TemporaryDirectory(prefix="autotune-") as scratch:
         # From standard input, the text would find its headers in the current folder first.
         file, exports, binary = (Path(scratch, each) for each in ("k.cpp", "exports", "k.so"))
@@ -150,7 +154,7 @@ def compile_kernel(
         exports.write_text("{ global: gemm_launch; gemm_workspace_bytes; local: *; };")
         run_compiler([*flags, "-Xlinker", f"--version-script={exports}", file, "-o", binary])
         try:
-            kernel = CompiledKernel(ctypes.CDLL(str(binary)), flags_need_replies)
+            kernel = CompiledKernel(ctypes.CDLL(str(binary)), source.flags_need_replies)
         except OSError as error:
             reason = str(error).removeprefix(f"{binary}: ")
             raise Failure(
@@ -176,7 +180,7 @@ def _memory_of(buffer: Buffer) -> tuple[int, object]:
         from numpy import frombuffer  # ctypes gives no address of read-only memory
 
         return frombuffer(pages, "uint8").ctypes.data, pages
-    is_usable = buffer.data.flags.writeable or buffer.role == "input"
+    is_usable = buffer.data.flags.writeable or buffer.name not in _ROLES
     if buffer.data.nbytes < buffer.nbytes or not buffer.data.flags.c_contiguous or not is_usable:
         raise ValueError(
             f"{buffer.name} needs {buffer.nbytes} contiguous bytes, writable unless it is an input."

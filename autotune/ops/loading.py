@@ -6,17 +6,16 @@ import functools
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 
 from autotune.cache import Result, safe_source
+from autotune.emulator.kernel import Buffer, Source, compile_kernel
 from autotune.errors import Failure, UserError
 from autotune.ops.proof import prove
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import EmulatedKernel
-from autotune.space import Tensor, find_chip
-from autotune.space.tensor import INT8
+from autotune.space import find_chip
 
 # Takes M and the tensors of `Problem.tensors()`, and returns whether it has launched.
 Launch = Callable[..., bool]
@@ -57,31 +56,23 @@ def _proved(result: Result, binary: Path, device: torch.device) -> Launch:
     return launcher
 
 
-class _Held(NamedTuple):
-    tensor: Tensor
-    values: torch.Tensor
-
-    @property
-    def address(self) -> int:
-        return self.values.data_ptr()
-
-
 @functools.lru_cache(maxsize=256)
 def load_in_emulator(result: Result) -> Launch:
-    kernel = EmulatedKernel(safe_source(result), find_chip(result.chip))
+    kernel, chip = compile_kernel(Source(safe_source(result))), find_chip(result.chip)
 
     def launch(m: int, *operands: torch.Tensor) -> bool:
-        held: list[_Held] = []
-        for tensor, x in zip(result.problem.tensors(m), operands, strict=True):
+        sizes = {tensor.name: tensor.nbytes for tensor in result.problem.tensors(m)}
+        held: dict[str, torch.Tensor] = {}
+        for name, x in zip(sizes, operands, strict=True):
             # The emulator knows a buffer by its addresses, so two must not share any.
-            if any(_storage(x) == _storage(other.values) for other in held):
-                held.append(_new(tensor))
-                ctypes.memmove(held[-1].address, x.data_ptr(), tensor.nbytes)
+            if any(_storage(x) == _storage(other) for other in held.values()):
+                held[name] = _new(sizes[name])
+                ctypes.memmove(held[name].data_ptr(), x.data_ptr(), sizes[name])
             else:
-                held.append(_Held(tensor, x))
+                held[name] = x
         if (nbytes := kernel.workspace_bytes(m)) is not None:
-            held.append(_new(Tensor("workspace", INT8, 1, nbytes)))
-        kernel.run(m, held)
+            sizes["workspace"], held["workspace"] = nbytes, _new(nbytes)
+        kernel.run(chip, m, [Buffer(name, sizes[name], x.data_ptr()) for name, x in held.items()])
         return True
 
     return launch
@@ -91,5 +82,5 @@ def _storage(x: torch.Tensor) -> int:
     return x.untyped_storage().data_ptr()
 
 
-def _new(tensor: Tensor) -> _Held:
-    return _Held(tensor, torch.empty(max(tensor.nbytes, 1), dtype=torch.uint8, device="cpu"))
+def _new(nbytes: int) -> torch.Tensor:
+    return torch.empty(max(nbytes, 1), dtype=torch.uint8, device="cpu")

@@ -10,8 +10,8 @@ from autotune.errors import Failure, Status, UserError
 from autotune.space import Problem
 
 if TYPE_CHECKING:
+    from autotune.emulator.kernel import Source
     from autotune.model.constants import Constants
-    from autotune.runtime.emulated import Source
 
 # Python, NumPy, the emulator's on-chip memories, and the blocks that the reference works on.
 _WORKER_BASE_BYTES = 200 * 2**20

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from autotune.emulator.kernel import Buffer, compile_kernel
+from autotune.emulator.kernel import Buffer, Source, compile_kernel
 from autotune.errors import Failure
 from autotune.space.chip import find_chip
 
@@ -70,7 +70,7 @@ class Snippets:
             for index, body in enumerate(self._bodies.values())
         )
         names = ", ".join(f"snippet{index}" for index in range(len(self._bodies)))
-        return compile_kernel(_TEXT % (functions, names))
+        return compile_kernel(Source(_TEXT % (functions, names), flags_need_replies=False))
 
     def run(self, name, a=(), b=(), c=(), blocks=1, dtype=np.float32):
         """Returns all of c. The run without arithmetic has to pass too."""
@@ -94,17 +94,17 @@ class Snippets:
 
 
 def _buffers(a, b, c):
-    roles = {"a": "input", "b": "input", "c": "output", "workspace": "workspace"}
-    buffers = [as_buffer(name, np.zeros(_BYTES, np.uint8), role) for name, role in roles.items()]
+    names = "a", "b", "c", "workspace"
+    buffers = [as_buffer(name, np.zeros(_BYTES, np.uint8)) for name in names]
     for buffer, array in zip(buffers, (a, b, c), strict=False):
         given = as_buffer("", array).data
         buffer.data[: given.size] = given
     return buffers
 
 
-def as_buffer(name, array, role="input"):
+def as_buffer(name, array):
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return Buffer(name, data.size, role, data)
+    return Buffer(name, data.size, data)
 
 
 def to_nz(matrix):

@@ -11,7 +11,7 @@ import pytest
 
 from autotune.emulator import build
 from autotune.emulator.build import build_library
-from autotune.emulator.kernel import Buffer, compile_kernel
+from autotune.emulator.kernel import Buffer, Source, compile_kernel
 from autotune.errors import Failure, MachineError
 from tests.emulator.harness import CHIP, as_buffer
 
@@ -20,19 +20,21 @@ N, K = 40, 70
 
 
 def compiled(source=SOURCE):
-    return compile_kernel(source, "gemm.cpp", defines={"N": N, "K": K})
+    return compile_kernel(
+        Source(source, "gemm.cpp", (), {"N": N, "K": K}, flags_need_replies=False)
+    )
 
 
 def outlines(m):
     sizes = {"a": m * K, "b": N * K, "c": m * N}
-    return [Buffer(name, 2 * n, "output" if name == "c" else "input") for name, n in sizes.items()]
+    return [Buffer(name, 2 * n) for name, n in sizes.items()]
 
 
 def is_right(kernel, m):
     rng = np.random.default_rng(m)
     a, b = (rng.integers(-3, 4, (rows, K)).astype(np.float16) for rows in (m, N))
     c = np.zeros((m, N), np.float16)
-    kernel.run(CHIP, m, [as_buffer("a", a), as_buffer("b", b), as_buffer("c", c, "output")])
+    kernel.run(CHIP, m, [as_buffer("a", a), as_buffer("b", b), as_buffer("c", c)])
     return (c == a @ b.T).all()
 
 
@@ -100,7 +102,7 @@ def test_nothing_is_left_on_disk_or_in_memory(tmp_path, monkeypatch):
 
 
 def test_the_vendors_unanswered_flags_can_be_refused():
-    kernel = compile_kernel(SOURCE, defines={"N": N, "K": K}, flags_need_replies=True)
+    kernel = compile_kernel(Source(SOURCE, defines={"N": N, "K": K}, flags_need_replies=True))
     with kernel, pytest.raises(Failure, match="MTE1_M id 0 can be set twice"):
         kernel.check(CHIP, 1, outlines(1))
 
@@ -116,7 +118,7 @@ def test_buffers_that_cannot_hold_the_data_are_refused():
     with compiled() as kernel:
         with pytest.raises(ValueError, match="needs data for a, b, c"):
             kernel.run(CHIP, 1, outlines(1))
-        short = Buffer("c", 2 * N, "output", np.zeros(3, np.uint8))
+        short = Buffer("c", 2 * N, np.zeros(3, np.uint8))
         with pytest.raises(ValueError, match="c needs 80 contiguous bytes"):
             kernel.check(CHIP, 1, [*outlines(1)[:2], short])
 

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from autotune.emulator.kernel import compile_kernel
+from autotune.emulator.kernel import Source, compile_kernel
 from autotune.errors import Failure
 from tests.emulator.harness import CHIP, as_buffer, to_nz
 
@@ -32,7 +32,8 @@ SHAPES = [(64, 96, 128), (1, 1, 1), (2, 40, 70), (131, 203, 301), (48, 80, 36), 
 @functools.cache
 def compiled(name):
     defines = {"IN": name, "BIAS_TYPE": BIASES[name]}
-    return compile_kernel(SOURCE.read_text(), SOURCE.name, [CATLASS], defines)
+    source = Source(SOURCE.read_text(), SOURCE.name, [CATLASS], defines, flags_need_replies=False)
+    return compile_kernel(source)
 
 
 def multiply(name, shape, c, layouts=(0, 1), output=SUMS, has_bias=False, has_unit_flag=False):
@@ -43,7 +44,7 @@ def multiply(name, shape, c, layouts=(0, 1), output=SUMS, has_bias=False, has_un
     buffers = [
         as_buffer("a", LAYOUTS[layouts[0]](a.astype(DTYPES[name]))),
         as_buffer("b", LAYOUTS[layouts[1]](b.astype(DTYPES[name]))),
-        as_buffer("c", c, "output"),
+        as_buffer("c", c),
         as_buffer("bias", bias.astype(DTYPES[BIASES[name]])),
         as_buffer("options", options),
     ]

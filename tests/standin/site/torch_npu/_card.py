@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune.emulator.kernel import Buffer, compile_kernel
+from autotune.emulator.kernel import Buffer, Source, compile_kernel
 from autotune.errors import Failure
 from autotune.space.chip import find_chip
 
@@ -110,14 +110,12 @@ class Card:
         if self.fault:
             return
         kernel = compiled(text)
-        roles = ["input"] * len(memories)
-        roles[2] = "output"
+        names = [f"argument {index}" for index in range(len(memories))]
+        names[2] = "c"
         if kernel.workspace_bytes(m) is not None:
-            roles[-1] = "workspace"
-        buffers = [
-            Buffer(f"argument {index}", len(data), role, data)
-            for index, (role, (data, _)) in enumerate(zip(roles, memories, strict=True))
-        ]
+            names[-1] = "workspace"
+        pairs = zip(names, memories, strict=True)
+        buffers = [Buffer(name, len(data), data) for name, (data, _) in pairs]
 
         def state():
             return text, m, *(zlib.crc32(buffer.data) for buffer in buffers)
@@ -126,7 +124,7 @@ class Card:
         before = state()
         if (time_us := self.settled.get(before)) is None:
             kernel.run(find_chip(CHIP), m, buffers)
-            time_us = kernel.estimate(find_chip(CHIP), m, buffers).time_us
+            time_us = kernel.trace(find_chip(CHIP), m, buffers).estimate(find_chip(CHIP)).time_us
             if "standin: miscompile" in text:
                 buffers[2].data[1] ^= 0x40
             if state() == before:
@@ -134,7 +132,7 @@ class Card:
         self.spend(time_us, HOST_LAUNCH_US)
 
 
-compiled = functools.cache(compile_kernel)
+compiled = functools.cache(lambda text: compile_kernel(Source(text, flags_need_replies=False)))
 card = Card()
 
 _TEXT, _INT, _POINTER = ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p
