@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
-from autotune.codegen.ir import Builder, Counter, Expr, at, integer, pure, symbol
+from autotune.codegen.ir import Builder, Counter, Expr, Pair, at, integer, pure, symbol
 from autotune.space import Chip
 from autotune.space.tensor import BLOCK_BYTES, DType, round_up
 
@@ -96,6 +96,12 @@ class Core(Builder):
         made = pure(f"MakeGlobalTensor<{dtype.c_type}>", value)
         self.tensors[name] = f"GlobalTensor<{dtype.c_type}>", made
         return symbol(name)
+
+    def copy(
+        self, name: str, target: Expr, source: Expr, rows: Expr, nbytes: Expr, gaps: Pair = (0, 0)
+    ) -> None:
+        """Rows of any length between GM and UB, with the gaps after each in source and target."""
+        self.call(name, target, source, pure("MakeCopyExtParams", rows, nbytes, *gaps))
 
     def counter(self, name: str, first: int = 0) -> Counter:
         """It lives as long as the core runs."""

@@ -8,7 +8,7 @@ from tvm import tirx
 
 from autotune.codegen import ir
 from autotune.codegen.core import Core, Ring
-from autotune.codegen.ir import Expr, Stmt, at, pure
+from autotune.codegen.ir import Expr, Pair, Stmt, at, pure
 from autotune.codegen.operand import Loader
 from autotune.codegen.output import Output
 from autotune.codegen.tile import TileContext
@@ -40,8 +40,8 @@ class Cube:
         self.groups = [group for group in (self.deep, self.shallow) if group]
         self.block_k = core.constant("BLOCK_K", plan.schedule.block_k, "the depth of an Mmad")
         self.stages = plan.schedule.l1_stages
-        self._held: dict[Loader, tuple[Expr, Expr]] = {}  # the L1 slot being read: start, first k
-        self._sources: dict[Loader, tuple[Expr, Expr]] = {}  # in a step: that start, and k from it
+        self._held: dict[Loader, Pair] = {}  # the L1 slot being read: start, first k
+        self._sources: dict[Loader, Pair] = {}  # in a step: that start, and k from it
         self._fractals: dict[Loader, Expr] = {}
 
     def build(self) -> Stmt:
@@ -86,7 +86,7 @@ class Cube:
         if self.plan.clears_c:
             self.core.add(ir.when(is_due, ir.barrier("all_zeroed")))
 
-    def _block(self, position: Expr) -> tuple[Expr, Expr]:
+    def _block(self, position: Expr) -> Pair:
         """The first k and the depth of the block that runs at `position`; a short one is last."""
         tile, deep = self.tile, self.deep[0].depth
         block = tile.block0 + ir.hook("k_order", position, tile.full_blocks)

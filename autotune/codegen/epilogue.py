@@ -1,8 +1,7 @@
 """The epilogue on the vector cores: instructions for each step, then rounding and the store."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from autotune.codegen import ir
 from autotune.codegen.core import UB, Core, camel, pascal, upper
@@ -27,15 +26,16 @@ def literal(value: int, dtype: DType) -> Expr:
     return symbol(f"{value}.0f" if dtype.is_float else str(value))
 
 
-@dataclass(frozen=True)
 class Term:
     """A step's operand in UB."""
 
-    tensor: Tensor
-    side: Side  # it has one element per row of A, or per column of B
-    length: Expr  # of one UB slot
-    staged: Expr  # as it arrives
-    widened: Expr | None  # as fp32, if it arrives narrower
+    def __init__(self, core: Core, tensor: Tensor, side: Side, length: int) -> None:
+        """It has one element per row of A, or per column of B. A slot holds `length` of them."""
+        self.tensor, self.side, name = tensor, side, f"ub{pascal(tensor.name)}"
+        self.staged = core.local(name, UB, tensor.dtype, SLOTS * length)  # as it arrives
+        is_narrow = tensor.dtype.bits < 32
+        self.widened = core.local(f"{name}Wide", UB, FP32, length) if is_narrow else None
+        self.length = core.constant(f"{upper(name)}_SIZE", length)
 
 
 class Epilogue:
@@ -47,22 +47,17 @@ class Epilogue:
         self.out = core.local("ubOut", UB, self.problem.c_dtype, SLOTS * chunk)
         if self.problem.out_dtype == "int8":
             self.halves = core.local("ubHalves", UB, FP16, chunk)
-        axes = {step.name: step.along for step in self.problem.epilogue if step.along}
+        plan, axes = self.plan, {step.name: step.along for step in self.problem.epilogue}
+        lengths = {plan.left: round_up(chunk_rows, 16), plan.right: sums_pitch(plan)}
+        sides = {"m": plan.a, "n": plan.b}
         self.terms = {
-            name: self._term(tensor, self.plan.a if axes[name] == "m" else self.plan.b)
+            name: Term(core, tensor, side, lengths[side])
             for name, tensor in tile.tensors.items()
-            if name in axes
+            if (side := sides.get(axes.get(name, "")))
         }
         if any(term.side is self.plan.left for term in self.terms.values()):
             self.spread = core.local("ubSpread", UB, FP32, round_up(chunk_rows, BLOCK) * BLOCK)
         self._values: dict[str, Expr] = {}  # each term's 32-bit elements, while it is loaded
-
-    def _term(self, tensor: Tensor, side: Side) -> Term:
-        core, name = self.core, f"ub{pascal(tensor.name)}"
-        length = sums_pitch(self.plan) if side is self.plan.right else round_up(self.chunk_rows, 16)
-        staged = core.local(name, UB, tensor.dtype, SLOTS * length)
-        widened = core.local(f"{name}Wide", UB, FP32, length) if tensor.dtype.bits < 32 else None
-        return Term(tensor, side, core.constant(f"{upper(name)}_SIZE", length), staged, widened)
 
     def _call(self, name: str, *args: Expr) -> None:
         with self.core.mark("ordered", "V"):
@@ -94,15 +89,11 @@ class Epilogue:
         tensor = term.tensor
         offset = self.tile.element(tensor, self.tile.start(term.side) + first)
         source = at(self.core.gm(camel(tensor.name), tensor.dtype), offset)
-        self.core.call(
-            "CopyIn", target, source, pure("MakeCopyExtParams", 1, tensor.dtype.nbytes(count), 0, 0)
-        )
+        self.core.copy("CopyIn", target, source, 1, tensor.dtype.nbytes(count))
 
-    @contextmanager
-    def columns(self) -> Iterator[None]:
+    def columns(self) -> AbstractContextManager[None]:
         """Encloses the calls of `finish` for one tile."""
-        with self._loaded(self.plan.right, "columns", 0, self.tile.size(self.plan.right)):
-            yield
+        return self._loaded(self.plan.right, "columns", 0, self.tile.size(self.plan.right))
 
     def finish(self, tensor: Expr, offset: Expr, row: Expr, rows: Expr) -> None:
         """Turns `rows` rows of sums, which it overwrites, into rows of C."""
@@ -183,10 +174,8 @@ class Epilogue:
                 self.pitch // c.dtype.c0 - ceil_div(width, c.dtype.c0),
                 c.dtype.nbytes(stride - width),
             )
-            params = pure("MakeCopyExtParams", rows, c.dtype.nbytes(width), *gaps)
-            core.call(
-                "DataCopyPad", at(core.gm("c", c.dtype), offset), at(self.out, start + col), params
-            )
+            target, source = at(core.gm("c", c.dtype), offset), at(self.out, start + col)
+            core.copy("DataCopyPad", target, source, rows, c.dtype.nbytes(width), gaps)
 
         if not c.is_packed:
             copy(0, cols, tile.pitch(c))

@@ -15,6 +15,7 @@ from tvm import ir, tirx
 
 Expr = Any  # a TVM expression or a Python int
 Stmt = Any
+Pair = tuple[Expr, Expr]
 
 
 def expr(value: Expr) -> Expr:

@@ -2,7 +2,7 @@
 
 from autotune.codegen import ir
 from autotune.codegen.core import L0A, L0B, L1, Core
-from autotune.codegen.ir import Expr, at, pure
+from autotune.codegen.ir import Expr, Pair, at, pure
 from autotune.codegen.tile import Panels, TileContext
 from autotune.space.plan import Side
 from autotune.space.tensor import FP16, MAX_STRIDE, ceil_div, round_up
@@ -56,7 +56,7 @@ class Loader:
         pitch = self.l1_pitch(self.fractals(tile.size(side))) * 16
         source, stride = tile.offset(self.tensor, row, col), tile.pitch(self.tensor)
         if side.is_repacked:
-            panels = Panels.of(side, self.tensor)
+            panels = Panels(side, self.tensor)
             source, stride = panels.offset(tile.matrix, row, col), panels.width
             # Whole sectors load faster, and the extra columns reach no cell of C.
             if side.is_transposed:
@@ -93,14 +93,7 @@ class Loader:
             params = pure("MakeCopyParams", 1, rows, 0, 0)
             core.call("DataCopy", target, at(self.gm, source + block * stride * self.c0), params)
 
-    def load(
-        self,
-        slot: Expr,
-        start: Expr,
-        pitch: Expr,
-        corner: tuple[Expr, Expr],
-        shape: tuple[Expr, Expr],
-    ) -> None:
+    def load(self, slot: Expr, start: Expr, pitch: Expr, corner: Pair, shape: Pair) -> None:
         """Moves part of an L1 tile into an L0 slot, packed for the Mmad that reads it.
 
         `corner` is its first row of A or column of B, and its first k. `shape` is its fractals
@@ -141,13 +134,8 @@ class Loader:
         if flips and self.dtype.bits == 8:  # in squares of two fractals
             name = "LoadDataWithTranspose"
             if self.is_left:
-                return (
-                    across // 2,
-                    2 * deep,
-                    pitch,
-                    name,
-                    pure("MakeTransposeParams", deep, 1, 0, deep - 1),
-                )
+                params = pure("MakeTransposeParams", deep, 1, 0, deep - 1)
+                return across // 2, 2 * deep, pitch, name, params
             return deep, across, 2, name, pure("MakeTransposeParams", across // 2, pitch // 2, 1, 0)
         count, repeat = (across, deep) if self.is_left else (deep, across)
         # Each call walks either along L1's rows of fractals or down its columns.

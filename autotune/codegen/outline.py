@@ -12,7 +12,7 @@ from autotune.codegen import ir
 from autotune.codegen.ir import Expr, Stmt
 
 
-@dataclass
+@dataclass(eq=False)
 class Function:
     name: str
     parameters: list[Expr]
@@ -24,6 +24,7 @@ def outline(body: Stmt, constants: Collection[Expr]) -> tuple[Stmt, list[Functio
     """Copies that the rules have made different, such as a short last step, stay apart."""
     functions: list[Function] = []
     parameters: dict[tuple[str, int], Expr] = {}
+    versions: Counter[str] = Counter()
 
     def take(node: Stmt) -> Stmt:
         inner, given = _open(node.body, constants)
@@ -35,13 +36,13 @@ def outline(body: Stmt, constants: Collection[Expr]) -> tuple[Stmt, list[Functio
         inner = ir.substitute(inner, dict(zip(given, own, strict=True)))
         found = next((f for f in functions if tvm_ffi.structural_equal(f.body, inner)), None)
         if found is None:
-            functions.append(found := Function(str(node.node), own, inner))
+            versions[name := str(node.node)] += 1
+            number = versions[name] if versions[name] > 1 else ""
+            functions.append(found := Function(f"{name}{number}", own, inner))
         found.calls.append(list(given.values()))
-        place = next(place for place, each in enumerate(functions) if each is found)
-        return ir.mark("call", "", ir.call("", *given.values()), place)
+        return ir.mark("call", "", ir.call("", *given.values()), functions.index(found))
 
     body = ir.rewrite_marks(body, "function", take)
-    _number(functions)
     kept = [_fold_shared(function, constants) for function in functions]
 
     def call(node: Stmt) -> Stmt:
@@ -61,14 +62,6 @@ def _open(body: Stmt, constants: Collection[Expr]) -> tuple[Stmt, dict[Expr, Exp
         if str(var.ty) == "int64" and var not in defined and var not in constants:
             given[var] = var
     return body, given
-
-
-def _number(functions: list[Function]) -> None:
-    seen: Counter[str] = Counter()
-    for function in functions:
-        seen[function.name] += 1
-        if seen[function.name] > 1:
-            function.name += str(seen[function.name])
 
 
 def _fold_shared(function: Function, constants: Collection[Expr]) -> list[bool]:

@@ -49,10 +49,9 @@ class Output:
         self._scales: Expr = 0
         if plan.cube_bias:
             assert problem.bias
-            self._l1_bias = core.local("l1Bias", L1, DTYPES[problem.bias], round_up(width, 32))
-            self._table = core.local(
-                "biasTable", BIAS_TABLE, problem.acc_dtype, round_up(width, 32)
-            )
+            padded = round_up(width, 32)
+            self._l1_bias = core.local("l1Bias", L1, DTYPES[problem.bias], padded)
+            self._table = core.local("biasTable", BIAS_TABLE, problem.acc_dtype, padded)
         if plan.cube_scales:
             self._l1_scale = core.local("l1Scale", L1, UINT64, 2 * width)
 
@@ -92,8 +91,12 @@ class Output:
                     with core.otherwise():
                         self._store_partial()
 
-    def _vector(self, name: str) -> Expr:
-        return self.tile.element(self.tile.tensors[name], self.tile.start(self.plan.b))
+    def _fetch_vector(self, name: str, target: Expr, dtype: DType, words: int = 1) -> None:
+        """Copies the tile's part of a vector into L1, each element as `words` of this type."""
+        tile, side = self.tile, self.plan.b
+        start = tile.element(tile.tensors[name], tile.start(side))
+        params = pure("MakeNd2NzParams", 1, words * tile.size(side), 1, 1)
+        self.core.call("DataCopy", target, at(self.core.gm(name, dtype), words * start), params)
 
     @contextmanager
     def _bias_table(self) -> Iterator[None]:
@@ -104,10 +107,7 @@ class Output:
                 staged = core.ring("l1Bias", 1, "MTE2", "MTE1")
                 table = core.ring("biasTable", 1, "MTE1", "M")
                 with core.write(staged, 0):
-                    source = at(core.gm("bias", dtype), self._vector("bias"))
-                    core.call(
-                        "DataCopy", self._l1_bias, source, pure("MakeNd2NzParams", 1, width, 1, 1)
-                    )
+                    self._fetch_vector("bias", self._l1_bias, dtype)
                 with core.read(staged, 0), core.write(table, 0):
                     bursts = pure("MakeCopyParams", 1, ceil_div(dtype.nbytes(width), 64), 0, 0)
                     core.call("DataCopy", self._table, self._l1_bias, bursts)
@@ -125,12 +125,7 @@ class Output:
                 # Nd2Nz takes a ragged length but no 64-bit type, so it copies pairs of words.
                 words = core.view("l1ScaleWords", self._l1_scale, UINT32)
                 with core.write(ring, slot):
-                    core.call(
-                        "DataCopy",
-                        at(words, 2 * self._scales),
-                        at(core.gm("scale", UINT32), 2 * self._vector("scale")),
-                        pure("MakeNd2NzParams", 1, 2 * self.tile.size(self.plan.b), 1, 1),
-                    )
+                    self._fetch_vector("scale", at(words, 2 * self._scales), UINT32, words=2)
                 regions.enter_context(core.read(ring, slot))
             yield
 

@@ -90,7 +90,7 @@ def _workspace(tile: TileContext) -> dict[str, Expr]:
     for side in (plan.a, plan.b):
         if side.is_repacked:
             tensor = tile.tensors[side.name]
-            nbytes = side.dtype.nbytes(tensor.count * Panels.of(side, tensor).matrix_stride)
+            nbytes = side.dtype.nbytes(tensor.count * Panels(side, tensor).matrix_stride)
             regions[f"packed{side.name.upper()}"] = ir.expr(round_up(nbytes, LINE_BYTES))
     return regions
 

@@ -5,7 +5,7 @@ from collections import Counter
 from tvm import tirx
 
 from autotune.codegen import ir
-from autotune.codegen.core import Core, Ring, upper
+from autotune.codegen.core import Core, upper
 from autotune.codegen.ir import Expr, Stmt
 from autotune.codegen.tile import HANDOFF_SLOTS
 from autotune.space.plan import SMALL_MMAD
@@ -22,32 +22,21 @@ _CROSS_CORE = {
 }
 
 
-class Flags:
-    """One ring's flags: each slot is either `ready` to be read or `free` to be written."""
-
-    def __init__(self, ring: Ring, first_id: Expr) -> None:
-        self.ring, self.first_id = ring, first_id
-
-    def set(self, state: str, slot: Expr) -> Stmt:
-        return ir.call(f"SetFlag<{self._event(state)}>", self.first_id + slot)
-
-    def wait(self, state: str, slot: Expr) -> Stmt:
-        return ir.call(f"WaitFlag<{self._event(state)}>", self.first_id + slot)
-
-    def _event(self, state: str) -> str:
-        pipes = (self.ring.writer, self.ring.reader)
-        return "HardEvent::" + "_".join(pipes if state == "ready" else reversed(pipes))
-
-
 def add_flags(core: Core, body: Stmt) -> Stmt:
-    flags = _number(core)
+    first_ids = _number(core)
+
+    def flag(verb: str, name: str, state: str, slot: Expr) -> Stmt:
+        """Each slot of a ring is either `ready` to be read or `free` to be written."""
+        ring = core.rings[name]
+        pipes = (ring.writer, ring.reader) if state == "ready" else (ring.reader, ring.writer)
+        return ir.call(f"{verb}Flag<HardEvent::{'_'.join(pipes)}>", first_ids[name] + slot)
 
     def lower(node: Stmt) -> Stmt:
         key, label = str(node.attr_key), str(node.node)
-        if key in ("write", "read") and label in flags:
+        if key in ("write", "read") and label in core.rings:
             before, after = ("free", "ready") if key == "write" else ("ready", "free")
-            ring = flags[label]
-            return ir.seq(ring.wait(before, node.value), node.body, ring.set(after, node.value))
+            wait = flag("Wait", label, before, node.value)
+            return ir.seq(wait, node.body, flag("Set", label, after, node.value))
         if key == "accumulate":
             small = core.constant("SMALL_MMAD", SMALL_MMAD, "the cube does not order smaller Mmads")
             return ir.seq(node.body, ir.when(node.value < small, _pipe_barrier("M")))
@@ -59,29 +48,28 @@ def add_flags(core: Core, body: Stmt) -> Stmt:
             return _cross_core_barrier(core, label)
         return node if key in ("scope", "function") else node.body
 
-    slots = [(ring, slot) for ring in flags.values() for slot in range(ring.ring.slots)]
+    slots = [(name, slot) for name, ring in core.rings.items() for slot in range(ring.slots)]
     return ir.seq(
         ir.comment("Every slot starts free."),
-        *(ring.set("free", slot) for ring, slot in slots),
+        *(flag("Set", name, "free", slot) for name, slot in slots),
         ir.comment(""),
         ir.rewrite(body, tirx.AttrStmt, lower),
         ir.comment(""),
         ir.comment("A flag left set would reach the next kernel."),
-        *(ring.wait("free", slot) for ring, slot in slots),
+        *(flag("Wait", name, "free", slot) for name, slot in slots),
         _pipe_barrier("ALL"),
     )
 
 
-def _number(core: Core) -> dict[str, Flags]:
+def _number(core: Core) -> dict[str, Expr]:
     """Gives each slot an id of its own among the rings that join the same two pipes."""
     used: Counter[tuple[str, str]] = Counter()
-    flags = {}
+    first = {}
     for name, ring in core.rings.items():
         what = f"the first of {ring.slots} between {ring.writer} and {ring.reader}"
-        first = core.constant(f"FLAG_{upper(name)}", used[ring.writer, ring.reader], what)
-        flags[name] = Flags(ring, first)
+        first[name] = core.constant(f"FLAG_{upper(name)}", used[ring.writer, ring.reader], what)
         used[ring.writer, ring.reader] += ring.slots
-    return flags
+    return first
 
 
 def _hand_off(core: Core, index: Expr, body: Stmt) -> Stmt:

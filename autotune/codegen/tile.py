@@ -1,8 +1,5 @@
 """The IR's view of the C++ `Tile`, and where a tile's elements lie in GM."""
 
-from dataclasses import dataclass
-from typing import Any
-
 from autotune.codegen import ir
 from autotune.codegen.core import Core
 from autotune.codegen.ir import Expr, minimum, pure
@@ -106,21 +103,13 @@ class TileContext:
         return self.base(tensor) + row * self.pitch(tensor) + col
 
 
-@dataclass(frozen=True)
 class Panels:
     """A repacked operand: strips as wide as an L1 tile's rows, each contiguous."""
 
-    tensor: Tensor
-    width: int
-
-    @staticmethod
-    def of(side: Side, tensor: Tensor) -> "Panels":
-        return Panels(tensor, side.tile if side.is_transposed else side.depth)
-
-    @property
-    def matrix_stride(self) -> Any:
-        rows, cols = self.tensor.stored_shape
-        return rows * round_up(cols, self.width)
+    def __init__(self, side: Side, tensor: Tensor) -> None:
+        self.tensor, self.width = tensor, side.tile if side.is_transposed else side.depth
+        rows, cols = tensor.stored_shape
+        self.matrix_stride: Expr = rows * round_up(cols, self.width)
 
     def offset(self, matrix: Expr, row: Expr, col: Expr) -> Expr:
         base = matrix * self.matrix_stride if self.tensor.count > 1 else 0

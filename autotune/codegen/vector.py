@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from autotune.codegen import ir
 from autotune.codegen.core import UB, Core
 from autotune.codegen.epilogue import Epilogue, literal
-from autotune.codegen.ir import Expr, Stmt, at, pure
+from autotune.codegen.ir import Expr, Stmt, at
 from autotune.codegen.tile import Panels, TileContext, sums_pitch
 from autotune.space.plan import Plan, Side, Store
 from autotune.space.tensor import INT8, ceil_div
@@ -49,18 +49,11 @@ class Vector:
         core, nbytes = self.core, self.dtype.nbytes(rows * self.pitch)
         with core.stage("in", self.ring.slots) as slot:
             with core.write(self.ring, slot):
-                gap = (
-                    0
-                    if ir.constant(copies) == 1
-                    else self.dtype.nbytes(self.tile.sums_size) - nbytes
-                )
+                is_one = ir.constant(copies) == 1
+                gap = 0 if is_one else self.dtype.nbytes(self.tile.sums_size) - nbytes
                 source = at(core.gm(pointer, self.dtype), offset)
-                core.call(
-                    "CopyIn",
-                    at(self.sums, slot * self.chunk),
-                    source,
-                    pure("MakeCopyExtParams", copies, nbytes, gap, 0),
-                )
+                target = at(self.sums, slot * self.chunk)
+                core.copy("CopyIn", target, source, copies, nbytes, (gap, 0))
             with core.read(self.ring, slot):
                 yield slot * self.chunk
 
@@ -131,7 +124,7 @@ def repack(core: Core, tile: TileContext, sides: list[Side], index: Expr, cores:
         tensor, dtype, letter = tile.tensors[side.name], side.dtype, side.name.upper()
         staging = core.view(f"ubRepack{letter}", memory, dtype)
         slot_size = core.constant(f"REPACK_{letter}_SIZE", dtype.elements(REPACK_BYTES))
-        panels = Panels.of(side, tensor)
+        panels = Panels(side, tensor)
         (rows, cols), width = tensor.stored_shape, panels.width
         height = core.constant(f"REPACK_{letter}_ROWS", REPACK_BYTES // dtype.nbytes(width))
         width, pitch = core.constant(f"PANEL_{letter}_WIDTH", width), tile.pitch(tensor)
@@ -150,15 +143,10 @@ def repack(core: Core, tile: TileContext, sides: list[Side], index: Expr, cores:
                 with core.write(ring, slot):
                     gaps = (dtype.nbytes(pitch) - nbytes, width // dtype.c0 - ceil_div(nbytes, 32))
                     gm = at(core.gm(side.name, dtype), source)
-                    core.call("CopyIn", staged, gm, pure("MakeCopyExtParams", count, nbytes, *gaps))
+                    core.copy("CopyIn", staged, gm, count, nbytes, gaps)
                 with core.read(ring, slot):
                     packed = core.gm(f"packed{letter}", dtype)
                     target = at(packed, panels.offset(matrix, row, col))
-                    core.call(
-                        "DataCopyPad",
-                        target,
-                        staged,
-                        pure("MakeCopyExtParams", 1, dtype.nbytes(count * width), 0, 0),
-                    )
+                    core.copy("DataCopyPad", target, staged, 1, dtype.nbytes(count * width))
     core.add(ir.barrier("repacked"))
     core.reuse(UB)
