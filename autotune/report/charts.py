@@ -3,13 +3,13 @@
 import math
 from bisect import bisect
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from autotune.model.constants import active_constants
-from autotune.model.explanation import Bound, find_bound
+from autotune.model.explanation import find_bound
 from autotune.model.replay import PIPE_JOBS, TIMELINE_LIMIT, Span
 from autotune.report.tuned import Tuned, spell
 from autotune.runtime.emulated import trace_source
@@ -22,14 +22,12 @@ SLOWEST_SHOWN = 3  # times the best; a tiny tile would squash the rest into a li
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 372, 26, 176
 _OFF_SCALE = 10  # the row above the chart, for trials that are too slow or have no time
 
-Point = tuple[int, int]
-
 MOST_VALUES = 9  # on one axis
 SHADES = (1.02, 1.1, 1.25, 1.5, 2)  # times the fastest; past each, a cell is a shade paler
 
 LANE_HEIGHT = 16
 
-_LANE_LEFT, _LANE_RIGHT = 210, 1140
+_LANE_ENDS = 210, 1140
 
 
 @dataclass(frozen=True)
@@ -53,45 +51,30 @@ class Axis:
         return [step * index for index in steps]
 
 
-@dataclass(frozen=True)
 class Curve:
-    x: Axis
-    y: Axis
-    steps: list[Point]  # each improvement
-    passed: list[Point]
-    slower: list[Point]
-    failed: list[Point]
-    winner: Point | None
+    """The best time so far, for a problem of which some trial has a time."""
 
+    def __init__(self, tuned: Tuned) -> None:
+        numbered = dict(enumerate(tuned.trials, 1))
+        times = {n: trial.time_us for n, trial in numbered.items() if trial.outcome.time_us}
+        best, baselines = min(times.values()), tuned.result.baselines.values()
+        low = min([best, *baselines])
+        high = max([*baselines, *(us for us in times.values() if us <= SLOWEST_SHOWN * best)])
+        margin = max(high - low, 0.1 * high) / 16
+        x = self.x = Axis(0, len(tuned.trials) + 0.5, _LEFT, _RIGHT)
+        y = self.y = Axis(max(low - margin, 0), high + margin, _BOTTOM, _TOP)
+        points = {n: (x(n), y(us) if us <= high else _OFF_SCALE) for n, us in times.items()}
 
-def best_so_far(tuned: Tuned) -> Curve | None:
-    times = {n: trial.time_us for n, trial in enumerate(tuned.trials, 1) if trial.outcome.time_us}
-    if not times:
-        return None
-    best, baselines = min(times.values()), tuned.result.baselines.values()
-    low = min([best, *baselines])
-    high = max([*baselines, *(us for us in times.values() if us <= SLOWEST_SHOWN * best)])
-    margin = max(high - low, 0.1 * high) / 16
-    x = Axis(0, len(tuned.trials) + 0.5, _LEFT, _RIGHT)
-    y = Axis(max(low - margin, 0), high + margin, _BOTTOM, _TOP)
-    points = {n: (x(n), y(us) if us <= high else _OFF_SCALE) for n, us in times.items()}
-    steps, so_far = [], y.high
-    for n, us in times.items():
-        if us < so_far and us <= high:
-            steps.append(points[n])
-            so_far = us
-    # Sets, because thousands of trials fall on far fewer pixels.
-    return Curve(
-        x,
-        y,
-        steps,
-        passed=sorted({point for point in points.values() if point[1] != _OFF_SCALE}),
-        slower=sorted({point for point in points.values() if point[1] == _OFF_SCALE}),
-        failed=sorted(
-            {(x(n + 1), _OFF_SCALE) for n in range(len(tuned.trials)) if n + 1 not in times}
-        ),
-        winner=points.get(tuned.numbers[tuned.winner.id]) if tuned.winner else None,
-    )
+        self.steps, so_far = [], y.high  # a step for each improvement
+        for n, us in times.items():
+            if us < so_far and us <= high:
+                self.steps.append(points[n])
+                so_far = us
+        # Sets, because thousands of trials fall on far fewer pixels.
+        self.passed = sorted({point for point in points.values() if point[1] != _OFF_SCALE})
+        self.slower = sorted({point for point in points.values() if point[1] == _OFF_SCALE})
+        self.failed = sorted({(x(n), _OFF_SCALE) for n in numbered if n not in times})
+        self.winner = points.get(tuned.numbers[tuned.winner.id]) if tuned.winner else None
 
 
 class Cell(NamedTuple):
@@ -103,11 +86,16 @@ class Cell(NamedTuple):
         return bisect(SHADES, self.ratio or 0)
 
 
-@dataclass(frozen=True)
 class KnobAxis:
-    knob: str
-    values: list[str]
-    left_out: int  # values that did worse than these
+    def __init__(self, knob: str, best_first: list[Trial]) -> None:
+        values = {_value(each, knob): each.config.get(knob) for each in best_first}
+
+        def numbers_first(text: str) -> tuple[bool, float, str]:
+            value = values[text]
+            return (False, value, text) if isinstance(value, int | float) else (True, 0, text)
+
+        self.knob, self.values = knob, sorted(list(values)[:MOST_VALUES], key=numbers_first)
+        self.left_out = len(values) - len(self.values)  # those did worse than these
 
 
 @dataclass(frozen=True)
@@ -134,79 +122,51 @@ def heat_map(tuned: Tuned, important: list[str]) -> HeatMap | None:
         )
         if each is winner:
             cells[place] = cell._replace(has_winner=True)
-    return HeatMap(_side(knobs[0], best_first), _side(knobs[1], best_first), cells)
-
-
-def _side(knob: str, best_first: list[Trial]) -> KnobAxis:
-    values = {_value(each, knob): each.config.get(knob) for each in best_first}
-
-    def numbers_first(text: str) -> tuple[bool, float, str]:
-        value = values[text]
-        return (False, value, text) if isinstance(value, int | float) else (True, 0, text)
-
-    shown = sorted(list(values)[:MOST_VALUES], key=numbers_first)
-    return KnobAxis(knob, shown, len(values) - len(shown))
+    return HeatMap(KnobAxis(knobs[0], best_first), KnobAxis(knobs[1], best_first), cells)
 
 
 def _value(trial: Trial, knob: str) -> str:
     return spell(trial.config[knob]) if knob in trial.config else "unset"
 
 
-class Lane(NamedTuple):
-    pipe: str
-    job: str
-    busy_share: float  # of the time after the launch
-    outline: list[tuple[int, int]]  # from each pixel on, a height that says how much of it is busy
-
-
-@dataclass(frozen=True)
-class Timeline:
-    x: Axis
-    blocks: int
-    time_us: float
-    launch_us: float
-    is_cut: bool  # a very long kernel has spans only for its start
-    bound: Bound
-    lanes: list[Lane]
-
-
-def winners_timeline(tuned: Tuned) -> Timeline:
-    """An estimate even where the times are measured. It follows the block that ends last."""
-    study, constants = tuned.study, active_constants()
-    chip = find_chip(study.target.chip)
-    trace = trace_source(study.problem, tuned.result.source, chip)
-    estimate = trace.estimate(chip, study.target.l2, constants, timeline=True)
-    last = max(estimate.timeline, key=_end_us)
-    is_cut = len(estimate.timeline) == TIMELINE_LIMIT
-    x = Axis(0, _end_us(last) if is_cut else estimate.time_us, _LANE_LEFT, _LANE_RIGHT)
-    spans = defaultdict(list)
-    for span in estimate.timeline:
-        # A block's two vector cores share their work evenly, so one stands for both.
-        if span.block == last.block and span.vector_core in (None, last.vector_core or 0):
-            is_named_alike = span.vector_core is None or span.pipe == "vector"
-            spans[span.pipe if is_named_alike else f"vector_{span.pipe}"].append(span)
-    return Timeline(
-        x,
-        estimate.blocks,
-        estimate.time_us,
-        estimate.launch_us,
-        is_cut,
-        find_bound(estimate, chip, constants),
-        [_lane(pipe, spans[pipe], x, estimate.launch_us) for pipe in PIPE_JOBS if pipe in spans],
-    )
-
-
-def _lane(pipe: str, spans: list[Span], x: Axis, launch_us: float) -> Lane:
+class Lane:
     """Its size is bounded by the pixels, however many instructions there are."""
-    spans = sorted(spans, key=lambda span: span.start_us)
-    moments = [moment for span in spans for moment in (span.start_us, _end_us(span))]
-    busy_until = np.repeat(np.cumsum([0, *(span.duration_us for span in spans)]), 2)[1:-1]
-    edges = np.linspace(x.low, x.high, x.end - x.start + 1)
-    shares = np.diff(np.interp(edges, np.maximum.accumulate(moments), busy_until)) / edges[1]
-    heights = np.ceil(shares * LANE_HEIGHT - 1e-6).clip(0, LANE_HEIGHT).astype(int)
-    changes = np.flatnonzero(np.diff(heights, prepend=0))
-    outline = [(x.start + int(pixel), int(heights[pixel])) for pixel in changes]
-    return Lane(pipe, PIPE_JOBS[pipe], busy_until[-1] / (x.high - launch_us), outline)
+
+    def __init__(self, pipe: str, spans: list[Span], x: Axis, launch_us: float) -> None:
+        self.pipe, self.job = pipe, PIPE_JOBS[pipe]
+        spans = sorted(spans, key=lambda span: span.start_us)
+        moments = [moment for span in spans for moment in (span.start_us, _end_us(span))]
+        busy_until = np.repeat(np.cumsum([0, *(span.duration_us for span in spans)]), 2)[1:-1]
+        self.busy_share = busy_until[-1] / (x.high - launch_us)
+        edges = np.linspace(x.low, x.high, x.end - x.start + 1)
+        shares = np.diff(np.interp(edges, np.maximum.accumulate(moments), busy_until)) / edges[1]
+        heights = np.ceil(shares * LANE_HEIGHT - 1e-6).clip(0, LANE_HEIGHT).astype(int)
+        changes = np.flatnonzero(np.diff(heights, prepend=0))
+        # From each pixel on, a height that says how much of it is busy.
+        self.outline = [(x.start + int(pixel), int(heights[pixel])) for pixel in changes]
+
+
+class Timeline:
+    """The winner's, estimated even where times are measured. It follows the last block to end."""
+
+    def __init__(self, tuned: Tuned) -> None:
+        study, constants = tuned.study, active_constants()
+        chip = find_chip(study.target.chip)
+        trace = trace_source(study.problem, tuned.result.source, chip)
+        estimate = trace.estimate(chip, study.target.l2, constants, timeline=True)
+        self.estimate = replace(estimate, timeline=())  # the spans are too many to keep
+        self.bound = find_bound(estimate, chip, constants)
+        self.is_cut = len(estimate.timeline) == TIMELINE_LIMIT  # then only its start has spans
+        last = max(estimate.timeline, key=_end_us)
+        self.x = Axis(0, _end_us(last) if self.is_cut else estimate.time_us, *_LANE_ENDS)
+        spans = defaultdict(list)
+        for span in estimate.timeline:
+            # A block's two vector cores share their work evenly, so one stands for both.
+            if span.block == last.block and span.vector_core in (None, last.vector_core or 0):
+                is_named_alike = span.vector_core is None or span.pipe == "vector"
+                spans[span.pipe if is_named_alike else f"vector_{span.pipe}"].append(span)
+        pipes = [pipe for pipe in PIPE_JOBS if pipe in spans]
+        self.lanes = [Lane(pipe, spans[pipe], self.x, estimate.launch_us) for pipe in pipes]
 
 
 def _end_us(span: Span) -> float:

@@ -23,16 +23,18 @@ MAX_REASON_CHARS = 1500
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-@dataclass(frozen=True)
 class Section:
     """One problem's part of the page."""
 
-    anchor: str
-    tuned: Tuned
-    curve: charts.Curve | None
-    knobs: list[importance.Importance]
-    heat_map: charts.HeatMap | None
-    timeline: charts.Timeline | str | None  # text says why there is none
+    def __init__(self, tuned: Tuned, timeline: charts.Timeline | str | None) -> None:
+        """Text for a timeline says why there is none."""
+        self.tuned, self.timeline, self.anchor = tuned, timeline, f"p{tuned.study.id[:12]}"
+        # The baseline differs from the trials in many knobs at once, so it would tell on none.
+        trials = [each for each in tuned.passed if not each.is_baseline]
+        configs, times = [t.config for t in trials], [t.time_us for t in trials]
+        self.knobs = importance.rank_knobs(configs, times, tuned.study.kind.bit_names())
+        self.heat_map = charts.heat_map(tuned, [each.knob for each in self.knobs])
+        self.curve = charts.Curve(tuned) if trials else None
 
     @property
     def listed(self) -> list[Trial]:
@@ -73,16 +75,12 @@ class Chapter:
 
 def render_page(everything: list[Tuned]) -> str:
     script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
-    return (
-        _environment()
-        .get_template("page.html")
-        .render(
-            searches=_searches(everything),
-            script=script,
-            script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            written=datetime.now().astimezone(),
-            version=VERSION,
-        )
+    return _PAGES.get_template("page.html").render(
+        searches=_searches(everything),
+        script=script,
+        script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        written=datetime.now().astimezone(),
+        version=VERSION,
     )
 
 
@@ -96,47 +94,35 @@ def _searches(everything: list[Tuned]) -> list[Chapter]:
     sections = defaultdict(list)
     for tuned in everything:
         study = tuned.study
-        section = _section(tuned, timelines.get(study.id))
+        section = Section(tuned, timelines.get(study.id))
         sections[study.name, study.target, study.kernel, study.generator].append(section)
     return sorted(map(Chapter, sections.values()), key=lambda search: -search.last_trial)
 
 
-def _section(tuned: Tuned, timeline: charts.Timeline | str | None) -> Section:
-    # The baseline differs from the trials in many knobs at once, so it would tell on none.
-    trials = [each for each in tuned.passed if not each.is_baseline]
-    bits = tuned.study.kind.bit_names()
-    knobs = importance.rank_knobs([t.config for t in trials], [t.time_us for t in trials], bits)
-    heat_map = charts.heat_map(tuned, [each.knob for each in knobs])
-    anchor = f"p{tuned.study.id[:12]}"
-    return Section(anchor, tuned, charts.best_so_far(tuned), knobs, heat_map, timeline)
-
-
 def _timeline(tuned: Tuned) -> charts.Timeline | str:
     try:
-        return charts.winners_timeline(tuned)
+        return charts.Timeline(tuned)
     except (UserError, Failure) as error:  # no host compiler, say; the rest needs none
         return str(error)
 
 
-def _environment() -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "spell": spell,
-        "us": lambda time_us: f"{time_us:,.{2 if time_us < 1000 else 0}f}",
-        "percent": "{:.0%}".format,
-        "times": "{:.2f}\N{MULTIPLICATION SIGN}".format,
-        "tick": "{:,.10g}".format,
-    }
-    environment.globals |= {
-        "FEWEST_TRIALS": importance.FEWEST_TRIALS,
-        "LANE_HEIGHT": charts.LANE_HEIGHT,
-        "MAX_REASON_CHARS": MAX_REASON_CHARS,
-        "MOST_TIMELINES": MOST_TIMELINES,
-    }
-    return environment
+_PAGES = Environment(
+    loader=FileSystemLoader(_TEMPLATES),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_PAGES.filters |= {
+    "spell": spell,
+    "us": lambda time_us: f"{time_us:,.{2 if time_us < 1000 else 0}f}",
+    "percent": "{:.0%}".format,
+    "times": "{:.2f}\N{MULTIPLICATION SIGN}".format,
+    "tick": "{:,.10g}".format,
+}
+_PAGES.globals |= {
+    "FEWEST_TRIALS": importance.FEWEST_TRIALS,
+    "LANE_HEIGHT": charts.LANE_HEIGHT,
+    "MAX_REASON_CHARS": MAX_REASON_CHARS,
+    "MOST_TIMELINES": MOST_TIMELINES,
+}

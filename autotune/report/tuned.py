@@ -1,8 +1,7 @@
 """What the record holds on each problem, and which problems a report covers."""
 
 import json
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 from autotune.cache import Result
 from autotune.config import Config, Entry, select
@@ -12,42 +11,24 @@ from autotune.space import CHIPS
 from autotune.tuning.record import Study, Trial, read_record
 
 
-@dataclass(frozen=True)
 class Tuned:
-    study: Study
-    baseline: Trial | None
-    trials: list[Trial]  # in the order in which they ended, without the baseline
-    result: Result
-    has_ended: bool  # if not, the result has no winner
+    def __init__(self, study: Study, recorded: list[Trial], ended: Result | None) -> None:
+        self.study, self.has_ended = study, bool(ended)
+        baseline = next((each for each in recorded if each.is_baseline), None)
+        self.trials = [each for each in recorded if not each.is_baseline]  # as they ended
+        self.variants = [baseline, *self.trials] if baseline else self.trials
+        # By id. Trials count from 1, and the baseline is 0.
+        self.numbers = {each.id: n for n, each in enumerate(self.variants, 0 if baseline else 1)}
+        # Of any variant: a user's space may have gained or lost some between searches.
+        self.knobs = list(dict.fromkeys(knob for each in self.variants for knob in each.config))
 
-    @property
-    def variants(self) -> list[Trial]:
-        return [self.baseline, *self.trials] if self.baseline else self.trials
-
-    @cached_property
-    def passed(self) -> list[Trial]:
-        """The variants that have a time, fastest first."""
-        return sorted(
-            (each for each in self.variants if each.outcome.time_us), key=lambda each: each.time_us
-        )
-
-    @property
-    def failed(self) -> list[Trial]:
-        return [each for each in self.variants if not each.outcome.ok]
-
-    @cached_property
-    def numbers(self) -> dict[int, int]:
-        """By id. Trials count from 1, and the baseline is 0."""
-        return {each.id: n for n, each in enumerate(self.variants, 0 if self.baseline else 1)}
-
-    @property
-    def winner(self) -> Trial | None:
-        return next((each for each in self.passed if each.id == self.result.winner), None)
-
-    @cached_property
-    def knobs(self) -> list[str]:
-        """Of any variant: a user's space may have gained or lost some between searches."""
-        return list(dict.fromkeys(knob for each in self.variants for knob in each.config))
+        timed = (each for each in self.variants if each.outcome.time_us)
+        self.passed = sorted(timed, key=lambda each: each.time_us)
+        self.failed = [each for each in self.variants if not each.outcome.ok]
+        self.result = ended or study.result()  # which has no winner
+        if baseline and not self.result.baseline_us:  # its first timing will do
+            self.result = replace(self.result, baseline_us=baseline.outcome.time_us)
+        self.winner = next((each for each in self.passed if each.id == self.result.winner), None)
 
 
 def spell(value: object) -> str:
@@ -65,17 +46,11 @@ def read_tuned(config: Config | None, filters: list[str]) -> list[Tuned]:
         )
         record_as_config = Config(name="the trial record", problems=entries)
         chosen = {entry.problem for entry in select(record_as_config, filters).problems}
-        found = []
-        for study, ended in results.items():
-            if study.problem in chosen:
-                variants = record.trials(study)
-                baseline = next((each for each in variants if each.is_baseline), None)
-                trials = [each for each in variants if not each.is_baseline]
-                result = ended or study.result()
-                if baseline and not result.baseline_us:  # its first timing will do
-                    result = replace(result, baseline_us=baseline.outcome.time_us)
-                found.append(Tuned(study, baseline, trials, result, bool(ended)))
-    return found
+        return [
+            Tuned(study, record.trials(study), ended)
+            for study, ended in results.items()
+            if study.problem in chosen
+        ]
 
 
 def _studies(studies: list[Study], config: Config | None) -> list[Study]:

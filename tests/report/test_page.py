@@ -11,7 +11,7 @@ from autotune import Problem, Schedule
 from autotune.model.roofline import roofline_us
 from autotune.report import page as page_module
 from autotune.report.page import render_page
-from autotune.report.tuned import read_tuned
+from autotune.report.tuned import Tuned, read_tuned
 from autotune.runner.job import Outcome
 from tests.report.reading import parse, read_page, rows, sections, text
 from tests.report.studies import CARD, EMULATOR, OWN, add_study, schedule
@@ -195,7 +195,7 @@ def test_a_search_of_many_trials_still_makes_a_small_page():
         replace(first, id=id, config=config, outcome=Outcome(time_us=rng.uniform(2, 3)))
         for id, config in enumerate(configs[1:], first.id + 1)
     ]
-    html = render_page([replace(tuned, trials=[first, *more])])
+    html = render_page([Tuned(tuned.study, [first, *more], tuned.result)])
 
     assert len(html) < 50_000
     assert len(rows(parse(html), "heat")) == 10
