@@ -96,7 +96,7 @@ def ratio_by_triton(problem, pair):
 
 def side_by_side(results, known):
     """Each winner's time over the exhaustive winner's, by our timer and by Triton's."""
-    with Pool.open("torch") as pool:
+    with Pool("torch") as pool:
         for result in results:
             problem = result.problem
             pair = [result.schedule, known[str(problem)]["winner"]]
@@ -112,7 +112,7 @@ def side_by_side(results, known):
 
 
 def times_in_new_process(results, l2):
-    with Pool.open("torch", l2=l2) as pool:
+    with Pool("torch", l2=l2) as pool:
         finals = [pool.compare(result.problem, [variant(result.schedule)]) for result in results]
         return [final.result()[0].time_us for final in finals]
 

@@ -159,7 +159,7 @@ def _try_card(
     from autotune.runner.pool import Pool
 
     try:
-        pool = Pool.open("npu", devices=[device])
+        pool = Pool("npu", devices=[device])
     except UserError as error:
         yield Finding("card", "fix", str(error))
         return

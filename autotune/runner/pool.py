@@ -21,17 +21,7 @@ class Pool(AbstractContextManager["Pool"]):
     """A failed variant is an Outcome. A future raises MachineError when no variant is to blame."""
 
     def __init__(
-        self, runners: WorkerGroup, builders: WorkerGroup | None, resources: ExitStack
-    ) -> None:
-        self._runners, self._builders, self._resources = runners, builders, resources
-        self.target = runners.target
-        # This many jobs in flight keep every worker busy.
-        self.slots = len(runners.names) + (len(builders.names) if builders else 0)
-        self._threads = ThreadPoolExecutor(self.slots, "autotune-pool")
-
-    @classmethod
-    def open(
-        cls,
+        self,
         backend: str = "auto",
         chip: str | None = None,
         l2: str = "cold",
@@ -40,7 +30,7 @@ class Pool(AbstractContextManager["Pool"]):
         workers: int | None = None,
         timeout_s: float | None = None,
         room: int | None = None,
-    ) -> "Pool":
+    ) -> None:
         """Starts the workers. `backend` is auto, emulator, npu, or torch for the user's kernels.
 
         `workers` limits those that emulate or compile; by default each CPU core has one, up to
@@ -61,7 +51,11 @@ class Pool(AbstractContextManager["Pool"]):
                 settings = Settings("emulator", runners.target.chip, constants=active_constants())
                 chosen = host.builders(settings, runners.names)
                 builders = stack.enter_context(closing(WorkerGroup(chosen)))
-            return cls(runners, builders, stack.pop_all())
+            self._runners, self._builders, self._resources = runners, builders, stack.pop_all()
+        self.target = runners.target
+        # This many jobs in flight keep every worker busy.
+        self.slots = len(runners.names) + (len(builders.names) if builders else 0)
+        self._threads = ThreadPoolExecutor(self.slots, "autotune-pool")
 
     def trial(
         self, problem: Problem, code: Code, give_up_above_us: float | None = None

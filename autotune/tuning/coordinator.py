@@ -53,7 +53,7 @@ def tune(
         Display(len(entries)) as display,
         _writer(display) as record,
         Tracker() as tracker,
-        Pool.open(backend, config.chip, config.l2, devices, ray, workers, room=room) as pool,
+        Pool(backend, config.chip, config.l2, devices, ray, workers, room=room) as pool,
     ):
         if config.backend == "npu" and pool.target.device != "npu":
             raise UserError(f"backend: the config asks for npu, but found only {pool.target.chip}.")

@@ -15,7 +15,7 @@ SCHEDULE = Schedule(block_m=16, block_n=32, block_k=64, l1_k=64)
 
 @pytest.fixture(scope="module")
 def pool():
-    with Pool.open("npu") as pool:
+    with Pool("npu") as pool:
         yield pool
 
 

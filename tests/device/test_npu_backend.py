@@ -25,7 +25,7 @@ def planted(trouble):
 
 @pytest.fixture(scope="module")
 def pool(module_with_card):
-    with Pool.open("auto", workers=1) as pool:
+    with Pool("auto", workers=1) as pool:
         yield pool
 
 
@@ -111,7 +111,7 @@ def test_a_card_that_stays_broken_has_no_other_variant_blamed(pool):
 
 
 def test_a_users_kernel_may_compile_for_long_but_not_hang(with_card):
-    with Pool.open("torch", timeout_s=2) as pool:
+    with Pool("torch", timeout_s=2) as pool:
         assert (pool.target.device, pool.target.chip) == ("npu", "Ascend910B3")
         assert pool.target.toolchain.startswith("CANN 8.5.0, torch ")
         compiling, hanging = (
@@ -124,4 +124,4 @@ def test_a_users_kernel_may_compile_for_long_but_not_hang(with_card):
 
 def test_another_chip_than_the_cards_is_an_error(with_card):
     with pytest.raises(MachineError, match=r"Ascend910B4 was asked for.*Ascend910B3"):
-        Pool.open("npu", chip="910b4")
+        Pool("npu", chip="910b4")

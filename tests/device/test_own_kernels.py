@@ -16,7 +16,7 @@ PROBLEM = Problem(m=9, n=24, k=70, dtype="int8", layout_b="col")
 
 @pytest.fixture(scope="module")
 def pool():
-    with Pool.open("torch", chip="910b3", l2="warm", timeout_s=3) as pool:
+    with Pool("torch", chip="910b3", l2="warm", timeout_s=3) as pool:
         yield pool
 
 

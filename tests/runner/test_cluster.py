@@ -101,4 +101,4 @@ def test_an_address_where_nothing_listens_is_refused_at_once():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         with pytest.raises(MachineError, match="No Ray cluster answers"):
-            Pool.open(ray=f"127.0.0.1:{reserved.getsockname()[1]}")
+            Pool(ray=f"127.0.0.1:{reserved.getsockname()[1]}")

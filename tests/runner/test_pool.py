@@ -15,7 +15,7 @@ HANG = "for (volatile int forever = 1; forever;) {}"
 
 @pytest.fixture(scope="module")
 def pool():
-    with Pool.open("emulator", "910b4", workers=1, timeout_s=2) as pool:
+    with Pool("emulator", "910b4", workers=1, timeout_s=2) as pool:
         yield pool
 
 
@@ -66,7 +66,7 @@ def test_one_bad_finalist_does_not_spoil_the_comparison(pool):
 
 
 def test_closing_ends_running_and_queued_jobs_without_blaming_them():
-    with Pool.open(devices=[0, 1]) as pool:
+    with Pool(devices=[0, 1]) as pool:
         assert (pool.target.backend, pool.slots) == ("emulator", 2)
         source = launching(HANG)
         futures = [pool.trial(PROBLEM, source) for _ in range(4)]
@@ -78,14 +78,14 @@ def test_closing_ends_running_and_queued_jobs_without_blaming_them():
 def test_a_missing_compiler_is_an_error_that_says_what_to_install(monkeypatch):
     monkeypatch.setenv("CXX", os.devnull)
     with pytest.raises(MachineError, match="Install g"):
-        Pool.open("emulator", workers=1)
+        Pool("emulator", workers=1)
 
 
 def test_a_compiler_that_is_killed_is_not_held_against_a_variant(tmp_path, monkeypatch):
     (tmp_path / "c++").symlink_to(shutil.which("c++"))
     monkeypatch.delenv("CXX", raising=False)
     monkeypatch.setenv("PATH", os.pathsep.join([str(tmp_path), os.environ["PATH"]]))
-    with Pool.open("emulator", workers=1) as pool:
+    with Pool("emulator", workers=1) as pool:
         (tmp_path / "c++").unlink()
         (tmp_path / "c++").write_text("#!/bin/sh\nkill -9 $$\n")
         (tmp_path / "c++").chmod(0o755)

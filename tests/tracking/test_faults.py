@@ -42,7 +42,7 @@ def test_a_store_made_unwritable_mid_search_costs_one_warning(client, home, tmp_
         pytest.warns(UserWarning, match="cannot log to MLflow .* No result is lost") as warnings,
         open_record() as record,
         Breaking() as tracker,
-        Pool.open("emulator", workers=1) as pool,
+        Pool("emulator", workers=1) as pool,
     ):
         [result] = Coordinator(config, pool, record, tracker, Display(1)).run(config.problems)
         unlogged = record.studies(unlogged=True)

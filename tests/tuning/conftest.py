@@ -75,7 +75,7 @@ def write_config(tmp_path):
 
 @pytest.fixture(scope="module")
 def pool():
-    with Pool.open("emulator", workers=2) as pool:
+    with Pool("emulator", workers=2) as pool:
         yield pool
 
 

@@ -12,7 +12,7 @@ PRODUCT = "c[:] = a.int() @ b.int()"
 
 @pytest.fixture(scope="module")
 def pool():
-    with Pool.open("torch", l2="warm") as pool:
+    with Pool("torch", l2="warm") as pool:
         yield pool
 
 
