@@ -33,10 +33,35 @@ class Answer:
 
 @dataclass(frozen=True)
 class _Tile:
+    problem: Problem
+    operands: Mapping[str, Operand]
     matrix: int  # of A and C
     group: int
     rows: slice
     cols: slice
+
+    def product(self, real: bool) -> tuple[Array, Array]:
+        """The tile of A @ B in fp64; and for reals, a bound on the sum of its terms' magnitudes."""
+        work: DTypeLike = np.float64 if real else np.float32
+        sums = np.zeros((self.rows.stop - self.rows.start, self.cols.stop - self.cols.start))
+        a_squares, b_squares = np.zeros(sums.shape[0]), np.zeros(sums.shape[1])
+        for depth in blocks(0, self.problem.k, _BLOCK):
+            a = self.operands["a"].read(self.matrix, self.rows, depth).astype(work)
+            b = self.operands["b"].read(self.matrix + self.group, depth, self.cols).astype(work)
+            sums += a @ b
+            if real:
+                a_squares += np.einsum("ik,ik->i", a, a)
+                b_squares += np.einsum("kj,kj->j", b, b)
+        return sums, np.outer(np.sqrt(a_squares), np.sqrt(b_squares))  # by Cauchy and Schwarz
+
+    def operand(self, step: Step) -> Array | None:
+        """The step's values for this tile, in a shape that broadcasts over it."""
+        if not step.dtype:
+            return None
+        if step.along == "m":
+            return self.operands[step.name].read(cols=self.rows).T.astype(np.float64)
+        values = self.operands[step.name].read(self.group, cols=self.cols if step.along else ALL)
+        return (fixpipe_precision(values) if step.dtype == UINT64 else values).astype(np.float64)
 
 
 def answer(
@@ -51,14 +76,14 @@ def answer(
     ends = [(low, np.subtract, np.minimum), (high, np.add, np.maximum)][: 1 + (high is not low)]
     for tile in _tiles(problem, operands):
         cells = tile.matrix, tile.rows, tile.cols
-        sums, magnitude = _product(problem, operands, tile, real=slack > 0)
+        sums, magnitude = tile.product(real=slack > 0)
         if slack and problem.accumulate == "add":
             magnitude += np.abs(before[cells])
-        values, error = _linear_steps(problem, linear, operands, tile, sums, magnitude, slack)
+        values, error = _linear_steps(tile, linear, sums, magnitude, slack)
         for stored, widen, outermost in ends:
             end = widen(values, error)
             for step in problem.epilogue[len(linear) :]:  # monotonic, so they map ends to ends
-                end = step.formula(end, _operand(step, operands, tile))
+                end = step.formula(end, tile.operand(step))
             stored[cells] = _stored(problem, end, before[cells], outermost)
     return Answer(low, high)
 
@@ -68,49 +93,16 @@ def _tiles(problem: Problem, operands: Mapping[str, Operand]) -> Iterator[_Tile]
     spans = enumerate(zip([0, *ends], ends, strict=False))
     for matrix, (group, (start, end)) in product(range(problem.batch), spans):
         for rows, cols in product(blocks(start, end, _BLOCK), blocks(0, problem.n, _BLOCK)):
-            yield _Tile(matrix, group, rows, cols)
-
-
-def _product(
-    problem: Problem, operands: Mapping[str, Operand], tile: _Tile, real: bool
-) -> tuple[Array, Array]:
-    """The tile of A @ B in fp64; and for reals, a bound on the sum of its terms' magnitudes."""
-    work: DTypeLike = np.float64 if real else np.float32
-    sums = np.zeros((tile.rows.stop - tile.rows.start, tile.cols.stop - tile.cols.start))
-    a_squares, b_squares = np.zeros(sums.shape[0]), np.zeros(sums.shape[1])
-    for depth in blocks(0, problem.k, _BLOCK):
-        a = operands["a"].read(tile.matrix, tile.rows, depth).astype(work)
-        b = operands["b"].read(tile.matrix + tile.group, depth, tile.cols).astype(work)
-        sums += a @ b
-        if real:
-            a_squares += np.einsum("ik,ik->i", a, a)
-            b_squares += np.einsum("kj,kj->j", b, b)
-    return sums, np.outer(np.sqrt(a_squares), np.sqrt(b_squares))  # by Cauchy and Schwarz
-
-
-def _operand(step: Step, operands: Mapping[str, Operand], tile: _Tile) -> Array | None:
-    """The step's values for this tile, in a shape that broadcasts over it."""
-    if not step.dtype:
-        return None
-    if step.along == "m":
-        return operands[step.name].read(cols=tile.rows).T.astype(np.float64)
-    values = operands[step.name].read(tile.group, cols=tile.cols if step.along else ALL)
-    return (fixpipe_precision(values) if step.dtype == UINT64 else values).astype(np.float64)
+            yield _Tile(problem, operands, matrix, group, rows, cols)
 
 
 def _linear_steps(
-    problem: Problem,
-    steps: Sequence[Step],
-    operands: Mapping[str, Operand],
-    tile: _Tile,
-    values: Array,
-    magnitude: Array,
-    slack: float,
+    tile: _Tile, steps: Sequence[Step], values: Array, magnitude: Array, slack: float
 ) -> tuple[Array, Array]:
     """The sums after these steps, and how far a kernel that works in fp32 may lie off."""
-    is_int32 = not problem.acc_dtype.is_float
+    is_int32 = not tile.problem.acc_dtype.is_float
     for step in steps:
-        operand = cast(Array, _operand(step, operands, tile))
+        operand = cast(Array, tile.operand(step))
         if step.formula is multiply and not slack:
             values, is_int32 = (_wrapped(values) if is_int32 else values), False
             # Each step may round, and so may the conversion.
@@ -146,18 +138,52 @@ def _wrapped(values: Array) -> Array:
     return values.astype(np.int64).astype(np.int32)
 
 
-@dataclass
 class _Differences:
-    rows: Array  # whether each row of C has a wrong cell
-    cols: Array
-    count: int = 0
-    unwritten: int = 0
-    largest: float = 0.0
-    first: str = ""
+    def __init__(self, problem: Problem, before: Array, answer: Answer) -> None:
+        self.problem, self.before, self.answer = problem, before, answer
+        # Whether each row and each column of C has a wrong cell.
+        self.rows, self.cols = np.zeros(problem.m, bool), np.zeros(problem.n, bool)
+        self.count = self.unwritten = 0
+        self.largest, self.first = 0.0, ""
+
+    def tally(self, cells: tuple[int, Array, Array], got: Array) -> None:
+        matrix, row, col = cells
+        untouched = _bits(got) == _bits(self.before[cells])
+        with np.errstate(invalid="ignore"):
+            low, high = self.answer.low[cells].astype(float), self.answer.high[cells].astype(float)
+            got = got.astype(float)
+            distance = np.maximum(low - got, got - high)
+        wrong = ~(distance <= 0)  # NaN is wrong too
+        if triangle := self.problem.triangle:
+            wrong &= ~(untouched & (col < row if triangle == "upper" else col > row))
+        if not wrong.any():
+            return
+        self.rows[row[wrong]] = self.cols[col[wrong]] = True
+        self.count += int(wrong.sum())
+        self.unwritten += int((wrong & untouched).sum())
+        self.largest = np.fmax.reduce(distance[wrong & ~untouched], initial=self.largest)
+        if not self.first:
+            at = int(wrong.argmax())
+            place = f"{matrix}, " * (self.problem.batch > 1) + f"{row[at]}, {col[at]}"
+            expected = f"{low[at]:.10g}" + f" to {high[at]:.10g}" * bool(high[at] > low[at])
+            self.first = f"C[{place}] is {got[at]:.10g}, expected {expected}"
+
+    def __str__(self) -> str:
+        rows, cols = np.flatnonzero(self.rows), np.flatnonzero(self.cols)
+        parts = [
+            f"{self.count} of {self.before.size} elements differ, "
+            f"in rows {rows[0]}..{rows[-1]} and columns {cols[0]}..{cols[-1]}",
+            self.first,
+        ]
+        if self.largest:
+            parts.append(f"the largest difference is {self.largest:.10g}")
+        if self.unwritten:
+            parts.append(f"{self.unwritten} of them were never written")
+        return "; ".join(parts)
 
 
 def describe_differences(problem: Problem, c: Operand, before: Array, answer: Answer) -> str | None:
-    found = _Differences(np.zeros(problem.m, bool), np.zeros(problem.n, bool))
+    found = _Differences(problem, before, answer)
     for matrix in range(problem.batch):
         for rows in blocks(0, problem.m, ceil_div(_BLOCK_CELLS, problem.n)):
             got, low = c.read(matrix, rows), answer.low[matrix, rows]
@@ -166,51 +192,8 @@ def describe_differences(problem: Problem, c: Operand, before: Array, answer: An
             if suspect.any():
                 row, col = np.divmod(np.flatnonzero(suspect), problem.n)
                 cells = matrix, row + rows.start, col
-                _tally(found, problem, cells, got[row, col], before, answer)
-    return _describe(found, before.size) if found.count else None
-
-
-def _tally(
-    found: _Differences,
-    problem: Problem,
-    cells: tuple[int, Array, Array],
-    got: Array,
-    before: Array,
-    answer: Answer,
-) -> None:
-    matrix, row, col = cells
-    untouched = _bits(got) == _bits(before[cells])
-    with np.errstate(invalid="ignore"):
-        got, low, high = (x.astype(float) for x in (got, answer.low[cells], answer.high[cells]))
-        distance = np.maximum(low - got, got - high)
-    wrong = ~(distance <= 0)  # NaN is wrong too
-    if problem.triangle:
-        wrong &= ~(untouched & (col < row if problem.triangle == "upper" else col > row))
-    if not wrong.any():
-        return
-    found.rows[row[wrong]] = found.cols[col[wrong]] = True
-    found.count += int(wrong.sum())
-    found.unwritten += int((wrong & untouched).sum())
-    found.largest = np.fmax.reduce(distance[wrong & ~untouched], initial=found.largest)
-    if not found.first:
-        at = int(wrong.argmax())
-        place = f"{matrix}, " * (problem.batch > 1) + f"{row[at]}, {col[at]}"
-        expected = f"{low[at]:.10g}" + f" to {high[at]:.10g}" * bool(high[at] > low[at])
-        found.first = f"C[{place}] is {got[at]:.10g}, expected {expected}"
-
-
-def _describe(found: _Differences, cells: int) -> str:
-    rows, cols = np.flatnonzero(found.rows), np.flatnonzero(found.cols)
-    parts = [
-        f"{found.count} of {cells} elements differ, "
-        f"in rows {rows[0]}..{rows[-1]} and columns {cols[0]}..{cols[-1]}",
-        found.first,
-    ]
-    if found.largest:
-        parts.append(f"the largest difference is {found.largest:.10g}")
-    if found.unwritten:
-        parts.append(f"{found.unwritten} of them were never written")
-    return "; ".join(parts)
+                found.tally(cells, got[row, col])
+    return str(found) if found.count else None
 
 
 def _bits(values: Array) -> Array:
