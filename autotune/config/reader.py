@@ -7,7 +7,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
 from functools import partial
@@ -180,7 +180,7 @@ def _rows(item: Node) -> Iterator[tuple[Node, dict[str, Node]]]:
     if not os.path.isfile(path):  # noqa: PTH113 (and so it does on too long a name)
         raise source.error(f"{source.key}: there is no file {path}")
     row = None
-    for row, cells in read_rows(path, COLUMNS):
+    for row, cells in _csv_rows(path):
         yield row, keys | cells
     if row is None:
         raise source.error(f"{source.key}: {path} has no row under its header")
@@ -224,49 +224,48 @@ def each_number(node: Node) -> list[Node]:
     return items
 
 
-def read_rows(path: Path, columns: Collection[str]) -> Iterator[tuple[Node, dict[str, Node]]]:
-    """Each row's place and cells. Other columns than these are ignored."""
+def _csv_rows(path: Path) -> Iterator[tuple[Node, dict[str, Node]]]:
+    """Each row's place and cells. Other columns than COLUMNS are ignored."""
     text = read_text(path)
     try:
         delimiter, header_row, header = _find_header(path, text)
-        _check_header(Node.of_text("", path, header_row + 1), header, columns)
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
+        _check_header(Node.of_text("", path, header_row + 1), header)
+        reader = _reader(text, delimiter)
         for cells in islice(reader, header_row + 1, None):
             if "".join(cells).strip() and not _NOT_A_SHAPE.match(cells[0]):
                 row = Node.of_text("", path, reader.line_num)
-                yield row, _cells(row, header, cells, columns)
+                yield row, _cells(row, header, cells)
     except csv.Error as error:
         raise ConfigError(f"{path}: not valid CSV: {error}") from None
 
 
+def _reader(text: str, delimiter: str) -> Any:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+
+
 def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     for delimiter in ",;\t|":
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-        for index, cells in enumerate(islice(rows, _TITLE_ROWS)):
+        for index, cells in enumerate(islice(_reader(text, delimiter), _TITLE_ROWS)):
             header = [fold(cell.lstrip("#")) for cell in cells]
             if {"m", "n", "k"} <= set(header):
                 return delimiter, index, header
     raise ConfigError(f"{path}: found no header row with the columns M, N and K")
 
 
-def _check_header(place: Node, header: list[str], columns: Collection[str]) -> None:
-    for name in columns:
+def _check_header(place: Node, header: list[str]) -> None:
+    for name in COLUMNS:
         if header.count(name) > 1:
             raise place.error(f"duplicate column {name!r}")
-    if ignored := [name for name in header if name and name not in columns]:
+    if ignored := [name for name in header if name and name not in COLUMNS]:
         warnings.warn(f"{place.file}: ignoring the columns {', '.join(ignored):.200}", stacklevel=2)
 
 
-def _cells(
-    row: Node, header: list[str], cells: list[str], columns: Collection[str]
-) -> dict[str, Node]:
+def _cells(row: Node, header: list[str], cells: list[str]) -> dict[str, Node]:
     if "".join(cells[len(header) :]).strip():
         raise row.error(f"{len(cells)} cells under a header of {len(header)}")
     found = {}
     for name, cell in zip(header, map(str.strip, cells), strict=False):
-        if name not in columns or not cell:
+        if name not in COLUMNS or not cell:
             continue
         if len(cell) > MAX_TEXT:
             raise row.error(f"{name}: the text is over the limit of {MAX_TEXT} characters")
