@@ -15,14 +15,8 @@ TIMELINE_LIMIT = 300_000  # spans; a viewer opens that many in seconds
 # In the order of trace.h.
 _PIPES = ("scalar", "mte2", "mte1", "cube", "fixpipe", "vector", "mte3")
 _OPS = ("read GM", "write GM", "load L0A", "load L0B", "load table", "move", "Mmad", "vector")
-# Reported name: (kind of core, pipe).
-_REPORTED = {
-    **{pipe: (0, pipe) for pipe in _PIPES[:5]},
-    "vector_scalar": (1, "scalar"),
-    "vector_mte2": (1, "mte2"),
-    "vector": (1, "vector"),
-    "vector_mte3": (1, "mte3"),
-}
+
+# By reported name. The vector cores' pipes start with "vector", and the rest are the cube core's.
 PIPE_JOBS = {
     "scalar": "issues instructions",
     "mte2": "GM to L1",
@@ -135,9 +129,9 @@ class Trace:
 def _by_pipe(times: Sequence[Sequence[float]]) -> dict[str, float]:
     """Leaves out the kind of core that did nothing."""
     return {
-        name: times[kind][_PIPES.index(pipe)]
-        for name, (kind, pipe) in _REPORTED.items()
-        if any(times[kind])
+        name: own[_PIPES.index(name.removeprefix("vector_"))]
+        for name in PIPE_JOBS
+        if any(own := times[name.startswith("vector")])
     }
 
 
