@@ -97,12 +97,13 @@ def explain_schedule(
     problem: Problem, schedule: Schedule, chip: Chip, l2: str, timeline: Path
 ) -> dict[str, Any]:
     """Writes the timeline, and returns what `autotune explain --json` prints."""
-    constants, notes = active_constants(), missing_evidence(check(problem, schedule, chip))
+    plan = check(problem, schedule, chip)
+    constants, notes = active_constants(), missing_evidence(plan)
     found = trace_schedule(problem, schedule, chip).estimate(chip, l2, constants, timeline=True)
     write_timeline(found, timeline)
     if len(found.timeline) == TIMELINE_LIMIT:
         notes += (f"the timeline stops after {TIMELINE_LIMIT:,} instructions",)
-    bound, buffers = find_bound(found, chip, constants), buffer_use(problem, schedule, chip)
+    bound, buffers = find_bound(found, chip, constants), buffer_use(plan, plan.resident)
     return {
         "problem": problem.to_dict(),
         "schedule": schedule.to_dict(),

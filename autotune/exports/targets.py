@@ -185,7 +185,7 @@ def _is_double_buffered(schedule: Schedule) -> bool:
 def _shrunk_to_fit(plan: Plan, kept: Schedule, step: int) -> Schedule:
     """A wider tile or a second stage can overfill a buffer."""
     while True:
-        use = buffer_use(plan.problem, kept, plan.chip)
+        use = buffer_use(Plan(plan.problem, kept, plan.chip))
         over = [name for name in ("L1", "L0A", "L0B", "L0C") if use[name][0] > use[name][1]]
         if not over:
             return kept

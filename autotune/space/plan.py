@@ -196,16 +196,8 @@ def is_legal(plan: Plan) -> bool:
     return next(faults(plan), None) is None
 
 
-def buffer_use(
-    problem: Problem, schedule: Schedule, chip: Chip | str
-) -> dict[str, tuple[int, int]]:
-    """Bytes needed and bytes available, by buffer of the cube core."""
-    plan = Plan(problem, schedule, find_chip(chip))
-    return _buffers(plan, plan.resident)
-
-
 def faults(plan: Plan) -> Iterator[Fault]:
-    for name, (needed, available) in _buffers(plan).items():
+    for name, (needed, available) in buffer_use(plan).items():
         if needed > available:
             yield name, f"{name} needs {needed} bytes and has {available}"
     yield from _tile_faults(plan)
@@ -214,7 +206,8 @@ def faults(plan: Plan) -> Iterator[Fault]:
     yield from (("repack", reason) for reason in plan.repack_obstacles(plan.schedule.repack))
 
 
-def _buffers(plan: Plan, resident: str = "") -> dict[str, tuple[int, int]]:
+def buffer_use(plan: Plan, resident: str = "") -> dict[str, tuple[int, int]]:
+    """Bytes needed and bytes available, by buffer of the cube core."""
     schedule, chip, left, right = plan.schedule, plan.chip, plan.left, plan.right
     l0_row = schedule.l0_stages * schedule.block_k
     use = {

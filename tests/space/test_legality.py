@@ -17,7 +17,7 @@ FULL = Schedule(block_m=128, block_n=256, block_k=64, l1_k=256)
 
 def test_the_largest_tile_fits_exactly():
     check(FP16, FULL, CHIP)
-    use = buffer_use(FP16, FULL, CHIP)
+    use = buffer_use(check(FP16, FULL, CHIP))
     assert (use["L0B"], use["L0C"]) == ((65536, 65536), (131072, 131072))
 
 
