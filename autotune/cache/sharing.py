@@ -60,10 +60,7 @@ def read_shared(path: Path) -> list[Result]:
 
 def merge(winners: Iterable[Result]) -> Counter[str]:
     """Adds other people's winners, and counts them as added, replaced or kept."""
-    counts = Counter(added=0, replaced=0, kept=0)
-    for theirs in winners:
-        counts[_merge_one(theirs)] += 1
-    return counts
+    return Counter(map(_merge_one, winners))
 
 
 def _merge_one(theirs: Result) -> str:

@@ -103,8 +103,6 @@ def _connect(address: str) -> None:
 
 
 class _Actor:
-    """The actor."""
-
     def open(self, settings: Settings, version: str) -> str:
         if version != VERSION:
             raise WorkerLost(f"its node has ascend-autotune {VERSION}, not {version}")

@@ -35,8 +35,6 @@ from autotune.space.options import did_you_mean
 if TYPE_CHECKING:
     from autotune.runtime.launch import Launcher
 
-# A library stays loaded for good, and loading it twice would register its kernel's name twice.
-_launchers: "dict[str, Launcher]" = {}
 
 JIT_SECONDS = 300
 LOCKED_SECONDS = 30  # for which a compiler may keep the interpreter's lock
@@ -79,9 +77,7 @@ class BinaryKernel(DeviceKernel):
         super().__init__(card, problem)
         self.binary_hash = short_hash(binary)
         self._operands = len(problem.tensors())
-        if self.binary_hash not in _launchers:
-            _launchers[self.binary_hash] = _load(binary, self._operands)
-        self._launcher = _launchers[self.binary_hash]
+        self._launcher = _load(binary, self._operands)
 
     def workspace_bytes(self, m: int) -> int | None:
         return self._launcher.workspace_bytes(m)
@@ -97,6 +93,7 @@ class BinaryKernel(DeviceKernel):
         return call
 
 
+@functools.cache  # it stays loaded, and loading it again would register its kernel's name twice
 def _load(binary: bytes, operands: int) -> "Launcher":
     from autotune.runtime.launch import Launcher
 
