@@ -6,10 +6,8 @@ from typing import Annotated
 
 import typer
 
-from autotune import exports
 from autotune.cache import Result, safe_source, sharing
 from autotune.cache.lookup import Best, look_up, outdated
-from autotune.cache.sharing import all_winners
 from autotune.cli.shared import (
     COMMAND_LINE,
     JsonOption,
@@ -25,6 +23,7 @@ from autotune.cli.shared import (
 )
 from autotune.config import Config
 from autotune.errors import UserError
+from autotune.exports import targets
 from autotune.home import best_name
 from autotune.kernels import GENERATED, Kernel
 from autotune.space import DEFAULT_CHIP, Problem, Schedule
@@ -67,7 +66,7 @@ def _answer(problem: Problem, asked: Config) -> Best:
 
 def _device_of(own: Kernel) -> str:
     kernel = own.name
-    devices = sorted({winner.chip for winner in all_winners() if winner.kernel == kernel})
+    devices = sorted({winner.chip for winner in sharing.all_winners() if winner.kernel == kernel})
     if len(devices) > 1:
         raise UserError(f"{kernel} was tuned on {' and '.join(devices)}; choose with --chip")
     return devices[0] if devices else "any device"
@@ -104,11 +103,11 @@ def export(
     if not (asked.kernel.is_generated or schedule):
         answer = _answer(problem, asked)
         mention(answer.reason, strict or answer.schedule is None)
-        made = exports.export_keywords(answer.schedule, to)
+        made = targets.export_keywords(answer.schedule, to)
     else:
         target = generated_chip(asked)
         schedule = schedule or best_mentioned(problem, target, strict).schedule
-        made = exports.export(problem, to, schedule, target)
+        made = targets.export(problem, to, schedule, target)
     typer.echo(json.dumps(vars(made), indent=1) if as_json else made)
 
 

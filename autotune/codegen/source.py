@@ -18,8 +18,8 @@ from autotune.codegen.simplify import Simplifier
 from autotune.codegen.sync import add_flags
 from autotune.codegen.tile import HANDOFF_SLOTS, Panels, TileContext
 from autotune.codegen.vector import Vector
-from autotune.space import rule_names
 from autotune.space.plan import Plan, Store
+from autotune.space.rules import rule_names
 from autotune.space.tensor import LINE_BYTES, round_up
 
 

@@ -9,11 +9,11 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
 
 from autotune.errors import UserError
-from autotune.space import Problem, Tensor
+from autotune.space import Problem
 from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_OFFSETS, pack_scale_bits
 from autotune.space.options import one_of
 from autotune.space.problem import MATRIX_DTYPES
-from autotune.space.tensor import DTYPES, ceil_div
+from autotune.space.tensor import DTYPES, Tensor, ceil_div
 
 Array = NDArray[Any]
 

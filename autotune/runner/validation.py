@@ -14,9 +14,9 @@ from autotune.runner.inputs import Draw, draw_operands
 from autotune.runner.job import CACHED_BYTES, case_bytes
 from autotune.runner.operand import GUARD_BYTES, Operand
 from autotune.runner.reference import answer, describe_differences
-from autotune.space import Problem, Tensor
+from autotune.space import Problem
 from autotune.space.schedule import Knobs, tile_knob
-from autotune.space.tensor import ceil_div, round_up
+from autotune.space.tensor import Tensor, ceil_div, round_up
 
 _FEW_CELLS = 16
 _WAVES = 3

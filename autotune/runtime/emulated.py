@@ -8,7 +8,8 @@ from typing import Protocol
 from autotune.emulator.kernel import Buffer, Source, compile_kernel
 from autotune.errors import Failure, UserError
 from autotune.model.replay import Trace
-from autotune.space import Chip, Problem, Tensor
+from autotune.space import Chip, Problem
+from autotune.space.tensor import Tensor
 
 
 class Placed(Protocol):

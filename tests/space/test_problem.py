@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from autotune import Problem, Schedule
-from autotune.space import find_chip, parse_mask
+from autotune.space import find_chip
+from autotune.space.rules import parse_mask
 
 SHAPE = {"m": 16, "n": 32, "k": 64}
 
