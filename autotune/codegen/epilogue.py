@@ -87,7 +87,7 @@ class Epilogue:
 
     def _copy_in(self, term: Term, target: Expr, first: Expr, count: Expr) -> None:
         tensor = term.tensor
-        offset = self.tile.element(tensor, self.tile.start(term.side) + first)
+        offset = self.tile.base(tensor) + (self.tile.start(term.side) + first)
         source = at(self.core.gm(camel(tensor.name), tensor.dtype), offset)
         self.core.copy("CopyIn", target, source, 1, tensor.dtype.nbytes(count))
 

@@ -94,7 +94,7 @@ class Output:
     def _fetch_vector(self, name: str, target: Expr, dtype: DType, words: int = 1) -> None:
         """Copies the tile's part of a vector into L1, each element as `words` of this type."""
         tile, side = self.tile, self.plan.b
-        start = tile.element(tile.tensors[name], tile.start(side))
+        start = tile.base(tile.tensors[name]) + tile.start(side)
         params = pure("MakeNd2NzParams", 1, words * tile.size(side), 1, 1)
         self.core.call("DataCopy", target, at(self.core.gm(name, dtype), words * start), params)
 

@@ -85,9 +85,6 @@ class TileContext:
         what = "rows in a column block" if tensor.is_packed else "elements from row to row"
         return self._core.constant(f"LD{tensor.name.upper()}", tensor.pitch, what)
 
-    def element(self, vector: Tensor, index: Expr) -> Expr:
-        return self.base(vector) + index
-
     @property
     def sums_pitch(self) -> Expr:
         return self._core.constant("SUMS_PITCH", sums_pitch(self.plan), "of a tile's sums in GM")

@@ -37,6 +37,8 @@ class Workload:
         self.size = {side: min(side.tile, extent) for side, extent in self.extent.items()}
         self.count = {side: ceil_div(extent, side.tile) for side, extent in self.extent.items()}
         self.block = min(plan.shallow, problem.k)
+        self.banded, self.swept = (b, a) if schedule.swizzle and schedule.swizzle_dir else (a, b)
+
         grid = self.count[a] * self.count[b]
         fullness = m * problem.n / (grid * self.size[a] * self.size[b])
         if problem.triangle:
@@ -63,8 +65,7 @@ class Workload:
 
     def phases(self) -> list[tuple[float, Misses]]:
         """Shares of the work. The first band of tiles fetches all of the operand that it sweeps."""
-        plan, schedule = self.plan, self.plan.schedule
-        banded, swept = self._banded()
+        plan, schedule, banded, swept = self.plan, self.plan.schedule, self.banded, self.swept
         rows, cols = self.count[banded], self.count[swept]
         together = 1 if schedule.deal else self.cores / schedule.split_k / cols
         width = min(max(schedule.swizzle, together, 1), rows)
@@ -77,10 +78,6 @@ class Workload:
             for share, fetched in ((width / rows, 1.0), (1 - width / rows, evicted))
             if share
         ]
-
-    def _banded(self) -> tuple[Side, Side]:
-        a, b, schedule = self.plan.a, self.plan.b, self.plan.schedule
-        return (b, a) if schedule.swizzle and schedule.swizzle_dir else (a, b)
 
     def fetch(self, misses: Misses, is_first: bool = False) -> float:
         """Both operands' loads for one L1 block, while the other cores load and store."""
@@ -122,16 +119,15 @@ class Workload:
     def _reuse(self, side: Side) -> float:
         """How many of a core's tiles in a row share this operand."""
         count, schedule = self.count[side], self.plan.schedule
-        banded, swept = self._banded()
         width = min(max(schedule.swizzle, 1), count)
         in_step = width == 1 if schedule.deal else width == count and self.cores % width == 0
         if count * self.matrices == 1:
             return self.pieces
-        if not in_step or side is not banded:
+        if not in_step or side is not self.banded:
             return 1
         if schedule.deal:  # a core's run of tiles seldom starts where a band does
-            return self.pieces / (1 + (self.pieces - 1) / self.count[swept])
-        return min(ceil_div(self.count[swept] * width, self.cores), self.pieces)
+            return self.pieces / (1 + (self.pieces - 1) / self.count[self.swept])
+        return min(ceil_div(self.count[self.swept] * width, self.cores), self.pieces)
 
     def _copy(self, side: Side, depth: int) -> tuple[int, int, float]:
         """One copy's rows, and the bytes and bursts of each."""

@@ -3,7 +3,6 @@
 import hashlib
 from base64 import b64encode
 from collections import defaultdict
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from statistics import geometric_mean
@@ -36,41 +35,25 @@ class Section:
         self.heat_map = charts.heat_map(tuned, [each.knob for each in self.knobs])
         self.curve = charts.Curve(tuned) if trials else None
 
-    @property
-    def listed(self) -> list[Trial]:
-        """The winner, the fastest others and the baseline."""
-        tuned = self.tuned
         baseline = [each for each in tuned.passed if each.is_baseline]
         chosen = [*filter(None, [tuned.winner]), *tuned.passed[:FASTEST_LISTED], *baseline]
-        return list({each.id: each for each in chosen}.values())
-
-    @property
-    def failures(self) -> dict[tuple[str, str], list[Trial]]:
-        """By status and reason."""
-        found: dict[tuple[str, str], list[Trial]] = defaultdict(list)
-        for each in self.tuned.failed:
-            found[each.outcome.status, each.outcome.reason].append(each)
-        return found
+        self.listed = list({each.id: each for each in chosen}.values())
+        self.failures: dict[tuple[str, str], list[Trial]] = defaultdict(list)
+        for each in tuned.failed:
+            self.failures[each.outcome.status, each.outcome.reason].append(each)
 
 
-@dataclass(frozen=True)
 class Chapter:
     """The problems of one config whose times may be compared."""
 
-    sections: list[Section]
-
-    @property
-    def last_trial(self) -> float:
-        return max((t.started for each in self.sections for t in each.tuned.variants), default=0)
-
-    @property
-    def means(self) -> dict[str, float]:
-        """Of the winners' ratios to each baseline."""
-        ratios = defaultdict(list)
-        for section in self.sections:
+    def __init__(self, sections: list[Section]) -> None:
+        self.sections = sections
+        self.last_trial = max((t.started for s in sections for t in s.tuned.variants), default=0)
+        ratios = defaultdict(list)  # of the winners, to each baseline
+        for section in sections:
             for name, ratio in section.tuned.result.ratios.items():
                 ratios[name].append(ratio)
-        return {name: geometric_mean(found) for name, found in ratios.items()}
+        self.means = {name: geometric_mean(found) for name, found in ratios.items()}
 
 
 def render_page(everything: list[Tuned]) -> str:

@@ -68,9 +68,6 @@ class Operand:
         shape = self.tensor.count * lines - 1, ((self.tensor.ld or length) - length) * size
         return as_strided(self.data[length * size :], shape, (self.tensor.pitch * size, 1))
 
-    def guards(self) -> tuple[Array, Array]:
-        return self.memory[:GUARD_BYTES], self.memory[-GUARD_BYTES:]
-
     def _as_stored(self, rows: slice, cols: slice) -> tuple[slice, slice]:
         rows, cols = slice(*rows.indices(self.tensor.rows)), slice(*cols.indices(self.tensor.cols))
         return (cols, rows) if self.tensor.is_transposed else (rows, cols)

@@ -168,7 +168,8 @@ def new_workspace(problem: Problem, nbytes: int | None) -> list[Operand]:
 
 def _stray_write(operand: Operand) -> str | None:
     name, nbytes = operand.tensor.name, operand.tensor.nbytes
-    for guard, start in zip(operand.guards(), (-GUARD_BYTES, nbytes), strict=True):
+    guards = operand.memory[:GUARD_BYTES], operand.memory[-GUARD_BYTES:]
+    for guard, start in zip(guards, (-GUARD_BYTES, nbytes), strict=True):
         if (written := np.flatnonzero(guard != operand.poison) + start).size:
             return (
                 f"the kernel wrote outside {name}, which has {nbytes} bytes: "

@@ -104,14 +104,6 @@ class Plan:
         needs_vector = needs_vector or any(step.dtype for step in steps)
         return Store.HANDOFF if needs_vector else Store.FIXPIPE, split
 
-    @property
-    def l1_bias_bytes(self) -> int:
-        return round_up(4 * self.b.l1_outer, LINE_BYTES) if self.cube_bias else 0
-
-    @property
-    def l1_scale_bytes(self) -> int:
-        return 2 * round_up(8 * self.b.l1_outer, LINE_BYTES) if self.cube_scales else 0
-
     def repack_obstacles(self, mask: int) -> Iterator[str]:
         for name, bit in REPACK_BITS.items():
             if mask & bit and (reason := _repack_obstacle(self.problem, name)):
@@ -124,7 +116,9 @@ class Plan:
 
     def l1_bytes(self, resident: str = "") -> int:
         operands = sum(self.l1_slots(side, resident) * side.slot_bytes for side in (self.a, self.b))
-        return operands + self.l1_bias_bytes + self.l1_scale_bytes
+        bias = round_up(4 * self.b.l1_outer, LINE_BYTES) if self.cube_bias else 0
+        scales = 2 * round_up(8 * self.b.l1_outer, LINE_BYTES) if self.cube_scales else 0
+        return operands + bias + scales
 
     @cached_property
     def resident(self) -> str:

@@ -81,7 +81,8 @@ class Exploration:
                 continue
             if baseline:
                 baseline.result()
-                self._tell_baseline(search)
+                if trial := self._task.baseline():
+                    self._tell(search, trial.config, trial.outcome.time_us)
                 baseline = None
             if not window:
                 return
@@ -116,10 +117,6 @@ class Exploration:
             w.config or {} for w in winners_for(study.problem, study.target.chip, study.kernel)
         ]
         return search
-
-    def _tell_baseline(self, search: Search) -> None:
-        if trial := self._task.baseline():
-            self._tell(search, trial.config, trial.outcome.time_us)
 
     def _tell(self, search: Search, config: Knobs, time_us: float | None) -> None:
         search.tell(self._task.variants.for_sampler(config), time_us)
