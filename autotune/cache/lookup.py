@@ -128,16 +128,12 @@ def _distance(m: int, tuned: int) -> tuple[float, int]:
 
 def _ranked(wanted: Result, names: list[str]) -> list[Result]:
     """An old measurement still says more about a card than a new estimate does."""
-    found = [winner for winner in read_all(sorted(names)) if winner.family == wanted.family]
-    return sorted(
-        found,
-        key=lambda w: (
-            not w.is_measured,
-            len(outdated(w, wanted)),
-            w.generator != wanted.generator,
-            w.time_us,
-        ),
-    )
+
+    def rank(w: Result) -> tuple[Any, ...]:
+        is_older = w.generator != wanted.generator
+        return not w.is_measured, len(outdated(w, wanted)), is_older, w.time_us
+
+    return sorted((w for w in read_all(sorted(names)) if w.family == wanted.family), key=rank)
 
 
 def explain_miss(wanted: Result, closest: Result | None = None) -> str:

@@ -127,9 +127,8 @@ def list_winners(as_json: JsonOption = False) -> None:
 
 
 def _print(winners: list[Result]) -> None:
-    print_table(
-        ["problem", "chip", "schedule", "time", "origin", "L2", "made by"], map(_listed, winners)
-    )
+    header = ["problem", "chip", "schedule", "time", "origin", "L2", "made by"]
+    print_table(header, map(_listed, winners))
 
 
 def _listed(winner: Result) -> list[str]:

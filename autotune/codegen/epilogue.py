@@ -139,12 +139,10 @@ class Epilogue:
         if is_per_row:  # each row's value fills one block, which all of the row's lanes then read
             is_int = term.tensor.dtype == "int32"
             spread = core.view("ubSpreadInt", self.spread, INT32) if is_int else self.spread
-            self._call(
-                "Brcb", spread, values, ceil_div(rows, BLOCK), pure("BrcbRepeatParams", 1, BLOCK)
-            )
-        strides = pure(
-            "MakePerRowParams" if is_per_row else "MakePerColumnParams", self.pitch // BLOCK
-        )
+            params = pure("BrcbRepeatParams", 1, BLOCK)
+            self._call("Brcb", spread, values, ceil_div(rows, BLOCK), params)
+        maker = "MakePerRowParams" if is_per_row else "MakePerColumnParams"
+        strides = pure(maker, self.pitch // BLOCK)
         cols = self.tile.size(self.plan.right)
         with core.mark("ordered", "V"), core.loop("col", cols, 0, LANES) as col:
             strip, lanes = at(x, col), pure("uint64_t", ir.minimum(LANES, cols - col))
@@ -170,10 +168,8 @@ class Epilogue:
 
         def copy(col: Expr, width: Expr, stride: Expr) -> None:
             offset = tile.offset(c, tile.start(self.plan.left) + row, tile.start(right) + col)
-            gaps = (
-                self.pitch // c.dtype.c0 - ceil_div(width, c.dtype.c0),
-                c.dtype.nbytes(stride - width),
-            )
+            blocks_skipped = self.pitch // c.dtype.c0 - ceil_div(width, c.dtype.c0)
+            gaps = blocks_skipped, c.dtype.nbytes(stride - width)
             target, source = at(core.gm("c", c.dtype), offset), at(self.out, start + col)
             core.copy("DataCopyPad", target, source, rows, c.dtype.nbytes(width), gaps)
 

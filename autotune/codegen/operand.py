@@ -31,9 +31,8 @@ class Loader:
 
     @property
     def block(self) -> Expr:
-        return self.core.constant(
-            "BLOCK_M" if self.side.name == "a" else "BLOCK_N", self.side.block
-        )
+        name = "BLOCK_M" if self.side.name == "a" else "BLOCK_N"
+        return self.core.constant(name, self.side.block)
 
     def fractals(self, size: Expr) -> Expr:
         """How many fractals the cube takes for `size` rows of A or columns of B."""
@@ -107,17 +106,12 @@ class Loader:
             params = pure(f"MakeLoad3dParams<{self.dtype.c_type}>", *window)
             core.call("LoadData", at(self.l0, target), at(self.l1, source), params)
             return
-        count, target_step, source_step, name, params = self._recipe(
-            across, ceil_div(depth, self.c0), pitch
-        )
-        fractal = 16 * self.c0
+        deep, fractal = ceil_div(depth, self.c0), 16 * self.c0
+        count, target_step, source_step, name, params = self._recipe(across, deep, pitch)
         with core.loop("f", count) as f, core.mark("l0_load", "left" if self.is_left else "right"):
-            core.call(
-                name,
-                at(self.l0, target + f * target_step * fractal),
-                at(self.l1, source + f * source_step * fractal),
-                params,
-            )
+            in_l0 = at(self.l0, target + f * target_step * fractal)
+            in_l1 = at(self.l1, source + f * source_step * fractal)
+            core.call(name, in_l0, in_l1, params)
 
     def blank(self, slot: Expr, fractals: Expr) -> None:
         """Fills the start of an L0 slot with zeros. There is no 8-bit fill."""

@@ -66,11 +66,10 @@ def _open(body: Stmt, constants: Collection[Expr]) -> tuple[Stmt, dict[Expr, Exp
 
 def _fold_shared(function: Function, constants: Collection[Expr]) -> list[bool]:
     """Drops the parameters that get one constant in every call. Returns which ones stay."""
+    passed = zip(*function.calls, strict=True)  # for each parameter, what the calls give it
     shared = {
         parameter: first
-        for parameter, (first, *others) in zip(
-            function.parameters, zip(*function.calls, strict=True), strict=True
-        )
+        for parameter, (first, *others) in zip(function.parameters, passed, strict=True)
         if (isinstance(first, tirx.IntImm) or first in constants)
         and all(tvm_ffi.structural_equal(first, other) for other in others)
     }

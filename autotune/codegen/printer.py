@@ -123,9 +123,8 @@ class Printer:
         return self._braces(("for (", (*clauses, step), ") {"), stmt.body, depth, stmt.loop_var)
 
     def _branch(self, stmt: Stmt, depth: int, opening: str = "") -> list[str]:
-        lines = self._braces(
-            (f"{opening}if (", self.expr(stmt.condition), ") {"), stmt.then_case, depth
-        )
+        head = f"{opening}if (", self.expr(stmt.condition), ") {"
+        lines = self._braces(head, stmt.then_case, depth)
         if isinstance(stmt.else_case, tirx.IfThenElse):
             lines[-1:] = self._branch(stmt.else_case, depth, "} else ")
         elif stmt.else_case is not None:

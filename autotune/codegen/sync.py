@@ -75,9 +75,8 @@ def _number(core: Core) -> dict[str, Expr]:
 def _hand_off(core: Core, index: Expr, body: Stmt) -> Stmt:
     """A ring from a cube core to its vector cores. A flag between cores is slow, so a slot is
     freed only if it will be used again, and the kernel ends without waiting for one."""
-    ready, free = (
-        _flag(core, name) + index % HANDOFF_SLOTS for name in ("TILE_READY", "TILE_FREE")
-    )
+    slot = index % HANDOFF_SLOTS
+    ready, free = _flag(core, "TILE_READY") + slot, _flag(core, "TILE_FREE") + slot
     if core.is_cube:
         wait = _wait(free, "the vector cores have read this slot")
         return ir.seq(ir.when(index >= HANDOFF_SLOTS, wait), body, _signal("OWN", "FIX", ready))

@@ -77,9 +77,8 @@ class TileContext:
         """Where the tile's matrix of a batch or a group starts."""
         if tensor.count == 1:
             return 0
-        return self.matrix * self._core.constant(
-            f"{tensor.name.upper()}_SIZE", tensor.matrix_stride
-        )
+        size = self._core.constant(f"{tensor.name.upper()}_SIZE", tensor.matrix_stride)
+        return self.matrix * size
 
     def pitch(self, tensor: Tensor) -> Expr:
         what = "rows in a column block" if tensor.is_packed else "elements from row to row"

@@ -78,9 +78,8 @@ def _top_level(root: Node, used_anchors: set[int]) -> dict[str, Node]:
         return name.startswith("x_") or any(start <= place < end for place in used_anchors)
 
     entries = root.entries().items()
-    keys = root.mapping(
-        KEYS, {k: node for k, node in entries if k in KEYS or not holds_anchors(k, node)}
-    )
+    settings = {k: node for k, node in entries if k in KEYS or not holds_anchors(k, node)}
+    keys = root.mapping(KEYS, settings)
     if "problems" not in keys:
         raise root.error(f"problems: none is listed; one looks like {EXAMPLE}")
     return keys
@@ -174,9 +173,8 @@ def _rows(item: Node) -> Iterator[tuple[Node, dict[str, Node]]]:
     if not (source := keys.pop("csv", None)):
         yield item, keys
         return
-    path = item.file.parent / source.read(
-        os.path.expanduser
-    )  # pathlib's raises on an unknown ~user
+    # pathlib's expanduser raises on an unknown ~user.
+    path = item.file.parent / source.read(os.path.expanduser)
     if not os.path.isfile(path):  # noqa: PTH113 (and so it does on too long a name)
         raise source.error(f"{source.key}: there is no file {path}")
     row = None

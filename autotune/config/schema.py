@@ -18,6 +18,7 @@ _NUMBER_AS_TEXT = r"^(0[xX][0-9a-fA-F_]+|(0[bB])?[0-9][0-9_]*([eE][0-9]+)?)$"
 def config_schema() -> Schema:
     problem = _keys(_problem_keys(), "problem")
     problem["anyOf"] = [_has("csv"), {"allOf": [_has(name) for name in SIZES]}]
+    knobs = {name: _one_or_list(_value(knob)) for name, knob in KNOBS.items()}
     top = _keys(_top_level(), "config")
     top["patternProperties"]["^[xX][-_]"] = {"description": "A place for YAML anchors."}
     return {
@@ -30,29 +31,20 @@ def config_schema() -> Schema:
         "else": {"patternProperties": {_any_case(["space"]): {"$ref": "#/definitions/space"}}},
         "definitions": {
             "problem": problem,
-            "space": _keys(
-                {name: _one_or_list(_value(knob)) for name, knob in KNOBS.items()}, "space"
-            ),
+            "space": _keys(knobs, "space"),
             "search": _keys(_values(options_of(SearchOptions)), "search"),
         },
     }
 
 
 def _top_level() -> dict[str, Schema]:
-    item = {
-        "anyOf": [
-            {"$ref": "#/definitions/problem"},
-            {"type": "string", "pattern": r"\.[cC][sS][vV]$"},
-        ],
-        "description": "The GEMMs to tune.",
-    }
+    csv = {"type": "string", "pattern": r"\.[cC][sS][vV]$"}
+    item = {"anyOf": [{"$ref": "#/definitions/problem"}, csv], "description": "The GEMMs to tune."}
     spellings = [name.lower().removeprefix("ascend") for name in CHIPS]
-    chips = {
-        "anyOf": [{"enum": list(CHIPS)}, _spelt(spellings, f"({_either_case('ascend')}[-_ ]?)?")]
-    }
+    chips = [{"enum": list(CHIPS)}, _spelt(spellings, f"({_either_case('ascend')}[-_ ]?)?")]
     return {
         **_values(options_of(Config)),
-        "chip": {**chips, "description": "May be left out where a card is present."},
+        "chip": {"anyOf": chips, "description": "May be left out where a card is present."},
         "kernel": {"type": "string", "description": "file.py:function, a kernel of your own."},
         "problems": _one_or_list(item),
         "space": {"type": ["object", "null"], "description": "The values that each knob may take."},

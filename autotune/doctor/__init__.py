@@ -182,12 +182,8 @@ def _line(row: dict[str, Any]) -> str:
 
 def _summary(rows: list[dict[str, Any]]) -> Finding:
     if failed := [row["name"] for row in rows if row["status"] != "ok"]:
-        return Finding(
-            "conformance",
-            "fix",
-            f"{len(failed)} of {len(rows)} kernels failed ({', '.join(failed)}). "
-            "Please report this, with the file.",
-        )
+        detail = f"{len(failed)} of {len(rows)} kernels failed ({', '.join(failed)})"
+        return Finding("conformance", "fix", f"{detail}. Please report this, with the file.")
     ratio = statistics.median(row["measured_us"] / row["estimated_us"] for row in rows)
     detail = f"all {len(rows)} kernels are right; the median measured / estimated is {ratio:.2f}"
     return Finding("conformance", "ok", detail)

@@ -53,9 +53,9 @@ def suite() -> Iterator[Exercise]:
         yield Exercise(name, _problem(**keywords), _SCHEDULE)
     # The cube cores add up int32 partial sums themselves, and the vector cores all others.
     for dtype, (knob, value) in itertools.product(("int8", "fp16"), _DIVISIONS.items()):
-        yield Exercise(
-            f"{dtype} {knob}", _problem(dtype=dtype), replace(_SCHEDULE, **{knob: value})
-        )
+        schedule = replace(_SCHEDULE, **{knob: value})
+        yield Exercise(f"{dtype} {knob}", _problem(dtype=dtype), schedule)
+
     # The kernels above mostly show the cost of a launch; these show HBM's rate and the cube's.
     for name, m in (("memory-bound", 16), ("cube-bound", 2048)):
         problem = _problem(m=m, n=4096, k=4096)

@@ -114,9 +114,8 @@ def _build(library: Path) -> None:
         def compile_unit(index: int) -> Path:
             output = Path(scratch, f"{index}.o")
             included = [f"-include{source}" for source in _sources()[index::_UNITS]]
-            run_compiler(
-                [*_LIBRARY_FLAGS, f"-I{INCLUDE_DIR}", *included, *_EMPTY, "-c", "-o", output]
-            )
+            flags = [*_LIBRARY_FLAGS, f"-I{INCLUDE_DIR}", *included]
+            run_compiler([*flags, *_EMPTY, "-c", "-o", output])
             return output
 
         with ThreadPoolExecutor(_UNITS) as threads:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from autotune.cache.lookup import Best, NotTuned, look_up
 from autotune.cache.memo import memo
@@ -44,10 +44,8 @@ def tuned(
     function. `problem` holds the fields that a call does not show. See docs/exports.md.
     """
     if callable(to):  # used without parentheses
-        decorated: Callable[..., Any] = tuned(kernel=kernel, chip=chip, strict=strict, **problem)(
-            to
-        )
-        return decorated
+        decorate = tuned(kernel=kernel, chip=chip, strict=strict, **problem)
+        return cast(Callable[..., Any], decorate(to))
     if to and kernel:
         raise UserError("tuned takes `to` or `kernel`, not both")
     if unknown := [name for name in problem if name not in FIELDS]:
@@ -180,9 +178,8 @@ class _Filler:
         }
 
     def _lacks_arguments(self, given: Keywords) -> bool:
-        named = (
-            p for p in self.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        )
+        stars = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+        named = (p for p in self.parameters.values() if p.kind not in stars)
         return any(p.default is p.empty and p.name not in given for p in named)
 
 

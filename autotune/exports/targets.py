@@ -124,9 +124,8 @@ def triton(plan: Plan) -> Translation:
     schedule = plan.schedule
     stages = min(schedule.l1_stages, 2)
     band = max(schedule.swizzle, 1) if schedule.swizzle_dir == 0 else 1
-    kept = _kept(
-        plan, "triton", Rule.unit_flag, l1_stages=stages, swizzle=schedule.swizzle and band
-    )
+    swizzle = schedule.swizzle and band
+    kept = _kept(plan, "triton", Rule.unit_flag, l1_stages=stages, swizzle=swizzle)
     fields = _named(kept, "triton") | {
         "GROUP_M": band,
         "multibuffer": stages > 1,
@@ -144,12 +143,9 @@ def catlass(plan: Plan) -> Translation:
     policy, kernel = _catlass_policy(kept)
     scheduler = "Splitk" if kept.split_k > 1 else "Streamk" if kept.stream_k else ""
     swizzle = f"{kept.swizzle}, {kept.swizzle_dir}" if kept.swizzle else "1, 0"
-    is_tla = kernel.endswith("Tla")
-    shape = (
-        "tla::Shape<tla::Int<{}>, tla::Int<{}>, tla::Int<{}>>"
-        if is_tla
-        else "GemmShape<{}, {}, {}>"
-    )
+    shape = "GemmShape<{}, {}, {}>"
+    if kernel.endswith("Tla"):
+        shape = "tla::Shape<tla::Int<{}>, tla::Int<{}>, tla::Int<{}>>"
     fields = {
         "L1TileShape": shape.format(kept.block_m, kept.block_n, kept.l1_k),
         "L0TileShape": shape.format(kept.block_m, kept.block_n, kept.block_k),
@@ -202,9 +198,8 @@ def _shrunk_to_fit(plan: Plan, kept: Schedule, step: int) -> Schedule:
 
 def _catlass_policy(kept: Schedule) -> tuple[str, str]:
     """The simplest dispatch policy that says `kept`, and the kernel that takes that policy."""
-    unit_flag, shuffle_k = (
-        str(bool(kept.rule_mask & rule)).lower() for rule in (Rule.unit_flag, Rule.stagger_k)
-    )
+    unit_flag = "true" if kept.rule_mask & Rule.unit_flag else "false"
+    shuffle_k = "true" if kept.rule_mask & Rule.stagger_k else "false"
     if kept.stream_k:
         return f"MmadAtlasA2Streamk<{unit_flag}, {shuffle_k}>", "StreamkMatmul"
     if not _is_double_buffered(kept):
@@ -213,10 +208,8 @@ def _catlass_policy(kept: Schedule) -> tuple[str, str]:
         return f"MmadPingpong<Arch::AtlasA2, {options}>", "BasicMatmulTla"
     if kept.rule_mask & (Rule.prefetch_tile | Rule.stagger_k):
         return f"MmadAtlasA2Preload<{unit_flag}, {shuffle_k}>", "BasicMatmulPreload"
-    return (
-        f"MmadAtlasA2Pingpong<{unit_flag}>",
-        "SplitkMatmul" if kept.split_k > 1 else "BasicMatmul",
-    )
+    kernel = "SplitkMatmul" if kept.split_k > 1 else "BasicMatmul"
+    return f"MmadAtlasA2Pingpong<{unit_flag}>", kernel
 
 
 def _steps_along_k(plan: Plan) -> tuple[int, int]:

@@ -46,9 +46,8 @@ class Variants(ABC):
 
     def contains(self, config: Knobs) -> bool:
         """Whether the configured space holds this config, and it is legal."""
-        return config.keys() == self.knobs.keys() and all(
-            value in self.knobs[name] for name, value in config.items()
-        )
+        is_listed = (value in self.knobs[name] for name, value in config.items())
+        return config.keys() == self.knobs.keys() and all(is_listed)
 
     def for_sampler(self, config: Knobs) -> Knobs:
         """The same variant, in the values that `knobs` uses for it."""
@@ -98,9 +97,8 @@ class GeneratedVariants(Variants):
 
     def guidance(self) -> dict[str, Any]:
         def prior(study: Any, config: Knobs) -> float:
-            return analytic_us(
-                study.problem, Schedule(**config), study.target.chip, self._constants
-            )
+            schedule = Schedule(**config)
+            return analytic_us(study.problem, schedule, study.target.chip, self._constants)
 
         starts = [each.to_dict() for each in shortlist(self.space, SHORTLIST, self._constants)]
         return {"legal": self.space.legal, "key": self.space.key, "prior": prior, "starts": starts}

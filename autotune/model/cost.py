@@ -235,11 +235,8 @@ def _draining(work: Workload) -> float:
     dtype, stride = problem.acc_dtype, round_up(cols, 32)
     if plan.fixpipe_writes_c:
         dtype, stride = problem.c_dtype, problem.ldc or work.extent[plan.right]
-    nbytes = (
-        cols
-        * max(dtype.bytes, 2)
-        * (2 if (Store.ATOMIC in plan.stores) or problem.accumulate else 1)
-    )
+    is_atomic = Store.ATOMIC in plan.stores or problem.accumulate
+    nbytes = cols * max(dtype.bytes, 2) * (2 if is_atomic else 1)
     bursts = bursts_per_row(dtype.nbytes(cols), dtype.nbytes(stride))
     alone = work.copy_cycles(rows, nbytes / work.constants.write_bytes_per_cycle, bursts)
     return queued(alone, rows * nbytes * work.cores / work.constants.l2_bytes_per_cycle)
@@ -252,9 +249,8 @@ def _cells(work: Workload) -> int:
 def _finishing(work: Workload) -> float:
     """Two vector cores' work on a tile that is handed to them."""
     barrier = work.constants.cross_core_us * work.plan.chip.mhz
-    return (Store.HANDOFF in work.plan.stores) * (
-        barrier + 2 * work.constants.hit_latency_cycles + _cells(work) / 16
-    )
+    cycles = barrier + 2 * work.constants.hit_latency_cycles + _cells(work) / 16
+    return cycles if Store.HANDOFF in work.plan.stores else 0
 
 
 def _joining(work: Workload) -> float:
@@ -277,7 +273,6 @@ def _repacking(work: Workload) -> float:
     if not across:
         return 0
     nbytes = across * work.matrices * plan.problem.k
-    copying = (
-        1.1 * nbytes / work.constants.hbm_bytes_per_us(plan.chip) * plan.chip.cores / work.cores
-    )
+    rate = work.constants.hbm_bytes_per_us(plan.chip)
+    copying = 1.1 * nbytes / rate * plan.chip.cores / work.cores
     return (4 * work.constants.cross_core_us + copying) * plan.chip.mhz

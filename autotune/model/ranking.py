@@ -111,9 +111,8 @@ class _Ranking:
             if config["block_n"] % 128 == 0 or config["block_m"] == 128:
                 repacked = config | {"repack": self.space.knobs["repack"][-1]}
                 yield repacked
-                for each, change in itertools.product(
-                    (config, repacked), self._residencies(config)
-                ):
+                residencies = self._residencies(config)
+                for each, change in itertools.product((config, repacked), residencies):
                     yield each | self.nearest(change)
 
     def _residencies(self, config: Knobs) -> Iterator[Knobs]:
@@ -121,9 +120,8 @@ class _Ranking:
         sizes = config["block_m"], config["block_n"]
         accumulators = 2 if 8 * math.prod(sizes) <= Chip.l0c_bytes else 1
         for direction, (kept, passing) in enumerate((sizes, sizes[::-1])):
-            room = self.dtype.elements(Chip.l1_bytes) - kept * round_up(
-                self.problem.k, self.line // 2
-            )
+            padded_k = round_up(self.problem.k, self.line // 2)
+            room = self.dtype.elements(Chip.l1_bytes) - kept * padded_k
             depth = _power_of_two(min(room // (3 * passing), self.line // 2, self.problem.k // 3))
             if depth >= self.line // 4 and config["split_k"] == 1 and not config["stream_k"]:
                 yield {

@@ -16,9 +16,8 @@ def roofline_us(
     chip, constants = find_chip(chip), constants or active_constants()
     nbytes = _input_bytes(problem)
     from_hbm = nbytes if l2 == "cold" else nbytes - chip.l2_mib * 2**20 * max(constants.l2_share, 1)
-    shared_us = max(
-        from_hbm / constants.hbm_bytes_per_us(chip), nbytes / constants.l2_bytes_per_us(chip)
-    )
+    hbm_us = from_hbm / constants.hbm_bytes_per_us(chip)
+    shared_us = max(hbm_us, nbytes / constants.l2_bytes_per_us(chip))
     peak = problem.a_dtype.macs_per_cycle * max(constants.cube_share, 1)
     cycles = max(problem.flops / 2 / peak, nbytes / constants.read_bytes_per_cycle)
     return min(

@@ -106,10 +106,8 @@ def kernel_for(problem: Problem, device: torch.device, use: str, chip: str) -> L
     if device.type == "cpu":
         return loading.load_in_emulator(choice)
     has_library = _may_use_library(problem, device, use)
-    if (
-        choice not in loading.on_card
-        and torch.get_device_module("npu").is_current_stream_capturing()
-    ):
+    is_new = choice not in loading.on_card
+    if is_new and torch.get_device_module("npu").is_current_stream_capturing():
         raise NotPrepared(choice, has_library)
     found = loading.load_on_card(choice, device)
     if not isinstance(found, str):
@@ -151,10 +149,9 @@ def prepare(
     if device.type == "npu":
         choices = {_choose(problem, device, use, chip) for problem in wanted}
         with ThreadPoolExecutor(_COMPILERS) as threads:
+            # Loading meets any fault again, and reports it.
             for choice in filter(None, choices - loading.on_card.keys()):
-                threads.submit(
-                    loading.build, choice
-                )  # loading meets any fault again, and reports it
+                threads.submit(loading.build, choice)
     return [problem for problem in wanted if kernel_for(problem, device, use, chip)]
 
 

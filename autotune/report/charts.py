@@ -117,9 +117,8 @@ def heat_map(tuned: Tuned, important: list[str]) -> HeatMap | None:
     cells: dict[tuple[str, str], Cell] = {}
     for each in best_first:
         place = (_value(each, knobs[0]), _value(each, knobs[1]))
-        cell = cells.setdefault(
-            place, Cell(each.time_us / fastest if each.outcome.ok else None, False)
-        )
+        ratio = each.time_us / fastest if each.outcome.ok else None
+        cell = cells.setdefault(place, Cell(ratio, False))
         if each is winner:
             cells[place] = cell._replace(has_winner=True)
     return HeatMap(KnobAxis(knobs[0], best_first), KnobAxis(knobs[1], best_first), cells)

@@ -20,12 +20,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def write_csv(everything: list[Tuned], file: TextIO) -> None:
     knobs = dict.fromkeys(_column(knob) for tuned in everything for knob in tuned.knobs)
-    pipes = dict.fromkeys(
-        f"busy_us.{pipe}"
-        for tuned in everything
-        for t in tuned.passed
-        for pipe in t.outcome.busy_us
-    )
+    outcomes = (trial.outcome for tuned in everything for trial in tuned.passed)
+    pipes = dict.fromkeys(f"busy_us.{pipe}" for outcome in outcomes for pipe in outcome.busy_us)
     columns = [*_COLUMNS, *knobs, *pipes]
     writer = csv.writer(file)
     writer.writerow(map(_cell, columns))

@@ -122,17 +122,13 @@ def operands_from_arrays(
 def _matrices(tensor: Tensor, array: Array) -> Array:
     """As (count, rows, cols) in the tensor's type."""
     shape = tensor.shape
-    if np.squeeze(array).shape != tuple(extent for extent in shape if extent != 1) or (
-        not tensor.is_vector and array.shape[-2:] != shape[-2:]
-    ):
+    has_extents = np.squeeze(array).shape == tuple(extent for extent in shape if extent != 1)
+    if not has_extents or (not tensor.is_vector and array.shape[-2:] != shape[-2:]):
         raise UserError(f"{tensor.name}: expected the shape {shape}, got {array.shape}")
     with np.errstate(invalid="ignore"):
         converted = array.astype(NUMPY_DTYPES[tensor.dtype], copy=False)
-    if (
-        not tensor.dtype.is_float
-        and converted is not array
-        and not np.array_equal(converted, array)
-    ):
+    must_be_exact = not tensor.dtype.is_float and converted is not array
+    if must_be_exact and not np.array_equal(converted, array):
         raise UserError(f"{tensor.name}: its {array.dtype} values do not fit in {tensor.dtype}")
     return converted.reshape(tensor.count, tensor.rows, tensor.cols)
 

@@ -95,9 +95,8 @@ def winner_checks(problem: Problem, knobs: Knobs, cores: int) -> list[Check]:
 def ragged_waves(problem: Problem, knobs: Knobs, cores: int) -> int:
     """An M that gives each core several tiles and ends inside a fractal, if memory allows."""
     height = _size(knobs, tile_knob(knobs, "m"), 128) * _size(knobs, "step_m", 1)
-    across = ceil_div(
-        problem.n, _size(knobs, tile_knob(knobs, "n"), 256) * _size(knobs, "step_n", 1)
-    )
+    width = _size(knobs, tile_knob(knobs, "n"), 256) * _size(knobs, "step_n", 1)
+    across = ceil_div(problem.n, width)
     down = max(ceil_div(_WAVES * cores, across * problem.batch), 2)
     allowed = max(CACHED_BYTES, case_bytes(problem))
     while True:
@@ -175,14 +174,9 @@ def _stray_write(operand: Operand) -> str | None:
                 f"the kernel wrote outside {name}, which has {nbytes} bytes: "
                 f"bytes {written[0]}..{written[-1]}"
             )
-    if (
-        operand.tensor.ld
-        and (lines := np.flatnonzero((operand.gaps() != operand.poison).any(1))).size
-    ):
-        line = "column" if operand.tensor.is_transposed else "row"
-        return (
-            f"the kernel wrote into the gap that ld{name} leaves after {line} {lines[0]} of {name}"
-        )
+    if operand.tensor.ld and (spoilt := (operand.gaps() != operand.poison).any(1)).any():
+        line = f"{'column' if operand.tensor.is_transposed else 'row'} {spoilt.argmax()}"
+        return f"the kernel wrote into the gap that ld{name} leaves after {line} of {name}"
     return None
 
 

@@ -73,9 +73,8 @@ def _has_quantised_call(problem: Problem) -> bool:
 def _has_grouped_call(problem: Problem) -> bool:
     if problem.groups > _MOST_GROUPS or problem.layout_a != "row":
         return False
-    if problem.scale and (
-        problem.scale != "channel" or problem.scale_dtype != _GROUPED_SCALE[problem.out_dtype]
-    ):
+    scale = problem.scale, problem.scale_dtype
+    if problem.scale and scale != ("channel", _GROUPED_SCALE[problem.out_dtype]):
         return False
     return problem.bias in (None, _GROUPED_BIAS[problem.dtype])
 

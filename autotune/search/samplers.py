@@ -169,9 +169,8 @@ class TpeSampler(UntriedSampler):
         self._tpe = TPESampler(seed=int(rng.integers(2**32)))
 
     def propose(self, study: Study, trial: FrozenTrial) -> Point | None:
-        params = self._tpe.sample_relative(
-            study, trial, self.infer_relative_search_space(study, trial)
-        )
+        space = self.infer_relative_search_space(study, trial)
+        params = self._tpe.sample_relative(study, trial, space)
         if not params:  # TPE's first trials are random
             return None
         point = self.point(params)

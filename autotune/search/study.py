@@ -82,13 +82,9 @@ class Search:
             self.study.tell(self._pending.pop(point), value)
             return
         self._untried.remove(point)
-        self.study.add_trial(
-            optuna.trial.create_trial(
-                params=self._sampler.params(point),
-                distributions=self._sampler.distributions,
-                value=value,
-            )
-        )
+        params, distributions = self._sampler.params(point), self._sampler.distributions
+        trial = optuna.trial.create_trial(params=params, distributions=distributions, value=value)
+        self.study.add_trial(trial)
 
 
 def minimize(

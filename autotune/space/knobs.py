@@ -56,19 +56,15 @@ class Space:
         plan = self.plan(config)
         schedule = plan.schedule
         swizzled = schedule.swizzle and not self.problem.triangle
-        return tuple(
-            (
-                schedule.to_dict()
-                | {
-                    "l1_ka": plan.a.depth,
-                    "step_order": schedule.step_order if plan.sub_tiles > 1 else 0,
-                    "swizzle": swizzled and schedule.swizzle,
-                    "swizzle_dir": swizzled and schedule.swizzle_dir,
-                    "cores": plan.cores,
-                    "rule_mask": (plan.rules, plan.resident),
-                }
-            ).values()
-        )
+        effective = {
+            "l1_ka": plan.a.depth,
+            "step_order": schedule.step_order if plan.sub_tiles > 1 else 0,
+            "swizzle": swizzled and schedule.swizzle,
+            "swizzle_dir": swizzled and schedule.swizzle_dir,
+            "cores": plan.cores,
+            "rule_mask": (plan.rules, plan.resident),
+        }
+        return tuple((schedule.to_dict() | effective).values())
 
     def draw(self, rng: random.Random) -> dict[str, int]:
         """A random config, which may be illegal."""

@@ -234,10 +234,8 @@ def _tile_faults(plan: Plan) -> Iterator[Fault]:
     if plan.shallow < schedule.block_k:
         yield "L1 depth", f"the L1 depth {plan.shallow} is below block_k {schedule.block_k}"
     if plan.deep % plan.shallow:
-        yield (
-            "L1 depth",
-            f"of l1_k {schedule.l1_k} and l1_ka {schedule.l1_ka}, one must divide the other",
-        )
+        depths = f"l1_k {schedule.l1_k} and l1_ka {schedule.l1_ka}"
+        yield "L1 depth", f"of {depths}, one must divide the other"
     if plan.vector_writes_c and plan.right.tile > MAX_VECTOR_ROW:
         yield "vector row", f"the vector cores take rows of {MAX_VECTOR_ROW}, not {plan.right.tile}"
 
@@ -265,14 +263,10 @@ def _division_faults(plan: Plan) -> Iterator[Fault]:
     if not plan.splits:
         return
     if (slices := max(schedule.split_k, 2)) > plan.k_blocks:
-        yield (
-            "K slices",
-            f"K has {plan.k_blocks} L1 blocks of {plan.deep}, too few for {slices} slices",
-        )
+        reason = f"K has {plan.k_blocks} L1 blocks of {plan.deep}, too few for {slices} slices"
+        yield "K slices", reason
     if schedule.split_k > 1 and schedule.stream_k:
         yield "K slices", f"stream_k and split_k {schedule.split_k} exclude each other"
     if plan.problem.scale_dtype == "uint64":
-        yield (
-            "packed scale",
-            "K cannot be split: only Fixpipe reads packed scales, and it cannot sum",
-        )
+        reason = "K cannot be split: only Fixpipe reads packed scales, and it cannot sum"
+        yield "packed scale", reason

@@ -90,9 +90,8 @@ def save_failure(task: Task, config: Knobs, reason: str, certifying: bool) -> st
         commands = _checks(study, config, certifying)
     else:  # `autotune check` knows only the emulator
         files["config.yaml"], commands = _search(task, config)
-    files["reproduce.sh"] = "\n".join(
-        ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *commands, ""]
-    )
+    script = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *commands, ""]
+    files["reproduce.sh"] = "\n".join(script)
     folder.mkdir(parents=True, exist_ok=True)
     for file, text in files.items():
         (folder / file).write_text(text, encoding="utf-8", errors="surrogateescape")

@@ -56,9 +56,9 @@ def _decide(task: Task) -> Result:
         final = outcomes[winner.id]
         if variant.digest != winner.digest:  # the generator was edited, and kept its version
             final = task.pool.trial(problem, variant.code).result()
-        proof = (
-            task.pool.certify(problem, variant.code, winner.config).result() if final.ok else final
-        )
+        proof = final
+        if final.ok:
+            proof = task.pool.certify(problem, variant.code, winner.config).result()
         if not proof.ok:
             _disqualify(task, winner, proof, certifying=final.ok)
             continue
@@ -73,9 +73,7 @@ def _decide(task: Task) -> Result:
             finalists=ids,
         )
     baseline = _passing_baseline(task)
-    return task.study.result(
-        baseline_us=baseline.outcome.time_us if baseline else None,
-    )
+    return task.study.result(baseline_us=baseline.outcome.time_us if baseline else None)
 
 
 def _finalists(task: Task) -> list[Trial]:

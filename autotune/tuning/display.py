@@ -71,9 +71,8 @@ class Display:
 
     def ready(self, target: Target) -> None:
         self._bars.remove_task(self._starting)
-        where = (
-            f"for {target.chip} on the emulator" if target.backend == "emulator" else f"on {target}"
-        )
+        is_emulated = target.backend == "emulator"
+        where = f"for {target.chip} on the emulator" if is_emulated else f"on {target}"
         self.say(f"Tuning {where}; times are {target.origin}.")
 
     def begin(self, study: Study, budget: int | None, known: Sequence[Trial]) -> None:
@@ -119,12 +118,12 @@ def print_results(results: Sequence[Result], console: Console) -> None:
     shared = len({result.problem.signature for result in results}) == 1
     labels = [" ".join([*r.names, r.problem.shape if shared else str(r.problem)]) for r in results]
     console.print(_table(results, labels, results[0].problem.signature if shared else None))
+    chip = results[0].chip
     if results[0].origin == "estimated":
-        console.print(
-            f"Times are estimates from a model of the {results[0].chip}, not measurements."
-        )
+        console.print(f"Times are estimates from a model of the {chip}, not measurements.")
     else:
-        console.print(f"Times were measured on {results[0].chip}.")
+        console.print(f"Times were measured on {chip}.")
+
     concerned = defaultdict(list)
     for result, label in zip(results, labels, strict=True):
         for note in result.notes:

@@ -146,9 +146,8 @@ class Exploration:
         task, started = self._task, time.time()
         limit = None if is_baseline or self._best == math.inf else self._best * CLEAR_LOSER
         outcome = task.wait(task.pool.trial(task.study.problem, variant.code, limit))
-        trial = Trial(
-            attempt.config, variant.digest, outcome, started, time.time() - started, is_baseline
-        )
+        seconds = time.time() - started
+        trial = Trial(attempt.config, variant.digest, outcome, started, seconds, is_baseline)
         trial = task.record.add(task.study, trial)
         self._times[variant.digest] = outcome.time_us
         if outcome.time_us and not is_baseline:

@@ -126,10 +126,8 @@ class Runs:
         child.stamp = stamp
 
     def _copy_result(self, parent: _Parent, study: Study, result: Result, trials: int) -> None:
-        metrics = study.speeds(result.time_us, result.roofline_us) | {
-            "spread": result.spread,
-            "trials": trials,
-        }
+        metrics = study.speeds(result.time_us, result.roofline_us)
+        metrics |= {"spread": result.spread, "trials": trials}
         metrics |= {"baseline_us": result.baseline_us, "library_us": result.library_us}
         metrics["speedup"] = result.ratios.get("baseline")
         winner = result.description if result.config else "none"

@@ -91,9 +91,8 @@ class Tracker(AbstractContextManager["Tracker"]):
         self._inbox.put(((study.name, study.id), methodcaller("copy", study, running)))
 
     def add_report(self, page: Path, name: str, studies: list[Study]) -> None:
-        self._inbox.put(
-            ((name, None), methodcaller("add_report", name, studies, str(page.absolute())))
-        )
+        update = methodcaller("add_report", name, studies, str(page.absolute()))
+        self._inbox.put(((name, None), update))
 
     def finish(self) -> bool:
         """Whether MLflow now holds every update."""
