@@ -17,8 +17,7 @@ from autotune.errors import Failure, MachineError
 from autotune.model.constants import active_constants
 from autotune.runner.inputs import Draw, group_ends
 from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target, UserKernel
-from autotune.runner.operand import Operand
-from autotune.runner.validation import Check, LoadedKernel, borrowed_case, trial_checks
+from autotune.runner.validation import Case, Check, LoadedKernel, borrowed_case, trial_checks
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import EmulatedKernel
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
@@ -65,13 +64,9 @@ class EmulatorBackend:
         return None
 
     def time(
-        self,
-        problem: Problem,
-        kernels: Sequence[Any],
-        operands: Sequence[Operand],
-        give_up_above_us: float | None,
+        self, case: Case, kernels: Sequence[Any], give_up_above_us: float | None
     ) -> list[Outcome]:
-        traces = (kernel.trace(problem) for kernel in kernels)
+        traces = (kernel.trace(case.problem) for kernel in kernels)
         estimates = (each.estimate(self._chip, self.target.l2, self._constants) for each in traces)
         return [Outcome(time_us=each.time_us, busy_us=each.busy_us) for each in estimates]
 
@@ -181,7 +176,7 @@ def _time(
 ) -> list[Outcome]:
     limit_s = len(kernels) * _timeout_s(problem)
     with borrowed_case(problem, Draw()) as case, deadline(limit_s, "timing the kernel"):
-        outcomes = _backend.time(problem, kernels, [*case.operands.values()], give_up_above_us)
+        outcomes = _backend.time(case, kernels, give_up_above_us)
     for outcome in outcomes:
         if outcome.ok and not 0 < (outcome.time_us or 0) < math.inf:
             raise Failure("timing_error", f"a time of {outcome.time_us} µs cannot be right")

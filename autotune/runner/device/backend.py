@@ -24,7 +24,7 @@ from autotune.runner.device.card import NPU_TIMEOUT_S, Card, any_device_type
 from autotune.runner.device.timing import Call, cache_filler, clock_for, time_call, time_interleaved
 from autotune.runner.job import Code, Outcome, Settings, Target, UserKernel
 from autotune.runner.operand import GUARD_BYTES, Operand
-from autotune.runner.validation import LoadedKernel
+from autotune.runner.validation import Case, LoadedKernel
 from autotune.runtime.bisheng import require_cann
 from autotune.runtime.library import has_library_call, library_call
 from autotune.runtime.tensors import named_views
@@ -242,17 +242,13 @@ class DeviceBackend:
         return LibraryKernel(self._card, problem) if found else None
 
     def time(
-        self,
-        problem: Problem,
-        kernels: Sequence[LoadedKernel],
-        operands: Sequence[Operand],
-        give_up_above_us: float | None,
+        self, case: Case, kernels: Sequence[LoadedKernel], give_up_above_us: float | None
     ) -> list[Outcome]:
-        """Times the kernels interleaved, on `problem.tensors()` and workspaces of its own."""
-        data = inside_guards(self._card.upload(operands))
+        """Times the kernels interleaved, on the case's operands and workspaces of its own."""
+        data = inside_guards(self._card.upload([*case.operands.values()]))
         clock = clock_for(self._filler, cold=self.target.l2 == "cold")
         with self._card.blaming_the_variant():
-            calls = [cast(DeviceKernel, kernel).bind(problem.m, data) for kernel in kernels]
+            calls = [cast(DeviceKernel, kernel).bind(case.problem.m, data) for kernel in kernels]
             if give_up_above_us is None:  # a time that counts: a finalist's, or a first trial's
                 timings = time_interleaved(clock, calls)
             else:
