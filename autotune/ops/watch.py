@@ -80,25 +80,15 @@ def _as_int64(tensor: Tensor) -> Tensor:
     return torch.empty(tensor.shape, dtype=torch.int64, device=tensor.device)
 
 
-_ATEN: dict[str, Callable[..., MatmulCall]] = {
-    # torch_npu has kernels for the first two. Elsewhere they may arrive as the ops below them.
-    "linear": _linear,
-    "matmul": _product,
-    "mm": _product,
-    "bmm": _product,
-    "mv": _product,
-    "_int_mm": _product,
-    "addmm": _added,
-    "_addmm_activation": _added,
-    "baddbmm": _added,
-    "addbmm": _added,
-    "addmv": _added,
-}
-
+_ADDING = ("addmm", "baddbmm", "addbmm", "addmv")  # these also work in place
+# torch_npu has kernels for linear and matmul. Elsewhere they may arrive as the other ops.
+_ATEN: dict[str, Callable[..., MatmulCall]] = {"linear": _linear}
+_ATEN |= dict.fromkeys(("matmul", "mm", "bmm", "mv", "_int_mm"), _product)
+_ATEN |= dict.fromkeys((*_ADDING, "_addmm_activation"), _added)
 # By overload. One that this torch lacks is never called.
 GEMM_OPS: dict[str, Callable[..., MatmulCall]] = {
     **{f"aten::{name}{form}": read for name, read in _ATEN.items() for form in ("", ".out")},
-    **{f"aten::{name}_": _added for name in ("addmm", "baddbmm", "addbmm", "addmv")},
+    **{f"aten::{name}_": _added for name in _ADDING},
     "aten::_grouped_mm": _grouped,
     "autotune::matmul": _ours,
     "npu::npu_linear": _linear,
