@@ -2,7 +2,7 @@
 
 from autotune.codegen import ir
 from autotune.codegen.core import L0A, L0B, L1, Core
-from autotune.codegen.ir import Expr, at, pure
+from autotune.codegen.ir import Expr, Pair, at, pure
 from autotune.codegen.tile import Panels, TileContext
 from autotune.space.plan import Side
 from autotune.space.tensor import FP16, MAX_STRIDE, ceil_div, round_up
@@ -31,9 +31,8 @@ class Loader:
 
     @property
     def block(self) -> Expr:
-        return self.core.constant(
-            "BLOCK_M" if self.side.name == "a" else "BLOCK_N", self.side.block
-        )
+        name = "BLOCK_M" if self.side.name == "a" else "BLOCK_N"
+        return self.core.constant(name, self.side.block)
 
     def fractals(self, size: Expr) -> Expr:
         """How many fractals the cube takes for `size` rows of A or columns of B."""
@@ -56,7 +55,7 @@ class Loader:
         pitch = self.l1_pitch(self.fractals(tile.size(side))) * 16
         source, stride = tile.offset(self.tensor, row, col), tile.pitch(self.tensor)
         if side.is_repacked:
-            panels = Panels.of(side, self.tensor)
+            panels = Panels(side, self.tensor)
             source, stride = panels.offset(tile.matrix, row, col), panels.width
             # Whole sectors load faster, and the extra columns reach no cell of C.
             if side.is_transposed:
@@ -93,14 +92,7 @@ class Loader:
             params = pure("MakeCopyParams", 1, rows, 0, 0)
             core.call("DataCopy", target, at(self.gm, source + block * stride * self.c0), params)
 
-    def load(
-        self,
-        slot: Expr,
-        start: Expr,
-        pitch: Expr,
-        corner: tuple[Expr, Expr],
-        shape: tuple[Expr, Expr],
-    ) -> None:
+    def load(self, slot: Expr, start: Expr, pitch: Expr, corner: Pair, shape: Pair) -> None:
         """Moves part of an L1 tile into an L0 slot, packed for the Mmad that reads it.
 
         `corner` is its first row of A or column of B, and its first k. `shape` is its fractals
@@ -114,17 +106,12 @@ class Loader:
             params = pure(f"MakeLoad3dParams<{self.dtype.c_type}>", *window)
             core.call("LoadData", at(self.l0, target), at(self.l1, source), params)
             return
-        count, target_step, source_step, name, params = self._recipe(
-            across, ceil_div(depth, self.c0), pitch
-        )
-        fractal = 16 * self.c0
+        deep, fractal = ceil_div(depth, self.c0), 16 * self.c0
+        count, target_step, source_step, name, params = self._recipe(across, deep, pitch)
         with core.loop("f", count) as f, core.mark("l0_load", "left" if self.is_left else "right"):
-            core.call(
-                name,
-                at(self.l0, target + f * target_step * fractal),
-                at(self.l1, source + f * source_step * fractal),
-                params,
-            )
+            in_l0 = at(self.l0, target + f * target_step * fractal)
+            in_l1 = at(self.l1, source + f * source_step * fractal)
+            core.call(name, in_l0, in_l1, params)
 
     def blank(self, slot: Expr, fractals: Expr) -> None:
         """Fills the start of an L0 slot with zeros. There is no 8-bit fill."""
@@ -141,13 +128,8 @@ class Loader:
         if flips and self.dtype.bits == 8:  # in squares of two fractals
             name = "LoadDataWithTranspose"
             if self.is_left:
-                return (
-                    across // 2,
-                    2 * deep,
-                    pitch,
-                    name,
-                    pure("MakeTransposeParams", deep, 1, 0, deep - 1),
-                )
+                params = pure("MakeTransposeParams", deep, 1, 0, deep - 1)
+                return across // 2, 2 * deep, pitch, name, params
             return deep, across, 2, name, pure("MakeTransposeParams", across // 2, pitch // 2, 1, 0)
         count, repeat = (across, deep) if self.is_left else (deep, across)
         # Each call walks either along L1's rows of fractals or down its columns.

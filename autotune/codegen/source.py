@@ -18,8 +18,8 @@ from autotune.codegen.simplify import Simplifier
 from autotune.codegen.sync import add_flags
 from autotune.codegen.tile import HANDOFF_SLOTS, Panels, TileContext
 from autotune.codegen.vector import Vector
-from autotune.space import rule_names
 from autotune.space.plan import Plan, Store
+from autotune.space.rules import rule_names
 from autotune.space.tensor import LINE_BYTES, round_up
 
 
@@ -90,7 +90,7 @@ def _workspace(tile: TileContext) -> dict[str, Expr]:
     for side in (plan.a, plan.b):
         if side.is_repacked:
             tensor = tile.tensors[side.name]
-            nbytes = side.dtype.nbytes(tensor.count * Panels.of(side, tensor).matrix_stride)
+            nbytes = side.dtype.nbytes(tensor.count * Panels(side, tensor).matrix_stride)
             regions[f"packed{side.name.upper()}"] = ir.expr(round_up(nbytes, LINE_BYTES))
     return regions
 

@@ -9,11 +9,11 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
 
 from autotune.errors import UserError
-from autotune.space import Problem, Tensor
+from autotune.space import Problem
 from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_OFFSETS, pack_scale_bits
 from autotune.space.options import one_of
 from autotune.space.problem import MATRIX_DTYPES
-from autotune.space.tensor import DTYPES, ceil_div
+from autotune.space.tensor import DTYPES, Tensor, ceil_div
 
 Array = NDArray[Any]
 
@@ -67,9 +67,6 @@ class Operand:
         lines, length = self.tensor.stored_shape
         shape = self.tensor.count * lines - 1, ((self.tensor.ld or length) - length) * size
         return as_strided(self.data[length * size :], shape, (self.tensor.pitch * size, 1))
-
-    def guards(self) -> tuple[Array, Array]:
-        return self.memory[:GUARD_BYTES], self.memory[-GUARD_BYTES:]
 
     def _as_stored(self, rows: slice, cols: slice) -> tuple[slice, slice]:
         rows, cols = slice(*rows.indices(self.tensor.rows)), slice(*cols.indices(self.tensor.cols))
@@ -125,17 +122,13 @@ def operands_from_arrays(
 def _matrices(tensor: Tensor, array: Array) -> Array:
     """As (count, rows, cols) in the tensor's type."""
     shape = tensor.shape
-    if np.squeeze(array).shape != tuple(extent for extent in shape if extent != 1) or (
-        not tensor.is_vector and array.shape[-2:] != shape[-2:]
-    ):
+    has_extents = np.squeeze(array).shape == tuple(extent for extent in shape if extent != 1)
+    if not has_extents or (not tensor.is_vector and array.shape[-2:] != shape[-2:]):
         raise UserError(f"{tensor.name}: expected the shape {shape}, got {array.shape}")
     with np.errstate(invalid="ignore"):
         converted = array.astype(NUMPY_DTYPES[tensor.dtype], copy=False)
-    if (
-        not tensor.dtype.is_float
-        and converted is not array
-        and not np.array_equal(converted, array)
-    ):
+    must_be_exact = not tensor.dtype.is_float and converted is not array
+    if must_be_exact and not np.array_equal(converted, array):
         raise UserError(f"{tensor.name}: its {array.dtype} values do not fit in {tensor.dtype}")
     return converted.reshape(tensor.count, tensor.rows, tensor.cols)
 

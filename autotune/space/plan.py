@@ -104,14 +104,6 @@ class Plan:
         needs_vector = needs_vector or any(step.dtype for step in steps)
         return Store.HANDOFF if needs_vector else Store.FIXPIPE, split
 
-    @property
-    def l1_bias_bytes(self) -> int:
-        return round_up(4 * self.b.l1_outer, LINE_BYTES) if self.cube_bias else 0
-
-    @property
-    def l1_scale_bytes(self) -> int:
-        return 2 * round_up(8 * self.b.l1_outer, LINE_BYTES) if self.cube_scales else 0
-
     def repack_obstacles(self, mask: int) -> Iterator[str]:
         for name, bit in REPACK_BITS.items():
             if mask & bit and (reason := _repack_obstacle(self.problem, name)):
@@ -124,7 +116,9 @@ class Plan:
 
     def l1_bytes(self, resident: str = "") -> int:
         operands = sum(self.l1_slots(side, resident) * side.slot_bytes for side in (self.a, self.b))
-        return operands + self.l1_bias_bytes + self.l1_scale_bytes
+        bias = round_up(4 * self.b.l1_outer, LINE_BYTES) if self.cube_bias else 0
+        scales = 2 * round_up(8 * self.b.l1_outer, LINE_BYTES) if self.cube_scales else 0
+        return operands + bias + scales
 
     @cached_property
     def resident(self) -> str:
@@ -196,16 +190,8 @@ def is_legal(plan: Plan) -> bool:
     return next(faults(plan), None) is None
 
 
-def buffer_use(
-    problem: Problem, schedule: Schedule, chip: Chip | str
-) -> dict[str, tuple[int, int]]:
-    """Bytes needed and bytes available, by buffer of the cube core."""
-    plan = Plan(problem, schedule, find_chip(chip))
-    return _buffers(plan, plan.resident)
-
-
 def faults(plan: Plan) -> Iterator[Fault]:
-    for name, (needed, available) in _buffers(plan).items():
+    for name, (needed, available) in buffer_use(plan).items():
         if needed > available:
             yield name, f"{name} needs {needed} bytes and has {available}"
     yield from _tile_faults(plan)
@@ -214,7 +200,8 @@ def faults(plan: Plan) -> Iterator[Fault]:
     yield from (("repack", reason) for reason in plan.repack_obstacles(plan.schedule.repack))
 
 
-def _buffers(plan: Plan, resident: str = "") -> dict[str, tuple[int, int]]:
+def buffer_use(plan: Plan, resident: str = "") -> dict[str, tuple[int, int]]:
+    """Bytes needed and bytes available, by buffer of the cube core."""
     schedule, chip, left, right = plan.schedule, plan.chip, plan.left, plan.right
     l0_row = schedule.l0_stages * schedule.block_k
     use = {
@@ -247,10 +234,8 @@ def _tile_faults(plan: Plan) -> Iterator[Fault]:
     if plan.shallow < schedule.block_k:
         yield "L1 depth", f"the L1 depth {plan.shallow} is below block_k {schedule.block_k}"
     if plan.deep % plan.shallow:
-        yield (
-            "L1 depth",
-            f"of l1_k {schedule.l1_k} and l1_ka {schedule.l1_ka}, one must divide the other",
-        )
+        depths = f"l1_k {schedule.l1_k} and l1_ka {schedule.l1_ka}"
+        yield "L1 depth", f"of {depths}, one must divide the other"
     if plan.vector_writes_c and plan.right.tile > MAX_VECTOR_ROW:
         yield "vector row", f"the vector cores take rows of {MAX_VECTOR_ROW}, not {plan.right.tile}"
 
@@ -278,14 +263,10 @@ def _division_faults(plan: Plan) -> Iterator[Fault]:
     if not plan.splits:
         return
     if (slices := max(schedule.split_k, 2)) > plan.k_blocks:
-        yield (
-            "K slices",
-            f"K has {plan.k_blocks} L1 blocks of {plan.deep}, too few for {slices} slices",
-        )
+        reason = f"K has {plan.k_blocks} L1 blocks of {plan.deep}, too few for {slices} slices"
+        yield "K slices", reason
     if schedule.split_k > 1 and schedule.stream_k:
         yield "K slices", f"stream_k and split_k {schedule.split_k} exclude each other"
     if plan.problem.scale_dtype == "uint64":
-        yield (
-            "packed scale",
-            "K cannot be split: only Fixpipe reads packed scales, and it cannot sum",
-        )
+        reason = "K cannot be split: only Fixpipe reads packed scales, and it cannot sum"
+        yield "packed scale", reason

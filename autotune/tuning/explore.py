@@ -81,7 +81,8 @@ class Exploration:
                 continue
             if baseline:
                 baseline.result()
-                self._tell_baseline(search)
+                if trial := self._task.baseline():
+                    self._tell(search, trial.config, trial.outcome.time_us)
                 baseline = None
             if not window:
                 return
@@ -117,10 +118,6 @@ class Exploration:
         ]
         return search
 
-    def _tell_baseline(self, search: Search) -> None:
-        if trial := self._task.baseline():
-            self._tell(search, trial.config, trial.outcome.time_us)
-
     def _tell(self, search: Search, config: Knobs, time_us: float | None) -> None:
         search.tell(self._task.variants.for_sampler(config), time_us)
 
@@ -149,9 +146,8 @@ class Exploration:
         task, started = self._task, time.time()
         limit = None if is_baseline or self._best == math.inf else self._best * CLEAR_LOSER
         outcome = task.wait(task.pool.trial(task.study.problem, variant.code, limit))
-        trial = Trial(
-            attempt.config, variant.digest, outcome, started, time.time() - started, is_baseline
-        )
+        seconds = time.time() - started
+        trial = Trial(attempt.config, variant.digest, outcome, started, seconds, is_baseline)
         trial = task.record.add(task.study, trial)
         self._times[variant.digest] = outcome.time_us
         if outcome.time_us and not is_baseline:

@@ -24,7 +24,7 @@ from autotune.runner.device.card import NPU_TIMEOUT_S, Card, any_device_type
 from autotune.runner.device.timing import Call, cache_filler, clock_for, time_call, time_interleaved
 from autotune.runner.job import Code, Outcome, Settings, Target, UserKernel
 from autotune.runner.operand import GUARD_BYTES, Operand
-from autotune.runner.validation import LoadedKernel
+from autotune.runner.validation import Case, LoadedKernel
 from autotune.runtime.bisheng import require_cann
 from autotune.runtime.library import has_library_call, library_call
 from autotune.runtime.tensors import named_views
@@ -35,8 +35,6 @@ from autotune.space.options import did_you_mean
 if TYPE_CHECKING:
     from autotune.runtime.launch import Launcher
 
-# A library stays loaded for good, and loading it twice would register its kernel's name twice.
-_launchers: "dict[str, Launcher]" = {}
 
 JIT_SECONDS = 300
 LOCKED_SECONDS = 30  # for which a compiler may keep the interpreter's lock
@@ -79,9 +77,7 @@ class BinaryKernel(DeviceKernel):
         super().__init__(card, problem)
         self.binary_hash = short_hash(binary)
         self._operands = len(problem.tensors())
-        if self.binary_hash not in _launchers:
-            _launchers[self.binary_hash] = _load(binary, self._operands)
-        self._launcher = _launchers[self.binary_hash]
+        self._launcher = _load(binary, self._operands)
 
     def workspace_bytes(self, m: int) -> int | None:
         return self._launcher.workspace_bytes(m)
@@ -97,6 +93,7 @@ class BinaryKernel(DeviceKernel):
         return call
 
 
+@functools.cache  # it stays loaded, and loading it again would register its kernel's name twice
 def _load(binary: bytes, operands: int) -> "Launcher":
     from autotune.runtime.launch import Launcher
 
@@ -245,17 +242,13 @@ class DeviceBackend:
         return LibraryKernel(self._card, problem) if found else None
 
     def time(
-        self,
-        problem: Problem,
-        kernels: Sequence[LoadedKernel],
-        operands: Sequence[Operand],
-        give_up_above_us: float | None,
+        self, case: Case, kernels: Sequence[LoadedKernel], give_up_above_us: float | None
     ) -> list[Outcome]:
-        """Times the kernels interleaved, on `problem.tensors()` and workspaces of its own."""
-        data = inside_guards(self._card.upload(operands))
+        """Times the kernels interleaved, on the case's operands and workspaces of its own."""
+        data = inside_guards(self._card.upload([*case.operands.values()]))
         clock = clock_for(self._filler, cold=self.target.l2 == "cold")
         with self._card.blaming_the_variant():
-            calls = [cast(DeviceKernel, kernel).bind(problem.m, data) for kernel in kernels]
+            calls = [cast(DeviceKernel, kernel).bind(case.problem.m, data) for kernel in kernels]
             if give_up_above_us is None:  # a time that counts: a finalist's, or a first trial's
                 timings = time_interleaved(clock, calls)
             else:
