@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from autotune.child import Children
 from autotune.codegen import generate
-from autotune.emulator.kernel import Source
+from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure
 from autotune.model.constants import active_constants
 from autotune.model.explanation import find_bound, write_timeline
@@ -22,7 +22,7 @@ from autotune.runner import worker
 from autotune.runner.job import Outcome, Settings
 from autotune.runner.operand import Array, operands_from_arrays
 from autotune.runner.validation import Check, new_workspace, trial_checks
-from autotune.runtime.emulated import EmulatedKernel, trace_source
+from autotune.runtime.emulated import trace_source
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 from autotune.space.chip import L2
 from autotune.space.plan import buffer_use, check
@@ -54,7 +54,7 @@ def emulate(
     m, operands = operands_from_arrays(problem, given | {"group_ends": group_ends})
     with EmulatedKernel(generate(problem, schedule, chip), find_chip(chip)) as kernel:
         kernel.run(m, [*operands, *new_workspace(problem, kernel.workspace_bytes(m))])
-    [output] = (operand for operand in operands if operand.tensor.name == "c")
+    [output] = (operand for operand in operands if operand.name == "c")
     result = np.stack([output.read(index) for index in range(problem.batch)])
     return np.ascontiguousarray(result if np.ndim(a) == 3 else result[0])
 

@@ -49,6 +49,8 @@ def write_atomically(path: str | os.PathLike[str], data: bytes, is_locked: bool 
 
 
 def digest(value: object) -> str:
+    """Of bytes, or of what JSON can hold."""
     from hashlib import sha256  # loading OpenSSL would be a tenth of a first hit
 
-    return sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    data = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
+    return sha256(data).hexdigest()

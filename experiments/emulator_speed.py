@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_limits
 import autotune
 from autotune import Problem, Schedule
 from autotune.emulator.build import build_library
+from autotune.emulator.kernel import EmulatedKernel
 from autotune.runner.inputs import Draw, draw_operands
-from autotune.runtime.emulated import EmulatedKernel
 from autotune.space import DEFAULT_CHIP, find_chip
 
 SIDE = 2048

@@ -6,7 +6,7 @@ at 0da921b91aeb, examples/01_simd_cpp_api/05_best_practices/04_memory_access/dat
 
 from dataclasses import dataclass
 
-from autotune.emulator.kernel import Buffer, Source, compile_kernel
+from autotune.emulator.kernel import Buffer, EmulatedKernel, Source
 from autotune.model.calibration import Sample
 from autotune.space import CHIPS
 
@@ -66,8 +66,8 @@ class Copy:
         values = {"TO_UB": int(self.target == "UB"), "WIDTH": self.width, "N": self.n}
         values["PASSES"] = self.passes
         head = "".join(f"constexpr int {name} = {value};\n" for name, value in values.items())
-        with compile_kernel(Source(head + KERNEL, flags_need_replies=False)) as kernel:
-            trace = kernel.trace(CHIP, SIDE, [Buffer("matrix", 2 * SIDE * self.n)])
+        with EmulatedKernel(Source(head + KERNEL, flags_need_replies=False), CHIP) as kernel:
+            trace = kernel.trace(SIDE, [Buffer("matrix", 2 * SIDE * self.n)])
         return Sample(trace, CHIP, "cold", self.time_us, has_launch=False)
 
 

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import hashlib
 import os
 import platform
 import shlex
@@ -16,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from autotune.errors import Failure, MachineError
-from autotune.home import build_dir
+from autotune.home import build_dir, digest
 from autotune.model.constants import Constants
 from autotune.space import Chip
 
@@ -100,11 +99,10 @@ def load_library() -> ctypes.CDLL:
 @functools.cache
 def _fingerprint(command: tuple[str, ...]) -> str:
     """The predefined macros name the compiler and this CPU's features: hosts may share a home."""
-    macros = run_compiler([*_LIBRARY_FLAGS, "-dM", "-E", *_EMPTY])
-    digest = hashlib.sha256(repr((command, _LIBRARY_FLAGS, sorted(macros.splitlines()))).encode())
-    for path in sorted([*INCLUDE_DIR.rglob("*.h"), *SOURCE_DIR.rglob("*.h"), *_sources()]):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+    macros = run_compiler([*_LIBRARY_FLAGS, "-dM", "-E", *_EMPTY]).splitlines()
+    paths = sorted([*INCLUDE_DIR.rglob("*.h"), *SOURCE_DIR.rglob("*.h"), *_sources()])
+    texts = [digest(path.read_bytes()) for path in paths]
+    return digest([command, _LIBRARY_FLAGS, sorted(macros), texts])[:16]
 
 
 def _sources() -> list[Path]:

@@ -1,4 +1,4 @@
-"""Compiles one kernel's text against the emulator, and calls its launcher."""
+"""The one way to launch Ascend C in the emulator: compiles a text, and calls its launcher."""
 
 import _ctypes
 import ctypes
@@ -11,17 +11,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from autotune.child import deadline
 from autotune.emulator.build import INCLUDE_DIR, load_library, run_compiler
 from autotune.errors import Failure, Status
 from autotune.model.replay import Trace
 from autotune.space.chip import Chip
-
-if TYPE_CHECKING:  # the torch op runs kernels where only torch is installed
-    import numpy as np
-    from numpy.typing import NDArray
 
 _COMPILE_LIMIT_S = 300  # template libraries are slow to compile
 _INPUT, _ROLES = 0, {"c": 1, "workspace": 2}
@@ -49,13 +45,14 @@ class Source:
     flags_need_replies: bool = True  # the vendor's code repeats a set and its wait with no reply
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Buffer:
-    """One pointer argument of the launcher. Without `data` it reads as zeros."""
+    """One pointer argument of the launcher. Without an `address` it reads as zeros."""
 
     name: str  # any but "c" and "workspace" is an input
     nbytes: int
-    data: "NDArray[np.uint8] | int | None" = None  # an int is the address of `nbytes` bytes
+    address: int | None = None
+    data: Any = None  # what lies there, so that it stays alive
 
 
 class _BufferArgument(ctypes.Structure):
@@ -82,12 +79,15 @@ class _Call(ctypes.Structure):
     )
 
 
-class CompiledKernel(AbstractContextManager["CompiledKernel"]):
-    """A compiled kernel. Leaving its `with` block unloads it."""
+class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
+    """Its faults are raised as Failures. Leaving its `with` block unloads it."""
 
-    def __init__(self, module: ctypes.CDLL, flags_need_replies: bool) -> None:
-        self._module, self._flags_need_replies = module, flags_need_replies
-        self._unload = weakref.finalize(self, _ctypes.dlclose, module._handle)
+    binary_hash = None
+
+    def __init__(self, source: Source | str, chip: Chip) -> None:
+        self.source = source = Source(source) if isinstance(source, str) else source
+        self._chip, self._module = chip, _compile(source)
+        self._unload = weakref.finalize(self, _ctypes.dlclose, self._module._handle)
 
     def __exit__(self, *_: object) -> None:
         self._unload()
@@ -97,33 +97,36 @@ class CompiledKernel(AbstractContextManager["CompiledKernel"]):
         address = self._address_of("gemm_workspace_bytes")
         return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)(m) if address else None
 
-    def run(self, chip: Chip, m: int, buffers: Sequence[Buffer]) -> None:
+    def run(self, m: int, buffers: Sequence[Buffer]) -> None:
         """Computes the outputs in place, with every check."""
-        if missing := [buffer.name for buffer in buffers if buffer.data is None]:
+        if missing := [buffer.name for buffer in buffers if buffer.address is None]:
             raise ValueError(f"Running a kernel needs data for {', '.join(missing)}.")
-        self._call(_RUN, chip, m, buffers)
+        self._call(_RUN, m, buffers)
 
-    def check(self, chip: Chip, m: int, buffers: Sequence[Buffer]) -> None:
-        """Every check, and no arithmetic."""
-        self._call(_CHECK, chip, m, buffers)
+    def check(self, m: int, buffers: Sequence[Buffer]) -> None:
+        """Synchronisation, bounds and ranges, with no arithmetic."""
+        self._call(_CHECK, m, buffers)
 
-    def trace(self, chip: Chip, m: int, buffers: Sequence[Buffer]) -> Trace:
+    def trace(self, m: int, buffers: Sequence[Buffer]) -> Trace:
         """Records the instructions. Races and unwritten data are not looked for."""
-        return Trace(load_library(), self._call(_TRACE, chip, m, buffers).trace)
+        return Trace(load_library(), self._call(_TRACE, m, buffers).trace)
 
     def _address_of(self, name: str) -> int | None:
         if not self._unload.alive:
             raise ValueError("This kernel has been unloaded.")
         return ctypes.cast(getattr(self._module, name, None), ctypes.c_void_p).value  # type: ignore[arg-type]
 
-    def _call(self, mode: int, chip: Chip, m: int, buffers: Sequence[Buffer]) -> _Call:
-        memories = [_memory_of(buffer) for buffer in buffers]
+    def _call(self, mode: int, m: int, buffers: Sequence[Buffer]) -> _Call:
+        buffers = [_zeros(buffer) if buffer.address is None else buffer for buffer in buffers]
         arguments = (_BufferArgument * len(buffers))()
-        for i, (buffer, (address, _)) in enumerate(zip(buffers, memories, strict=True)):
+        for i, buffer in enumerate(buffers):
             role = _ROLES.get(buffer.name, _INPUT)
-            arguments[i] = _BufferArgument(buffer.name.encode(), address, buffer.nbytes, role)
-        call = _Call(self._address_of("gemm_launch"), m, arguments, len(buffers), chip.cores, mode)
-        call.flags_need_replies = self._flags_need_replies
+            arguments[i] = _BufferArgument(
+                buffer.name.encode(), buffer.address, buffer.nbytes, role
+            )
+        launcher = self._address_of("gemm_launch")
+        call = _Call(launcher, m, arguments, len(buffers), self._chip.cores, mode)
+        call.flags_need_replies = self.source.flags_need_replies
         load_library().autotune_execute(ctypes.byref(call))
         # A kernel that is right may still be too long to trace.
         status: Status = "timing_error" if mode == _TRACE else "wrong"
@@ -135,7 +138,7 @@ class CompiledKernel(AbstractContextManager["CompiledKernel"]):
 
 
 @deadline(_COMPILE_LIMIT_S, "compiling")
-def compile_kernel(source: Source) -> CompiledKernel:
+def _compile(source: Source) -> ctypes.CDLL:
     """Nothing stays on disk."""
     load_library()
     name, include_dirs = source.name, source.include_dirs
@@ -154,15 +157,16 @@ def compile_kernel(source: Source) -> CompiledKernel:
         exports.write_text("{ global: gemm_launch; gemm_workspace_bytes; local: *; };")
         run_compiler([*flags, "-Xlinker", f"--version-script={exports}", file, "-o", binary])
         try:
-            kernel = CompiledKernel(ctypes.CDLL(str(binary)), source.flags_need_replies)
+            module = ctypes.CDLL(str(binary))
         except OSError as error:
             reason = str(error).removeprefix(f"{binary}: ")
             raise Failure(
                 "compile_error", f"{name}: uses something the emulator lacks: {reason}"
             ) from None
-    if not kernel._address_of("gemm_launch"):
+    if not hasattr(module, "gemm_launch"):
+        _ctypes.dlclose(module._handle)
         raise Failure("compile_error", f'{name}: there is no extern "C" function named gemm_launch')
-    return kernel
+    return module
 
 
 def _as_call(match: re.Match[str]) -> str:
@@ -171,18 +175,9 @@ def _as_call(match: re.Match[str]) -> str:
     return f"emu::launch({match['grid']}, [&] {{ {match['kernel']}{match['arguments']}; }});"
 
 
-def _memory_of(buffer: Buffer) -> tuple[int, object]:
-    """Its address, and what keeps that alive."""
-    if isinstance(buffer.data, int):
-        return buffer.data, None
-    if buffer.data is None:  # addresses only: pages that are never touched cost nothing
-        pages = mmap.mmap(-1, max(buffer.nbytes, 1), mmap.MAP_PRIVATE, mmap.PROT_READ)
-        from numpy import frombuffer  # ctypes gives no address of read-only memory
+def _zeros(buffer: Buffer) -> Buffer:
+    """Addresses only: pages that are never touched cost nothing."""
+    from numpy import frombuffer  # ctypes gives no address of read-only memory
 
-        return frombuffer(pages, "uint8").ctypes.data, pages
-    is_usable = buffer.data.flags.writeable or buffer.name not in _ROLES
-    if buffer.data.nbytes < buffer.nbytes or not buffer.data.flags.c_contiguous or not is_usable:
-        raise ValueError(
-            f"{buffer.name} needs {buffer.nbytes} contiguous bytes, writable unless it is an input."
-        )
-    return buffer.data.ctypes.data, buffer.data
+    pages = mmap.mmap(-1, max(buffer.nbytes, 1), mmap.MAP_PRIVATE, mmap.PROT_READ)
+    return Buffer(buffer.name, buffer.nbytes, frombuffer(pages, "uint8").ctypes.data, pages)

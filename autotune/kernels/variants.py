@@ -110,16 +110,7 @@ class GeneratedVariants(Variants):
         if not self.space.listed:
             return []
         survey = self.space.survey()
-        if nothing_fits:
-            return [
-                f"{rejected['count']} rejected for {kind}, as in: {rejected['example']}"
-                for kind, rejected in survey.rejections.items()
-            ]
-        return [
-            f"{knob}={value} never fits and was dropped: {reason}"
-            for knob, reasons in survey.dropped.items()
-            for value, reason in reasons.items()
-        ]
+        return survey.rejected() if nothing_fits else survey.never_fitting()
 
     def doubts(self, config: Knobs) -> tuple[str, ...]:
         return missing_evidence(self.space.plan(config))

@@ -4,7 +4,7 @@ import json
 import warnings
 from dataclasses import asdict, dataclass
 
-from autotune.home import calibration_name, write_atomically
+from autotune.home import calibration_name, digest, write_atomically
 from autotune.space import Chip
 
 # Raise it when a change to the replay makes stored calibrations or estimates meaningless.
@@ -40,10 +40,7 @@ class Constants:
     @property
     def id(self) -> str:
         """Estimates may be compared only if their constants have the same id."""
-        from hashlib import sha256  # an untuned look-up does without it
-
-        values = [MODEL_VERSION, *map(float, asdict(self).values())]
-        return sha256(repr(values).encode()).hexdigest()[:8]
+        return digest([MODEL_VERSION, *map(float, asdict(self).values())])[:8]
 
     def start_us(self, cores: int, is_mixed: bool, l2: str) -> float:
         """The whole launch, as the replay charges it."""

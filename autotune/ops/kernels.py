@@ -92,10 +92,7 @@ def chip_of(device: torch.device, named: str | None) -> str:
         return find_chip(named or DEFAULT_CHIP).name
     from autotune.runtime.launch import card_chip
 
-    found = card_chip(device.index).name
-    if named and find_chip(named).name != found:
-        raise UserError(f"chip: {named} was asked for, but {device} is an {found}")
-    return found
+    return card_chip(device.index, named)
 
 
 def kernel_for(problem: Problem, device: torch.device, use: str, chip: str) -> Launch | None:

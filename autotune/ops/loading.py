@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 
 from autotune.cache import Result, safe_source
-from autotune.emulator.kernel import Buffer, Source, compile_kernel
+from autotune.emulator.kernel import Buffer, EmulatedKernel
 from autotune.errors import Failure, InternalError, UserError
 from autotune.ops.proof import prove
 from autotune.runtime import bisheng
-from autotune.runtime.emulated import EmulatedKernel
+from autotune.runtime.emulated import outlines
 from autotune.space import find_chip
 
 # Takes M and the tensors of `Problem.tensors()`, and returns whether it has launched.
@@ -37,7 +37,7 @@ def build(result: Result) -> Path:
     source = safe_source(result)
     if source != result.source:  # no search has seen it, and one missing flag would hang the card
         with EmulatedKernel(source, find_chip(result.chip)) as kernel:
-            kernel.check(result.problem)
+            kernel.check(result.problem.m, outlines(kernel, result.problem))
     return bisheng.build(source)
 
 
@@ -58,7 +58,7 @@ def _proved(result: Result, binary: Path, device: torch.device) -> Launch:
 
 @functools.lru_cache(maxsize=256)
 def load_in_emulator(result: Result) -> Launch:
-    kernel, chip = compile_kernel(Source(safe_source(result))), find_chip(result.chip)
+    kernel = EmulatedKernel(safe_source(result), find_chip(result.chip))
 
     def launch(m: int, *operands: torch.Tensor) -> bool:
         sizes = {tensor.name: tensor.nbytes for tensor in result.problem.tensors(m)}
@@ -72,7 +72,7 @@ def load_in_emulator(result: Result) -> Launch:
                 held[name] = x
         if (nbytes := kernel.workspace_bytes(m)) is not None:
             sizes["workspace"], held["workspace"] = nbytes, _new(nbytes)
-        kernel.run(chip, m, [Buffer(name, sizes[name], x.data_ptr()) for name, x in held.items()])
+        kernel.run(m, [Buffer(name, sizes[name], x.data_ptr()) for name, x in held.items()])
         return True
 
     return launch

@@ -1,6 +1,5 @@
 """The same workers on a Ray cluster. An actor only holds a worker, so a crash costs no actor."""
 
-import hashlib
 import io
 import logging
 import pickle
@@ -19,7 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from autotune.child import Child
 from autotune.errors import MachineError, WorkerLost
-from autotune.home import home_dir, write_atomically
+from autotune.home import digest, home_dir, write_atomically
 from autotune.runner.hosts import BUILDERS_PER_CARD, Host
 from autotune.runner.job import Settings, Target, UserKernel
 from autotune.runner.worker import new_worker
@@ -161,7 +160,7 @@ class _Packer(pickle.Pickler):
 
 
 def _unpack_kernel(name: str, text: bytes, function: str, config: Mapping[str, Any]) -> UserKernel:
-    file = home_dir() / "build" / "received" / hashlib.sha256(text).hexdigest()[:16] / name
+    file = home_dir() / "build" / "received" / digest(text)[:16] / name
     if not file.exists():
         write_atomically(file, text)
     return UserKernel(file, function, config)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
 
+from autotune.emulator.kernel import Buffer
 from autotune.errors import UserError
 from autotune.space import Problem
 from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_OFFSETS, pack_scale_bits
@@ -25,8 +26,10 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
 }
 
 
-class Operand:
+class Operand(Buffer):
     """It starts poisoned, and lies between guard bands."""
+
+    data: Array
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
@@ -34,8 +37,8 @@ class Operand:
         # NaN in every float type. For integers -1 would be too small to notice in a sum.
         self.poison = 0xFF if tensor.dtype.is_float else 0x81
         self.memory = np.full(tensor.nbytes + 2 * GUARD_BYTES, self.poison, np.uint8)
-        self.data = self.memory[GUARD_BYTES:-GUARD_BYTES]  # what the kernel's pointer points at
-        self.address: int = self.data.ctypes.data
+        data = self.memory[GUARD_BYTES:-GUARD_BYTES]  # what the kernel's pointer points at
+        super().__init__(tensor.name, tensor.nbytes, data.ctypes.data, data)
         if tensor.is_packed and tensor.name != "c":
             self.data[:] = 0  # the padding of packed weights
 

@@ -166,7 +166,7 @@ def new_workspace(problem: Problem, nbytes: int | None) -> list[Operand]:
 
 
 def _stray_write(operand: Operand) -> str | None:
-    name, nbytes = operand.tensor.name, operand.tensor.nbytes
+    name, nbytes = operand.name, operand.nbytes
     guards = operand.memory[:GUARD_BYTES], operand.memory[-GUARD_BYTES:]
     for guard, start in zip(guards, (-GUARD_BYTES, nbytes), strict=True):
         if (written := np.flatnonzero(guard != operand.poison) + start).size:

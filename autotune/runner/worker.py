@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from autotune.child import Child, deadline
 from autotune.emulator.build import build_library
+from autotune.emulator.kernel import EmulatedKernel
 from autotune.errors import Failure, MachineError
 from autotune.model.constants import active_constants
 from autotune.runner.inputs import Draw, group_ends
 from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target, UserKernel
 from autotune.runner.validation import Case, Check, LoadedKernel, borrowed_case, trial_checks
 from autotune.runtime import bisheng
-from autotune.runtime.emulated import EmulatedKernel
+from autotune.runtime.emulated import outlines
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
 from autotune.space.tensor import round_up
 
@@ -66,7 +67,9 @@ class EmulatorBackend:
     def time(
         self, case: Case, kernels: Sequence[Any], give_up_above_us: float | None
     ) -> list[Outcome]:
-        traces = (kernel.trace(case.problem) for kernel in kernels)
+        traces = (
+            kernel.trace(case.problem.m, outlines(kernel, case.problem)) for kernel in kernels
+        )
         estimates = (each.estimate(self._chip, self.target.l2, self._constants) for each in traces)
         return [Outcome(time_us=each.time_us, busy_us=each.busy_us) for each in estimates]
 
@@ -115,8 +118,9 @@ def build(source: str, checks: Sequence[Check], target: Target) -> bytes:
     """In an emulator's worker, ahead of the card: only what passes here may touch a card."""
     with EmulatedKernel(source, find_chip(target.chip)) as kernel:
         for check in checks:
-            with check.labelled(), deadline(_backend.timeout_s(check.problem), "checking"):
-                kernel.check(check.problem, group_ends(check.problem, check.draw.uneven_groups))
+            problem, ends = check.problem, group_ends(check.problem, check.draw.uneven_groups)
+            with check.labelled(), deadline(_backend.timeout_s(problem), "checking"):
+                kernel.check(problem.m, outlines(kernel, problem, ends))
     return compile_binary(source, target)
 
 

@@ -2,14 +2,13 @@
 
 import contextlib
 import fcntl
-import hashlib
 import os
 import subprocess
 import tempfile
 from pathlib import Path
 
 from autotune.errors import Failure, MachineError
-from autotune.home import build_dir
+from autotune.home import build_dir, digest
 from autotune.runtime.toolchain import Cann, find_cann
 
 OLDEST_CANN = (8, 3)  # the first whose bisheng takes -xasc
@@ -86,7 +85,7 @@ def flags(cann: Cann) -> list[str]:
 def build(source: str) -> Path:
     """The shared library for `source`. Of processes that ask at once, one compiles."""
     cann = require_cann()
-    key = hashlib.sha256("\0".join([source, cann.version, *flags(cann)]).encode()).hexdigest()
+    key = digest([source, cann.version, *flags(cann)])
     folder = build_dir() / "npu"
     binary = folder / f"{key[:32]}.so"
     if binary.exists():

@@ -7,20 +7,27 @@ import torch
 import torch_npu
 
 from autotune.errors import UserError
-from autotune.space.chip import Chip, find_chip
+from autotune.space.chip import find_chip
 
 _NO_SYNC_ADDRESS = 2  # what a launcher returns when rtGetC2cCtrlAddr fails
 
 
-def card_chip(index: int) -> Chip:
+def card_chip(index: int, asked: str | None) -> str:
+    """The card's chip, which has to be the one asked for, if any was."""
     name = torch_npu.npu.get_device_name(index)
     try:
-        return find_chip(name)
+        found = find_chip(name).name
     except UserError:
         raise UserError(
             f"Card {index} is an {name}; only Atlas A2 and A3 cards (910B1 to 910B4 and 910_93) "
             "are supported."
         ) from None
+    if asked and find_chip(asked).name != found:
+        raise UserError(
+            f"chip: {asked} was asked for, but card {index} is an {found}. "
+            "Leave `chip` out to use that card."
+        )
+    return found
 
 
 class Launcher:

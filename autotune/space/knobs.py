@@ -22,6 +22,19 @@ class Survey(NamedTuple):
     rejections: dict[str, dict[str, Any]]  # by kind: their count, and one's reason as an example
     dropped: dict[str, dict[int, str]]  # by listed knob: its values that are never legal, and why
 
+    def rejected(self) -> list[str]:
+        commonest = sorted(self.rejections.items(), key=lambda item: -item[1]["count"])
+        return [
+            f"{x['count']:,} ruled out by {kind}, as in: {x['example']}" for kind, x in commonest
+        ]
+
+    def never_fitting(self) -> list[str]:
+        return [
+            f"{knob}={value} never fits and is dropped: {reason}"
+            for knob, reasons in self.dropped.items()
+            for value, reason in reasons.items()
+        ]
+
 
 class Space:
     def __init__(

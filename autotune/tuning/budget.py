@@ -9,6 +9,7 @@ from autotune.model.constants import active_constants
 from autotune.model.roofline import roofline_us
 from autotune.runner.job import worker_bytes
 from autotune.space import DEFAULT_CHIP, Problem
+from autotune.space.knobs import Survey
 
 MAX_BUDGET_FACTOR = 4
 
@@ -67,18 +68,11 @@ def lines_of(found: dict[str, Any]) -> Iterator[str]:
     for knob, values in found["space"].items():
         yield f"    {knob}: {_listed(values)}"
     if "examined" in found:
-        yield from _legality(found)
-
-
-def _legality(found: dict[str, Any]) -> Iterator[str]:
-    sample = found["examined"] < found["combinations"]
-    among = f"of {found['examined']:,} drawn at random" if sample else "of them"
-    yield f"  legal: {found['legal_share']:.1%} {among}"
-    for kind, rejected in sorted(found["rejections"].items(), key=lambda item: -item[1]["count"]):
-        yield f"    {rejected['count']:,} ruled out by {kind}, as in: {rejected['example']}"
-    for knob, reasons in found["dropped"].items():
-        for value, reason in reasons.items():
-            yield f"  dropped: {knob}={value} never fits: {reason}"
+        survey = Survey(*(found[name] for name in Survey._fields))
+        is_sample = survey.examined < found["combinations"]
+        among = f"of {survey.examined:,} drawn at random" if is_sample else "of them"
+        yield f"  legal: {survey.legal_share:.1%} {among}"
+        yield from (f"    {line}" for line in survey.rejected() + survey.never_fitting())
 
 
 def _listed(values: Sequence[object]) -> str:

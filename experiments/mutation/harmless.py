@@ -13,10 +13,10 @@ import numpy as np
 
 from autotune import Problem, Schedule
 from autotune.child import deadline
+from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure
 from autotune.runner.operand import Operand, pack_scale
 from autotune.runner.validation import new_workspace
-from autotune.runtime.emulated import EmulatedKernel, Source
 from autotune.space.tensor import ceil_div
 from experiments.mutation.ordering import Disorder, check_order
 from experiments.random_variants import CHIP, Variant

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from autotune.emulator.kernel import Buffer, Source, compile_kernel
+from autotune.emulator.kernel import Buffer, EmulatedKernel, Source
 from autotune.errors import Failure
 from autotune.space.chip import find_chip
 
@@ -70,13 +70,13 @@ class Snippets:
             for index, body in enumerate(self._bodies.values())
         )
         names = ", ".join(f"snippet{index}" for index in range(len(self._bodies)))
-        return compile_kernel(Source(_TEXT % (functions, names), flags_need_replies=False))
+        return EmulatedKernel(Source(_TEXT % (functions, names), flags_need_replies=False), CHIP)
 
     def run(self, name, a=(), b=(), c=(), blocks=1, dtype=np.float32):
         """Returns all of c. The run without arithmetic has to pass too."""
         buffers = _buffers(a, b, c)
-        self._kernel.check(CHIP, self._selector(name, blocks), buffers)
-        self._kernel.run(CHIP, self._selector(name, blocks), buffers)
+        self._kernel.check(self._selector(name, blocks), buffers)
+        self._kernel.run(self._selector(name, blocks), buffers)
         return buffers[2].data.view(dtype)
 
     def error(self, name, blocks=1):
@@ -84,7 +84,7 @@ class Snippets:
         messages = set()
         for call in (self._kernel.run, self._kernel.check):
             with pytest.raises(Failure) as raised:
-                call(CHIP, self._selector(name, blocks), _buffers((), (), ()))
+                call(self._selector(name, blocks), _buffers((), (), ()))
             messages.add(str(raised.value))
         (message,) = messages
         return message
@@ -104,7 +104,7 @@ def _buffers(a, b, c):
 
 def as_buffer(name, array):
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return Buffer(name, data.size, data)
+    return Buffer(name, data.size, data.ctypes.data, data)
 
 
 def to_nz(matrix):

@@ -11,7 +11,7 @@ import pytest
 
 from autotune.emulator import build
 from autotune.emulator.build import build_library
-from autotune.emulator.kernel import Buffer, Source, compile_kernel
+from autotune.emulator.kernel import Buffer, EmulatedKernel, Source
 from autotune.errors import Failure, MachineError
 from tests.emulator.harness import CHIP, as_buffer
 
@@ -20,8 +20,8 @@ N, K = 40, 70
 
 
 def compiled(source=SOURCE):
-    return compile_kernel(
-        Source(source, "gemm.cpp", (), {"N": N, "K": K}, flags_need_replies=False)
+    return EmulatedKernel(
+        Source(source, "gemm.cpp", (), {"N": N, "K": K}, flags_need_replies=False), CHIP
     )
 
 
@@ -34,7 +34,7 @@ def is_right(kernel, m):
     rng = np.random.default_rng(m)
     a, b = (rng.integers(-3, 4, (rows, K)).astype(np.float16) for rows in (m, N))
     c = np.zeros((m, N), np.float16)
-    kernel.run(CHIP, m, [as_buffer("a", a), as_buffer("b", b), as_buffer("c", c)])
+    kernel.run(m, [as_buffer("a", a), as_buffer("b", b), as_buffer("c", c)])
     return (c == a @ b.T).all()
 
 
@@ -42,9 +42,7 @@ def test_one_kernel_serves_threads_and_more_blocks_than_cores():
     with compiled() as kernel, ThreadPoolExecutor(4) as threads:
         assert all(threads.map(lambda m: is_right(kernel, m), range(1, 700, 37)))
         assert kernel.workspace_bytes(1) is None
-        small, large = (
-            kernel.trace(CHIP, m, outlines(m)).estimate(CHIP).time_us for m in (16, 16000)
-        )
+        small, large = (kernel.trace(m, outlines(m)).estimate(CHIP).time_us for m in (16, 16000))
     assert 0 < small < large
 
 
@@ -56,7 +54,7 @@ def test_clang_compiles_kernels_too(monkeypatch):
     with compiled() as kernel:
         assert is_right(kernel, 33)
     with pytest.raises(Failure, match=r"^gemm\.cpp:\d+: Mmad"):
-        compiled(SOURCE.replace("PipeBarrier<PIPE_M>();", "")).check(CHIP, 1, outlines(1))
+        compiled(SOURCE.replace("PipeBarrier<PIPE_M>();", "")).check(1, outlines(1))
 
 
 @pytest.mark.parametrize("cpu", ["cortex-a72", "neoverse-n1"])  # without and with dot products
@@ -75,7 +73,7 @@ def test_rewriting_a_launch_keeps_line_numbers_and_comments():
     )
     line = source[: source.index("__LINE__")].count("\n") + 1
     with pytest.raises(Failure, match=f"refused m = 5 with status {line}$"):
-        compiled(source).check(CHIP, 5, outlines(5))
+        compiled(source).check(5, outlines(5))
 
 
 @pytest.mark.parametrize(
@@ -98,13 +96,13 @@ def test_nothing_is_left_on_disk_or_in_memory(tmp_path, monkeypatch):
         assert not list(tmp_path.iterdir())
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
     with pytest.raises(ValueError, match="unloaded"):
-        kernel.check(CHIP, 1, outlines(1))
+        kernel.check(1, outlines(1))
 
 
 def test_the_vendors_unanswered_flags_can_be_refused():
-    kernel = compile_kernel(Source(SOURCE, defines={"N": N, "K": K}, flags_need_replies=True))
+    kernel = EmulatedKernel(Source(SOURCE, defines={"N": N, "K": K}, flags_need_replies=True), CHIP)
     with kernel, pytest.raises(Failure, match="MTE1_M id 0 can be set twice"):
-        kernel.check(CHIP, 1, outlines(1))
+        kernel.check(1, outlines(1))
 
 
 def test_headers_in_the_current_folder_are_ignored(tmp_path, monkeypatch):
@@ -114,13 +112,9 @@ def test_headers_in_the_current_folder_are_ignored(tmp_path, monkeypatch):
         assert is_right(kernel, 5)
 
 
-def test_buffers_that_cannot_hold_the_data_are_refused():
-    with compiled() as kernel:
-        with pytest.raises(ValueError, match="needs data for a, b, c"):
-            kernel.run(CHIP, 1, outlines(1))
-        short = Buffer("c", 2 * N, np.zeros(3, np.uint8))
-        with pytest.raises(ValueError, match="c needs 80 contiguous bytes"):
-            kernel.check(CHIP, 1, [*outlines(1)[:2], short])
+def test_values_cannot_be_computed_from_sizes_alone():
+    with compiled() as kernel, pytest.raises(ValueError, match="needs data for a, b, c"):
+        kernel.run(1, outlines(1))
 
 
 def test_missing_compiler_is_named(monkeypatch):

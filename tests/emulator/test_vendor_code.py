@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from autotune.emulator.kernel import Source, compile_kernel
+from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure
 from tests.emulator.harness import CHIP, as_buffer, to_nz
 
@@ -33,7 +33,7 @@ SHAPES = [(64, 96, 128), (1, 1, 1), (2, 40, 70), (131, 203, 301), (48, 80, 36), 
 def compiled(name):
     defines = {"IN": name, "BIAS_TYPE": BIASES[name]}
     source = Source(SOURCE.read_text(), SOURCE.name, [CATLASS], defines, flags_need_replies=False)
-    return compile_kernel(source)
+    return EmulatedKernel(source, CHIP)
 
 
 def multiply(name, shape, c, layouts=(0, 1), output=SUMS, has_bias=False, has_unit_flag=False):
@@ -48,7 +48,7 @@ def multiply(name, shape, c, layouts=(0, 1), output=SUMS, has_bias=False, has_un
         as_buffer("bias", bias.astype(DTYPES[BIASES[name]])),
         as_buffer("options", options),
     ]
-    compiled(name).run(CHIP, m, buffers)
+    compiled(name).run(m, buffers)
     return a.astype(np.float32) @ b.astype(np.float32) + bias[:n] * has_bias
 
 

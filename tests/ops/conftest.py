@@ -7,18 +7,14 @@ from autotune.ops.loading import load_in_emulator
 @pytest.fixture
 def launches(monkeypatch):
     """The text, M and buffers of every kernel that the emulator runs."""
-    seen, compile_kernel = [], loading.compile_kernel
+    seen = []
 
-    def spy(source):
-        kernel = compile_kernel(source)
-        run = kernel.run
-        kernel.run = lambda chip, m, buffers: (
-            seen.append((source.text, m, buffers)),
-            run(chip, m, buffers),
-        )
-        return kernel
+    class Spy(loading.EmulatedKernel):
+        def run(self, m, buffers):
+            seen.append((self.source.text, m, buffers))
+            super().run(m, buffers)
 
     load_in_emulator.cache_clear()
-    monkeypatch.setattr(loading, "compile_kernel", spy)
+    monkeypatch.setattr(loading, "EmulatedKernel", Spy)
     yield seen
     load_in_emulator.cache_clear()

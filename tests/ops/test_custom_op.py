@@ -67,7 +67,7 @@ def test_inductor_keeps_the_weights_strides(launches):
     compiled = torch.compile(lambda: autotune.matmul(x, weight.t(), bias=bias), fullgraph=True)
     assert torch.equal(compiled(), (product(x, weight.t()) + bias).float())
     [(source, _, buffers)] = launches
-    assert (source, buffers[1].data) == (winner.source, weight.data_ptr())
+    assert (source, buffers[1].address) == (winner.source, weight.data_ptr())
 
 
 def test_a_tracer_sees_the_op_and_not_an_empty_tensor():

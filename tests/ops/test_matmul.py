@@ -25,7 +25,7 @@ def test_the_winner_runs_on_a_transposed_weight_without_a_copy(launches):
     assert torch.equal(result, product(x, WEIGHT.t()).half())
     [(source, m, buffers)] = launches
     assert (source, m) == (winner.source, 12)
-    assert [buffer.data for buffer in buffers] == [t.data_ptr() for t in (x, WEIGHT, result)]
+    assert [buffer.address for buffer in buffers] == [t.data_ptr() for t in (x, WEIGHT, result)]
 
 
 def test_each_m_gets_the_winner_that_covers_it_or_else_the_nearest(launches):
@@ -58,7 +58,7 @@ def test_a_slice_is_copied_unless_its_stride_is_tuned(launches):
     assert torch.equal(autotune.matmul(x, WEIGHT.t()), right)
     tuned(replace(LINEAR, lda=64))
     assert torch.equal(autotune.matmul(x, WEIGHT.t()), right)
-    assert [buffers[0].data == x.data_ptr() for *_, buffers in launches] == [False, True]
+    assert [buffers[0].address == x.data_ptr() for *_, buffers in launches] == [False, True]
 
 
 @st.composite

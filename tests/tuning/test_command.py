@@ -132,7 +132,7 @@ def test_no_valid_kernel_exits_with_1(write_config, monkeypatch, tmp_path):
     run = CliRunner().invoke(app, ["search", str(config), "--workers=1"])
 
     assert run.exit_code == 1
-    assert "no valid kernel" in run.stdout and "1 rejected for L0B" in run.stdout
+    assert "no valid kernel" in run.stdout and "1 ruled out by L0B" in run.stdout
 
 
 def test_a_missing_compiler_is_one_line_and_costs_no_trial(write_config, tmp_path, monkeypatch):

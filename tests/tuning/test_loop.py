@@ -154,7 +154,7 @@ def test_a_space_in_which_nothing_fits_says_why_and_leaves_the_cache_alone(searc
     [result] = search(config_of(block_m=[512, 1024], block_n=512))
 
     assert (result.schedule, result.new_trials) == (None, 0)
-    assert any(note.startswith("2 rejected for L0C") for note in result.notes)
+    assert any(note.startswith("2 ruled out by L0C") for note in result.notes)
     assert not (home / "best").exists()
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import inspect
 import sys
 import tempfile
@@ -19,7 +18,8 @@ from typing import TYPE_CHECKING, cast
 import torch
 
 from autotune.child import deadline
-from autotune.errors import Failure, MachineError, UserError
+from autotune.errors import Failure, MachineError
+from autotune.home import digest
 from autotune.runner.device.card import NPU_TIMEOUT_S, Card, any_device_type
 from autotune.runner.device.timing import Call, cache_filler, clock_for, time_call, time_interleaved
 from autotune.runner.job import Code, Outcome, Settings, Target, UserKernel
@@ -42,10 +42,6 @@ LOCKED_SECONDS = 30  # for which a compiler may keep the interpreter's lock
 
 def inside_guards(memories: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [memory[GUARD_BYTES:-GUARD_BYTES] for memory in memories]
-
-
-def short_hash(code: bytes) -> str:
-    return hashlib.sha256(code).hexdigest()[:16]
 
 
 class DeviceKernel(ABC):
@@ -75,7 +71,7 @@ class DeviceKernel(ABC):
 class BinaryKernel(DeviceKernel):
     def __init__(self, card: Card, problem: Problem, binary: bytes) -> None:
         super().__init__(card, problem)
-        self.binary_hash = short_hash(binary)
+        self.binary_hash = digest(binary)[:16]
         self._operands = len(problem.tensors())
         self._launcher = _load(binary, self._operands)
 
@@ -98,7 +94,7 @@ def _load(binary: bytes, operands: int) -> "Launcher":
     from autotune.runtime.launch import Launcher
 
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, f"{short_hash(binary)}.so")
+        path = Path(scratch, f"{digest(binary)[:16]}.so")
         path.write_bytes(binary)
         try:
             return Launcher(path, operands)
@@ -182,7 +178,7 @@ def _hash_of(compiled: object) -> str | None:
     else:  # Triton's, or the code itself
         code = getattr(compiled, "kernel", compiled)
     code = code.encode() if isinstance(code, str) else code
-    return short_hash(code) if isinstance(code, bytes) else None
+    return digest(code)[:16] if isinstance(code, bytes) else None
 
 
 def _find_function(variant: UserKernel) -> Callable[..., object]:
@@ -198,7 +194,7 @@ def _find_function(variant: UserKernel) -> Callable[..., object]:
 @functools.cache
 def _import(file: Path) -> ModuleType:
     """As if run as a script, but under a name of its own, which can hide no installed module."""
-    module = ModuleType(f"user_kernel_{short_hash(bytes(file))}")
+    module = ModuleType(f"user_kernel_{digest(bytes(file))[:16]}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
     sys.path.append(str(file.parent))
@@ -259,13 +255,8 @@ class DeviceBackend:
 
 def _chip_name(card: Card, settings: Settings) -> str:
     """`chip` chooses among Ascend cards. Any other device's times go under its own name."""
-    if card.device.type == "npu" and settings.chip not in (None, card.name):
-        raise UserError(
-            f"chip: {settings.chip} was asked for, but the card is an {card.name}. "
-            "Leave `chip` out to use that card."
-        )
-    if settings.backend == "npu":
-        from autotune.runtime.launch import card_chip
+    if settings.backend != "npu" and not (card.device.type == "npu" and settings.chip):
+        return card.name
+    from autotune.runtime.launch import card_chip
 
-        return card_chip(card.device.index).name
-    return card.name
+    return card_chip(card.device.index, settings.chip)

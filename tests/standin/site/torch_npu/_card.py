@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from autotune.emulator.kernel import Buffer, Source, compile_kernel
+from autotune.emulator.kernel import Buffer, EmulatedKernel, Source
 from autotune.errors import Failure
 from autotune.space.chip import find_chip
 
@@ -115,7 +115,7 @@ class Card:
         if kernel.workspace_bytes(m) is not None:
             names[-1] = "workspace"
         pairs = zip(names, memories, strict=True)
-        buffers = [Buffer(name, len(data), data) for name, (data, _) in pairs]
+        buffers = [Buffer(name, len(data), data.ctypes.data, data) for name, (data, _) in pairs]
 
         def state():
             return text, m, *(zlib.crc32(buffer.data) for buffer in buffers)
@@ -123,8 +123,8 @@ class Card:
         # Timing repeats a launch a hundred times; one that changed nothing need not run again.
         before = state()
         if (time_us := self.settled.get(before)) is None:
-            kernel.run(find_chip(CHIP), m, buffers)
-            time_us = kernel.trace(find_chip(CHIP), m, buffers).estimate(find_chip(CHIP)).time_us
+            kernel.run(m, buffers)
+            time_us = kernel.trace(m, buffers).estimate(find_chip(CHIP)).time_us
             if "standin: miscompile" in text:
                 buffers[2].data[1] ^= 0x40
             if state() == before:
@@ -132,7 +132,9 @@ class Card:
         self.spend(time_us, HOST_LAUNCH_US)
 
 
-compiled = functools.cache(lambda text: compile_kernel(Source(text, flags_need_replies=False)))
+compiled = functools.cache(
+    lambda text: EmulatedKernel(Source(text, flags_need_replies=False), find_chip(CHIP))
+)
 card = Card()
 
 _TEXT, _INT, _POINTER = ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p
