@@ -15,9 +15,8 @@ from autotune.codegen import generate
 from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure
 from autotune.model.constants import active_constants
-from autotune.model.explanation import find_bound, write_timeline
+from autotune.model.explanation import find_bound, missing_evidence, roofline_us, write_timeline
 from autotune.model.replay import TIMELINE_LIMIT, Estimate, Trace
-from autotune.model.roofline import missing_evidence, roofline_us
 from autotune.runner import worker
 from autotune.runner.job import Outcome, Settings
 from autotune.runner.operand import Array, operands_from_arrays

@@ -20,7 +20,7 @@ from autotune.config import SearchOptions, load
 from autotune.home import home_dir
 from autotune.model.constants import Constants
 from autotune.model.cost import Workload
-from autotune.model.roofline import roofline_us
+from autotune.model.explanation import roofline_us
 from autotune.space import Rule
 from autotune.space.plan import check
 from autotune.tuning.record import Record

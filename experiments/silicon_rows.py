@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from autotune.space import CHIPS, Chip, Problem, Schedule, find_chip
-from autotune.space.plan import Illegal, check
+from autotune.space.plan import Illegal, Plan, faults
 from autotune.space.rules import ALL_RULES, Rule
 
 PUBLISHED = Path(__file__).parent / "data" / "published_timings.csv"
@@ -133,15 +133,11 @@ class Row:
     def nearest_schedule(self) -> Schedule:
         """The row's own if it is legal here; else one with what does not fit halved."""
         schedule = self.schedule
-        while True:
-            try:
-                check(self.problem, schedule, self.chip)
-                return schedule
-            except Illegal as error:
-                smaller = _shrunk(schedule, error.kinds[0])
-                if smaller == schedule:
-                    raise
-                schedule = smaller
+        while fault := next(faults(Plan(self.problem, schedule, self.chip)), None):
+            if (smaller := _shrunk(schedule, fault[0])) == schedule:
+                raise Illegal(f"illegal schedule: {fault[1]}")
+            schedule = smaller
+        return schedule
 
 
 def _shrunk(schedule: Schedule, fault: str) -> Schedule:

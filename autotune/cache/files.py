@@ -6,23 +6,31 @@ that was validated or generated here: only such a text may run.
 
 import json
 import os
+import time
 import warnings
 from collections.abc import Collection, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import Any
 
-from autotune.cache.memo import memo
 from autotune.cache.result import Result
 from autotune.errors import UserError
-from autotune.home import best_name, digest, home_dir, home_name, write_atomically
+from autotune.home import best_name, calibration_name, digest, home_dir, home_name, write_atomically
 from autotune.kernels import GENERATED
+from autotune.runtime.toolchain import find_cann
 from autotune.space.schedule import Knobs
 from autotune.version import GENERATOR, SAME_INSTRUCTIONS
 
 MAX_FILE_BYTES = 4 * 2**20
 
 _warned: set[tuple[str, str]] = set()
+
+# Another process's writes are noticed this late at most. Ours are noticed at once.
+RECHECK_S = 0.05
+MAX_ANSWERS = 100_000
+
+# os.environ's own dict: its public `get` takes 1 us for a variable that is not set.
+ENVIRON: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 
 
 class CacheWarning(UserWarning):
@@ -174,3 +182,43 @@ def safe_source(winner: Result) -> str:
         with suppress(OSError):  # a read-only home only costs generating it again
             mark_trusted(winner)
     return source
+
+
+class Memo:
+    """Look-up's answers, while the files stay. Forgetting swaps the dict, so it needs no lock."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Any, Any] = {}
+        self._home: bytes | None = None
+        self._stamp: object = None
+        self._recheck_at = 0.0
+
+    def answers(self) -> dict[Any, Any]:
+        home = ENVIRON.get(b"AUTOTUNE_HOME")
+        if home != self._home or time.monotonic() > self._recheck_at:
+            stamp = _stamp()
+            if stamp != self._stamp or len(self._answers) > MAX_ANSWERS:
+                self.forget()
+            self._home, self._stamp = home, stamp
+            self._recheck_at = time.monotonic() + RECHECK_S
+        return self._answers
+
+    def forget(self) -> None:
+        self._answers = {}
+
+
+def _stamp() -> object:
+    changed = [_changed(path) for path in (best_name(), calibration_name())]
+    if any(abs(time.time() - each) < RECHECK_S for each in changed):
+        return object()  # another write in the same clock tick would leave the same mtime
+    return home_name(), changed, find_cann()
+
+
+def _changed(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0
+
+
+memo = Memo()

@@ -7,8 +7,7 @@ from dataclasses import replace
 from itertools import groupby, takewhile
 from typing import Any
 
-from autotune.cache.files import file_names, is_trusted, read_all
-from autotune.cache.memo import memo
+from autotune.cache.files import file_names, is_trusted, memo, read_all
 from autotune.cache.result import EMULATOR, Result
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel

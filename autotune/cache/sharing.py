@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from autotune.cache import files
-from autotune.cache.files import mark_trusted, safe_source
+from autotune.cache.files import mark_trusted, memo, safe_source
 from autotune.cache.lookup import outdated
-from autotune.cache.memo import memo
 from autotune.cache.result import FORMAT, Result, check_format
 from autotune.errors import UserError
 from autotune.home import best_name

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from autotune.cli import doctor, estimates, report, search, winners
+from autotune.cli import estimates, report, search, winners
 from autotune.errors import UserError
 from autotune.version import VERSION
 
@@ -64,7 +64,7 @@ def _root(
 for command in (  # in the order that --help lists them
     *(search.init, search.merge, search.search, winners.best, winners.emit, winners.export),
     *(estimates.explain, estimates.calibrate, estimates.check, report.report, report.ui),
-    *(doctor.doctor, search.schema),
+    *(report.doctor, search.schema),
 ):
     app.command()(command)
 app.add_typer(winners.cache, name="cache")

@@ -24,8 +24,8 @@ from autotune.config import Config
 from autotune.errors import UserError
 from autotune.home import calibration_name
 from autotune.model.constants import store_constants
+from autotune.model.explanation import roofline_us
 from autotune.model.replay import PIPE_JOBS
-from autotune.model.roofline import roofline_us
 from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
 from autotune.space.chip import L2
 

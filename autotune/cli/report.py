@@ -1,25 +1,31 @@
-"""`autotune report` and `autotune ui`: the two views of the trial record."""
+"""The commands that show how things stand: `report`, `ui` and `doctor`."""
 
+import json
 import os
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from autotune.cli.shared import OnlyOption
+from autotune.cli.shared import JsonOption, OnlyOption
 from autotune.config import load
+from autotune.doctor import run_checks
 from autotune.errors import UserError
 from autotune.home import home_dir
 from autotune.report.spreadsheet import is_trials_table, write_csv
 from autotune.report.tuned import read_tuned
+from autotune.runtime.toolchain import card_present
 
 DEFAULT_PAGE = "report.html"
 
 HOST = "127.0.0.1"
 # MLflow's start-up hook serves only its assistant, and has Docker remove that one's containers.
 _UVICORN = "--no-access-log --lifespan off"
+
+DEFAULT_REPORT = Path("autotune-doctor.json")
 
 
 def report(
@@ -93,3 +99,27 @@ def ui(
     server = ["server", "--host", HOST, "--port", str(port), "--workers", "1"]
     server += ["--backend-store-uri", client.tracking_uri, "--uvicorn-opts", _UVICORN]
     os.execv(sys.executable, [sys.executable, "-m", "mlflow", *server])
+
+
+def doctor(
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help=f"The report's file; with a card, {DEFAULT_REPORT}."),
+    ] = None,
+    device: Annotated[int, typer.Option(min=0, help="The card to try.")] = 0,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what is installed and what to fix; with a card, run a short conformance suite."""
+    say, has_card = partial(typer.echo, err=as_json), card_present()
+    output = output or (DEFAULT_REPORT if has_card else None)
+    if output:
+        output.open("a").close()  # a bad path is refused before the suite takes its minutes
+    report = run_checks(has_card, device, say)
+    text = json.dumps(report, indent=1)
+    if as_json:
+        typer.echo(text)
+    if output:
+        output.write_text(text, encoding="utf-8")
+        say(f"Wrote {output}, to attach to a bug report.")
+    if not report["ok"]:
+        raise typer.Exit(1)

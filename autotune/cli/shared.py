@@ -105,20 +105,16 @@ def _call(maker: Any, given: dict[str, Any]) -> Any:
     for name, parameter in signature(maker).parameters.items():
         if name not in _MAKERS:
             values[name] = given[name]
-        elif get_args(parameter.annotation) and not _is_given(_MAKERS[name], given):
-            values[name] = None
-        else:
-            values[name] = _call(_MAKERS[name], given)
+            continue
+        is_given = any(given[flag.name] for flag in _flags(_MAKERS[name], False))
+        is_needed = not get_args(parameter.annotation)
+        values[name] = _call(_MAKERS[name], given) if is_given or is_needed else None
     if is_dataclass(maker):
         values = {name: value for name, value in values.items() if value is not None}
         needed = (name for name, option in options_of(maker).items() if option.default is MISSING)
         if missing := [_flag(name) for name in needed if name not in values]:
             raise UserError(f"a {kind} also needs {', '.join(missing)}")
     return maker(**values)
-
-
-def _is_given(maker: Any, given: dict[str, Any]) -> bool:
-    return any(given[flag.name] for flag in _flags(maker, False))
 
 
 def generated_chip(asked: Config) -> Chip:

@@ -18,7 +18,7 @@ from typing import Any, Literal
 from autotune.errors import UserError, is_our_bug
 from autotune.home import home_dir
 from autotune.runtime import bisheng
-from autotune.runtime.toolchain import KERNEL_PACKAGES, find_cann, installed
+from autotune.runtime.toolchain import KERNEL_PACKAGES, find_cann, installed, listed
 from autotune.space import Problem, Schedule
 from autotune.version import GENERATOR, VERSION
 
@@ -52,7 +52,7 @@ def examine(has_card: bool) -> Iterator[Finding]:
     yield probe("packages", _core_packages)
     yield probe("emulator", _emulator)
     extras = installed([*KERNEL_PACKAGES, "ray"])
-    yield Finding("extras", "ok" if extras else "absent", _listed(extras) or "no torch and no ray")
+    yield Finding("extras", "ok" if extras else "absent", listed(extras) or "no torch and no ray")
     if has_card or "torch-npu" in extras:
         yield probe("torch-npu", lambda: _torch_npu(extras))
     if has_card or find_cann():
@@ -81,7 +81,7 @@ def _core_packages() -> str:
     found = installed(names)
     if missing := [name for name in names if name not in found]:
         raise UserError(f"Look-up works, but a search needs more: pip install {' '.join(missing)}")
-    return _listed(found)
+    return listed(found)
 
 
 def _emulator() -> str:
@@ -118,10 +118,6 @@ def _cann() -> str:
     bisheng.check_compiler()
     cann = bisheng.require_cann()
     return f"{cann.version} in {cann.root}; {cann.bisheng} builds a kernel"
-
-
-def _listed(versions: dict[str, str]) -> str:
-    return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
 def run_checks(has_card: bool, device: int, say: Callable[[str], None]) -> dict[str, Any]:

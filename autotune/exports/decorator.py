@@ -10,8 +10,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, cast
 
+from autotune.cache.files import memo
 from autotune.cache.lookup import Best, NotTuned, look_up
-from autotune.cache.memo import memo
 from autotune.errors import UserError
 from autotune.exports.targets import TARGETS, tails, target_name
 from autotune.kernels import GENERATED, Kernel, PythonFunction

@@ -12,8 +12,8 @@ from autotune import codegen
 from autotune.home import digest
 from autotune.kernels import PythonFunction
 from autotune.model.constants import active_constants
+from autotune.model.explanation import missing_evidence
 from autotune.model.ranking import analytic_us, shortlist
-from autotune.model.roofline import missing_evidence
 from autotune.runner.job import Code, Target, UserKernel
 from autotune.space import Problem, Schedule
 from autotune.space.knobs import Space

@@ -68,6 +68,7 @@ class _Totals(ctypes.Structure):
         ("hbm_bytes", ctypes.c_double),
         ("blocks", ctypes.c_int64),
         ("instructions", ctypes.c_int64),
+        ("spans", ctypes.c_int64),
     )
 
 
@@ -76,14 +77,6 @@ class _Span(ctypes.Structure):
         ("start_us", ctypes.c_double),
         ("duration_us", ctypes.c_double),
         *((name, ctypes.c_int32) for name in ("block", "vector_core", "pipe", "op", "line")),
-    )
-
-
-class _Timeline(ctypes.Structure):
-    _fields_ = (
-        ("spans", ctypes.POINTER(_Span)),
-        ("capacity", ctypes.c_int64),
-        ("count", ctypes.c_int64),
     )
 
 
@@ -109,8 +102,8 @@ class Trace:
         sizes = (chip.cores, chip.mhz, chip.l2_mib * 2**20, chip.hbm_bytes_per_us)
         machine = _Machine(*sizes, *astuple(constants or active_constants()))
         spans = (_Span * (TIMELINE_LIMIT if timeline else 0))()
-        totals, recorded = _Totals(), _Timeline(spans, len(spans))
-        results = map(ctypes.byref, (totals, recorded))
+        totals = _Totals()
+        results = ctypes.byref(totals), spans, ctypes.c_int64(len(spans))
         if not self._replay(self._pointer, machine, ctypes.c_bool(l2 == "cold"), *results):
             raise Failure("timing_error", "its pipes wait for each other for ever")
         return Estimate(
@@ -122,7 +115,7 @@ class Trace:
             instructions=totals.instructions,
             gm_bytes=int(totals.gm_bytes),
             hbm_bytes=int(totals.hbm_bytes),
-            timeline=tuple(map(_span, spans[: recorded.count])),
+            timeline=tuple(map(_span, spans[: totals.spans])),
         )
 
 

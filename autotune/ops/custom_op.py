@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from autotune.cache.memo import ENVIRON, memo
+from autotune.cache.files import ENVIRON, memo
 from autotune.ops import watch
 from autotune.ops.inference import Gemm, Operands, Shape, describe, output_dtype, output_shape
 from autotune.ops.kernels import NotPrepared, chip_of, is_tuned, kernel_for, parse_use

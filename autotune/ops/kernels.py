@@ -9,8 +9,8 @@ from dataclasses import replace
 import torch
 
 from autotune.cache import Result
+from autotune.cache.files import memo
 from autotune.cache.lookup import best_config, candidates, outdated, wanted_here
-from autotune.cache.memo import memo
 from autotune.cache.sharing import all_winners
 from autotune.errors import UserError
 from autotune.ops import loading

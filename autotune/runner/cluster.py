@@ -49,7 +49,7 @@ class Cluster(Host):
         count = self._count("CPU")
         return {
             f"worker {index}": _Remote(settings, num_cpus=1, scheduling_strategy="SPREAD")
-            for index in range(min(count, self._workers or count))
+            for index in range(min(count, self.workers or count))
         }
 
     def cards(self, settings: Settings) -> Mapping[str, Child]:
@@ -73,7 +73,7 @@ class Cluster(Host):
         ]
         return {
             f"worker {index}": _Remote(settings, num_cpus=0, scheduling_strategy=place)
-            for index, place in enumerate(places[: self._workers])
+            for index, place in enumerate(places[: self.workers])
         }
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from autotune.child import Child
 from autotune.errors import MachineError, UserError, WorkerLost
@@ -16,28 +17,28 @@ from autotune.space.options import T
 BUILDERS_PER_CARD = 8  # compiling a kernel takes seconds, and timing it a fraction of one
 
 
+@dataclass
 class Host:
     """This machine, which makes workers and gives each a name for messages."""
 
-    def __init__(
-        self, devices: Sequence[int] | None, workers: int | None, room: int | None
-    ) -> None:
-        self._devices, self._workers, self._room = devices, workers, room
+    devices: Sequence[int] | None
+    workers: int | None
+    room: int | None
 
     def has_cards(self) -> bool:
         return card_present()
 
     def emulators(self, settings: Settings) -> Mapping[str, Child]:
         """Each device that was asked for is emulated by one worker."""
-        asked = self._workers or len(self._devices or ())
-        return _on_cpus(settings, asked, self._room)
+        asked = self.workers or len(self.devices or ())
+        return _on_cpus(settings, asked, self.room)
 
     def cards(self, settings: Settings) -> Mapping[str, Child]:
-        return {f"device {index}": new_worker(settings, index) for index in self._devices or [0]}
+        return {f"device {index}": new_worker(settings, index) for index in self.devices or [0]}
 
     def builders(self, settings: Settings, cards: Sequence[str]) -> Mapping[str, Child]:
         """Workers that check and compile for the named cards, with those cards' own CANN."""
-        return _on_cpus(settings, self._workers, BUILDERS_PER_CARD * len(cards))
+        return _on_cpus(settings, self.workers, BUILDERS_PER_CARD * len(cards))
 
     def close(self) -> None:
         """Nothing outlives the workers."""

@@ -77,8 +77,11 @@ def installed(packages: Iterable[str]) -> dict[str, str]:
     return {name: package.version for name, package in found.items() if package}
 
 
+def listed(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
 def user_toolchain() -> str:
     """All that may compile a user's kernel. After an upgrade of any, its times are stale."""
     cann = find_cann()
-    versions = ({"CANN": cann.version} if cann else {}) | installed(KERNEL_PACKAGES)
-    return ", ".join(f"{name} {version}" for name, version in versions.items())
+    return listed(({"CANN": cann.version} if cann else {}) | installed(KERNEL_PACKAGES))

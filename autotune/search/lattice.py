@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from numbers import Real
 from operator import getitem
 from typing import Any
@@ -128,27 +128,23 @@ class Lattice:
 
     def point(self, config: Mapping[str, Any]) -> Point | None:
         """None for a config outside the space."""
-        point = []
-        for name, knob in self.knobs.items():
-            index = knob.index(config[name]) if name in config else None
-            if index is None:
-                return None
-            point.append(index)
-        return tuple(point)
+        found = self._indices(config, Knob.index)
+        return None if None in found else tuple(found)
 
     def nearest(self, config: Mapping[str, Any]) -> Point | None:
         """Places a config of another space, midway along the knobs that it says nothing about.
 
         None if that is all of them.
         """
-        found = [
-            knob.nearest(config[name]) if name in config else None
-            for name, knob in self.knobs.items()
-        ]
+        found = self._indices(config, Knob.nearest)
         if all(index is None for index in found):
             return None
         pairs = zip(found, self.shape, strict=True)
         return tuple(count // 2 if index is None else index for index, count in pairs)
+
+    def _indices(self, config: Mapping[str, Any], find: Callable[..., int | None]) -> list[Any]:
+        knobs = self.knobs.items()
+        return [find(knob, config[name]) if name in config else None for name, knob in knobs]
 
     def moves(self, point: Point) -> list[tuple[int, int]]:
         """Changes of one knob, each as its axis and new index."""

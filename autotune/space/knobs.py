@@ -83,7 +83,7 @@ class Space:
         """A random config, which may be illegal."""
         config = {}
         for knob, values in self.knobs.items():
-            if KNOBS[knob].is_rare and rng.random() < 0.5:
+            if (KNOBS[knob].is_rare or KNOBS[knob].refines) and rng.random() < 0.5:
                 config[knob] = values[0]
             elif KNOBS[knob].is_size:
                 config[knob] = values[int((len(values) + 1) ** rng.random()) - 1]
@@ -91,13 +91,9 @@ class Space:
                 config[knob] = rng.choice(values)
         return config
 
-    @property
-    def combinations(self) -> int:
-        return math.prod(map(len, self.knobs.values()))
-
     def configs(self, count: int, seed: int = 0) -> Iterator[dict[str, int]]:
         """Every config if there are no more than `count`, else that many at random."""
-        if self.combinations <= count:
+        if math.prod(map(len, self.knobs.values())) <= count:
             for values in itertools.product(*self.knobs.values()):
                 yield dict(zip(self.knobs, values, strict=True))
         else:
@@ -143,7 +139,7 @@ def _whole_ranges(
     baseline = Schedule.vendor_default(problem)
     plan = Plan(problem, baseline, chip)
     always = baseline.to_dict() | {"cores": chip.cores}
-    ranges = {name: {*knob.tried(plan), always[name]} for name, knob in KNOBS.items()}
+    ranges = {name: {*knob.values(plan), always[name]} for name, knob in KNOBS.items()}
     # Whatever block_k a config lists, some L1 depth has to hold it.
     ranges["l1_k"].update(listed.get("block_k", ()))
     ranges["l1_ka"].update(depth for depth in listed.get("block_k", ()) if depth.bit_count() <= 2)

@@ -6,8 +6,8 @@ Constructors, flags, config keys and the JSON Schema all follow from these decla
 import operator
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import MISSING, field, fields
-from typing import Any, TypeVar
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, TypeVar, cast
 
 from autotune.errors import UserError
 
@@ -17,12 +17,12 @@ SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True)
 SWITCHES |= dict.fromkeys(("false", "no", "off", "0"), False)
 
 
+@dataclass
 class Option:
     """Text, unless a subclass says more."""
 
-    def __init__(self, help: str) -> None:
-        self.help = help
-        self.default: Any = MISSING
+    help: str
+    default = cast(Any, MISSING)
 
     def field(self, default: Any = MISSING) -> Any:
         """A dataclass's field, which `options_of` finds again."""
@@ -38,24 +38,22 @@ class Option:
         return self.help if is_told else f"{self.help} Default: {self.default}."
 
 
+@dataclass
 class Number(Option):
-    def __init__(self, help: str, low: int, high: int) -> None:
-        super().__init__(help)
-        self.low, self.high = low, high
+    low: int
+    high: int
 
     def parse(self, name: str, value: Any) -> int:
         return whole_number(name, value, self.low, self.high)
 
 
+@dataclass
 class Choice(Option):
-    """`spellings` gives the meaning of each accepted word. `hint` follows a refusal."""
-
-    def __init__(self, help: str, spellings: Mapping[str, Any], hint: str = "") -> None:
-        super().__init__(help)
-        self.spellings, self._hint = spellings, hint
+    spellings: Mapping[str, Any]  # the meaning of each accepted word
+    hint: str = ""  # follows a refusal
 
     def parse(self, name: str, value: Any) -> Any:
-        return one_of(name, value, self.spellings, self._hint)
+        return one_of(name, value, self.spellings, self.hint)
 
     def describe(self) -> str:
         names = dict.fromkeys(each for each in self.spellings.values() if isinstance(each, str))

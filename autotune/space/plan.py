@@ -171,18 +171,13 @@ def _repack_obstacle(problem: Problem, name: str) -> str | None:
 
 
 class Illegal(UserError):
-    """A schedule that the chip cannot run; `kinds` holds a short label for each reason."""
-
-    def __init__(self, message: str, kinds: tuple[str, ...] = ()) -> None:
-        super().__init__(message)
-        self.kinds = kinds
+    """A schedule that the chip cannot run."""
 
 
 def check(problem: Problem, schedule: Schedule, chip: Chip | str) -> Plan:
     plan = Plan(problem, schedule, find_chip(chip))
-    if found := list(faults(plan)):
-        reasons = "; ".join(reason for _, reason in found)
-        raise Illegal(f"illegal schedule: {reasons}", tuple(kind for kind, _ in found))
+    if reasons := "; ".join(reason for _, reason in faults(plan)):
+        raise Illegal(f"illegal schedule: {reasons}")
     return plan
 
 

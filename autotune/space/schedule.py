@@ -1,7 +1,7 @@
 """One way to run a GEMM. Each knob is declared here, and nowhere else."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from autotune.space.options import SWITCHES, Number, options_of, whole_number
@@ -32,33 +32,23 @@ def _depths(plan: "Plan", most: int = 16384) -> list[int]:
     return [*depths, most]
 
 
+@dataclass
 class Knob(Number):
-    """A whole number. One above `high` makes a Schedule, but an illegal one.
+    """A whole number. One above `high` makes a Schedule, but an illegal one."""
 
-    `tried`    what a search takes if no config lists it, from the baseline's plan; else low to high
-    `refines`  a config that lists that other knob pins this one to its default, or lists it too
-    `is_size`  most large values fit nothing, so a random draw favours small ones
-    `is_rare`  half of the random draws leave it at its least; so it is for one that refines
-    `exports`  its name in each compiler that has it; None where that target's code spells it out.
-               For any other compiler it becomes its default, and the export says so.
-    """
+    low: int = 1
+    high: int = _MAX_VALUE
+    # What a search takes if no config lists it, from the baseline's plan; else low to high.
+    tried: Callable[["Plan"], Iterable[int]] | None = None
+    refines: str | None = None  # a config that lists only that knob pins this one to its default
+    is_size: bool = False  # most large values fit nothing, so a random draw favours small ones
+    is_rare: bool = False  # half of the random draws leave it at its least, as they do a refinement
+    # Its name in each compiler that has it; None where that target's code spells it out. For any
+    # other compiler it becomes its default, and the export says so.
+    exports: Mapping[str, str | None] = field(default_factory=dict)
 
-    def __init__(
-        self,
-        help: str,
-        low: int = 1,
-        high: int = _MAX_VALUE,
-        *,
-        tried: Callable[["Plan"], Iterable[int]] | None = None,
-        refines: str | None = None,
-        is_size: bool = False,
-        is_rare: bool = False,
-        exports: Mapping[str, str | None] | None = None,
-    ) -> None:
-        super().__init__(help, low, high)
-        self.tried = tried or (lambda _: range(low, high + 1))
-        self.refines, self.is_size, self.is_rare = refines, is_size, is_rare or bool(refines)
-        self.exports = exports or {}
+    def values(self, plan: "Plan") -> Iterable[int]:
+        return self.tried(plan) if self.tried else range(self.low, self.high + 1)
 
     def parse(self, name: str, value: Any) -> int:
         return whole_number(name, value, self.low, _MAX_VALUE)

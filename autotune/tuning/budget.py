@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.config import Config, SearchOptions, select
 from autotune.model.constants import active_constants
-from autotune.model.roofline import roofline_us
+from autotune.model.explanation import roofline_us
 from autotune.runner.job import worker_bytes
 from autotune.space import DEFAULT_CHIP, Problem
 from autotune.space.knobs import Survey

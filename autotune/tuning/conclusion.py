@@ -41,7 +41,7 @@ def _decide(task: Task) -> Result:
     """A finalist that fails is disqualified in the record, and the next best moves up."""
     earlier = task.record.result(task.study)
     while finalists := _finalists(task):
-        ids, baseline = tuple(trial.id for trial in finalists), _passing_baseline(task)
+        ids, baseline = tuple(trial.id for trial in finalists), task.baseline(must_pass=True)
         if earlier and earlier.finalists == ids and bool(earlier.baseline_us) == bool(baseline):
             [winner] = [trial for trial in finalists if trial.id == earlier.winner]
             return replace(earlier, config=winner.config)
@@ -72,8 +72,8 @@ def _decide(task: Task) -> Result:
             library_us=library_us,
             finalists=ids,
         )
-    baseline = _passing_baseline(task)
-    return task.study.result(baseline_us=baseline.outcome.time_us if baseline else None)
+    baseline = task.baseline()
+    return task.study.result(baseline_us=baseline and baseline.outcome.time_us)
 
 
 def _finalists(task: Task) -> list[Trial]:
@@ -88,11 +88,6 @@ def _finalists(task: Task) -> list[Trial]:
     )
     count = FINALISTS if task.study.target.origin == "measured" else 1
     return [trial for us, *_, trial in ranked[:count] if us <= ranked[0][0] * FINALIST_MARGIN]
-
-
-def _passing_baseline(task: Task) -> Trial | None:
-    baseline = task.baseline()
-    return baseline if baseline and baseline.outcome.ok else None
 
 
 def _retime(task: Task, trials: dict[int, Trial]) -> tuple[dict[int, Outcome], float | None]:

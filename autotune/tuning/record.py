@@ -17,7 +17,7 @@ from autotune.errors import MachineError, UserError
 from autotune.home import home_dir
 from autotune.kernels import Kernel, kernel_named
 from autotune.model.constants import active_constants
-from autotune.model.roofline import roofline_us
+from autotune.model.explanation import roofline_us
 from autotune.runner.job import Outcome, Target
 from autotune.space import CHIPS, Problem
 from autotune.space.schedule import Knobs

@@ -37,5 +37,6 @@ class Task:
         configs = {digest: config for config, digest in named if self.variants.contains(config)}
         return [replace(t, config=configs[t.digest]) for t in trials if t.digest in configs]
 
-    def baseline(self) -> Trial | None:
-        return next((t for t in self.record.trials(self.study) if t.is_baseline), None)
+    def baseline(self, must_pass: bool = False) -> Trial | None:
+        found = (trial for trial in self.record.trials(self.study) if trial.is_baseline)
+        return next((trial for trial in found if trial.outcome.ok or not must_pass), None)

@@ -154,7 +154,7 @@ def _apply(update: _Update) -> None:
 def _runs() -> "Runs":
     from autotune.tuning.runs import Runs  # imports MLflow
 
-    return Runs(connect(), artifact_root())
+    return Runs(connect(), None if users_uri() else (home_dir() / "mlartifacts").as_uri())
 
 
 def users_uri() -> str | None:
@@ -166,10 +166,6 @@ def mlflow_environment() -> dict[str, str]:
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
     own = {"PYTHONPATH": path, "PYTHONSAFEPATH": "1", "AUTOTUNE_HOME": str(home_dir())}
     return _DEFAULTS | os.environ | own
-
-
-def artifact_root() -> str | None:
-    return None if users_uri() else (home_dir() / "mlartifacts").as_uri()
 
 
 def connect() -> "MlflowClient":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from autotune import Problem, Schedule
 from autotune.cache import Result
-from autotune.cache.memo import memo
+from autotune.cache.files import memo
 
 ROOT = Path(__file__).parents[2]
 PROBLEM = Problem(m=16, n=512, k=1024, dtype="int8", layout_b="col")

@@ -10,10 +10,10 @@ import pytest
 import autotune
 from autotune import Problem, Schedule
 from autotune.cache import store
-from autotune.cache.memo import RECHECK_S
+from autotune.cache.files import RECHECK_S
 from autotune.cache.sharing import merge
 from autotune.model.constants import Constants, store_constants
-from autotune.model.roofline import roofline_us
+from autotune.model.explanation import roofline_us
 from experiments.random_problems import random_problem
 from tests.cache.winners import PROBLEM, winner
 from tests.cli.running import run

@@ -7,7 +7,7 @@ import pytest
 from autotune import Problem, Schedule, estimate
 from autotune.api import trace_schedule
 from autotune.model.constants import Constants
-from autotune.model.roofline import roofline_us
+from autotune.model.explanation import roofline_us
 from autotune.space import CHIPS
 from autotune.space.rules import ALL_RULES, Rule
 

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from autotune.model.roofline import roofline_us
+from autotune.model.explanation import roofline_us
 from autotune.runner.job import Outcome
 from tests.cli.running import run
 from tests.report.studies import CARD, OWN, add_study, schedule

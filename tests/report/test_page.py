@@ -8,7 +8,7 @@ import pytest
 
 import autotune
 from autotune import Problem, Schedule
-from autotune.model.roofline import roofline_us
+from autotune.model.explanation import roofline_us
 from autotune.report import page as page_module
 from autotune.report.page import render_page
 from autotune.report.tuned import Tuned, read_tuned

@@ -90,7 +90,7 @@ def test_a_bug_of_ours_comes_back_with_its_traceback_and_is_no_failure(worker):
 def test_no_job_is_blamed_for_a_worker_that_died_idle(worker):
     pid = worker.call(os.getpid)
     os.kill(pid, signal.SIGKILL)
-    assert ends(pid)
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)  # all its threads, and it is not reaped
     assert worker.call(os.getpid) != pid
 
 

@@ -5,8 +5,8 @@ import pytest
 import autotune
 from autotune import Problem, Schedule
 from autotune.model.constants import Constants
+from autotune.model.explanation import roofline_us
 from autotune.model.ranking import analytic_pick, analytic_us, shortlist
-from autotune.model.roofline import roofline_us
 from autotune.space import CHIPS
 from autotune.space.knobs import Space
 from autotune.space.plan import check

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from autotune.model.roofline import roofline_us
+from autotune.model.explanation import roofline_us
 from autotune.runner.job import Outcome
 from tests.report.studies import OWN, add_study, open_record, schedule
 from tests.tracking.conftest import runs_of

@@ -30,6 +30,7 @@ struct Totals {
     double hbm_bytes;
     int64_t blocks;
     int64_t instructions;
+    int64_t spans;  // in the timeline
 };
 
 // One instruction's stay on its pipe.

@@ -143,6 +143,7 @@ bool replay(const Trace& trace, const Machine& machine, bool cold, Memory& memor
         if (launch.programs.empty()) continue;
         if (!LaunchReplay(launch, machine, memory, timeline).run(totals)) return false;
     }
+    totals.spans = timeline.count;
     totals.gm_bytes = memory.gm_bytes();
     totals.hbm_bytes = memory.hbm_bytes();
     return true;
@@ -155,10 +156,12 @@ bool replay(const Trace& trace, const Machine& machine, bool cold, Memory& memor
 
 // A warm estimate is that of a second call, after one that filled L2. False: the kernel hangs.
 extern "C" bool autotune_replay(const timing::Trace* trace, const timing::Machine* machine,
-                                bool cold, timing::Totals* totals, timing::Timeline* timeline) {
+                                bool cold, timing::Totals* totals, timing::Span* spans,
+                                int64_t capacity) {
     timing::Memory memory(*machine);
-    return (cold || timing::replay(*trace, *machine, true, memory, *totals, *timeline)) &&
-           timing::replay(*trace, *machine, cold, memory, *totals, *timeline);
+    timing::Timeline timeline = {spans, capacity, 0};
+    return (cold || timing::replay(*trace, *machine, true, memory, *totals, timeline)) &&
+           timing::replay(*trace, *machine, cold, memory, *totals, timeline);
 }
 
 extern "C" void autotune_free_trace(timing::Trace* trace) { delete trace; }
