@@ -7,12 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-# What a process's command line holds, and what it is then called.
+# What a child's environment holds, and what the child is then called.
 ROLES = {
-    "runner.worker": "workers",
-    "codegen/server": "generators",
-    "tuning.tracking": "MLflow",
-    "autotune\0search": "coordinator",
+    "MLFLOW_DISABLE_TELEMETRY=": "MLflow",
+    "OPENBLAS_NUM_THREADS=1": "workers",
+    "TORCH_DEVICE_BACKEND_AUTOLOAD=0": "generators",
 }
 
 
@@ -92,8 +91,10 @@ def _usages(home: str | Path) -> dict[Path, Usage]:
 
 
 def _usage(folder: Path) -> Usage:
-    command = (folder / "cmdline").read_text()
-    role = next((role for mark, role in ROLES.items() if mark in command), "compilers")
+    command, environment = ((folder / name).read_text() for name in ("cmdline", "environ"))
+    role = "coordinator" if "autotune\0search" in command else "compilers"
+    if "autotune.child" in command:
+        role = next((role for mark, role in ROLES.items() if mark in environment), "workers")
     kib = (folder / "status").read_text().split("VmHWM:")[1].split()[0]
     ticks = (folder / "stat").read_text().rpartition(")")[2].split()[11:15]
     user, system, *children = (int(each) / os.sysconf("SC_CLK_TCK") for each in ticks)

@@ -8,14 +8,11 @@ from autotune.codegen.core import UB, Core
 from autotune.codegen.epilogue import Epilogue, literal
 from autotune.codegen.ir import Expr, Stmt, at
 from autotune.codegen.tile import Panels, TileContext, sums_pitch
-from autotune.space.plan import Plan, Side, Store
+from autotune.space.plan import REPACK_BYTES, REPACK_SLOTS, Plan, Side, Store
 from autotune.space.tensor import INT8, ceil_div
 
 CHUNK = 8192  # accumulators in one UB slot
 MAX_ROWS = 128  # a row is one repeat of a vector call, of 255 at most
-
-REPACK_SLOTS = 4
-REPACK_BYTES = 32 * 1024  # holds the longest row that an L1 tile can have
 
 
 class Vector:

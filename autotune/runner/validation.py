@@ -9,14 +9,17 @@ from typing import Protocol
 import numpy as np
 
 from autotune.child import deadline
+from autotune.emulator.kernel import EmulatedKernel
 from autotune.errors import Failure
-from autotune.runner.inputs import Draw, draw_operands
+from autotune.runner.inputs import Draw, draw_operands, group_ends
 from autotune.runner.job import CACHED_BYTES, case_bytes
 from autotune.runner.operand import GUARD_BYTES, Operand
 from autotune.runner.reference import answer, describe_differences
+from autotune.runtime.emulated import outlines
 from autotune.space import Problem
+from autotune.space.plan import REPACK_BITS, REPACK_BYTES, REPACK_SLOTS
 from autotune.space.schedule import Knobs, tile_knob
-from autotune.space.tensor import Tensor, ceil_div, round_up
+from autotune.space.tensor import BLOCK_BYTES, Tensor, ceil_div, round_up
 
 _FEW_CELLS = 16
 _WAVES = 3
@@ -47,13 +50,19 @@ class Check:
     draw: Draw
     label: str = ""
     keep: bool = True  # its inputs and answer, for the next kernel
+    has_values: bool = True  # else it looks only for hazards, which takes the emulator
 
     def run(self, kernel: LoadedKernel, timeout_s: float) -> None:
-        with self.labelled(), borrowed_case(self.problem, self.draw, self.keep) as case:
-            case.judge(kernel, timeout_s)
+        if self.has_values:
+            with self._labelled(), borrowed_case(self.problem, self.draw, self.keep) as case:
+                case.judge(kernel, timeout_s)
+        elif isinstance(kernel, EmulatedKernel):
+            ends = group_ends(self.problem, self.draw.uneven_groups)
+            with self._labelled(), deadline(timeout_s, "checking"):
+                kernel.check(self.problem.m, outlines(kernel, self.problem, ends))
 
     @contextmanager
-    def labelled(self) -> Iterator[None]:
+    def _labelled(self) -> Iterator[None]:
         """Makes a Failure say which check it was."""
         try:
             yield
@@ -88,6 +97,8 @@ def winner_checks(problem: Problem, knobs: Knobs, cores: int) -> list[Check]:
         checks.append(Check(problem, Draw("extremes"), "on inputs near -128: "))
     if problem.groups:
         checks.append(Check(problem, Draw(uneven_groups=True), "with uneven groups: "))
+    if m := repack_rounds(problem, knobs, cores):
+        checks.append(Check(replace(problem, m=m), Draw(), f"at M = {m}: ", has_values=False))
     # A problem has one winner, and keeping these would push out the cases that trials share.
     return [replace(check, keep=False) for check in checks]
 
@@ -104,6 +115,16 @@ def ragged_waves(problem: Problem, knobs: Knobs, cores: int) -> int:
         if down == 1 or case_bytes(replace(problem, m=m)) <= allowed:
             return m
         down //= 2
+
+
+def repack_rounds(problem: Problem, knobs: Knobs, cores: int) -> int:
+    """An M at which each vector core reuses its slots for repacking A; 0 if A is not repacked."""
+    pieces = (REPACK_SLOTS + 1) * 2 * cores * (_size(knobs, "repack", 0) & REPACK_BITS["a"])
+    row_bytes = max(problem.a_dtype.nbytes(problem.k), BLOCK_BYTES)
+    rows = min(
+        pieces * REPACK_BYTES // row_bytes, CACHED_BYTES // problem.c_dtype.nbytes(problem.n)
+    )
+    return min(ceil_div(rows, problem.batch), problem.max_m)
 
 
 def _size(knobs: Knobs, name: str | None, default: int) -> int:

@@ -16,7 +16,7 @@ from autotune.emulator.build import build_library
 from autotune.emulator.kernel import EmulatedKernel
 from autotune.errors import Failure, MachineError
 from autotune.model.constants import active_constants
-from autotune.runner.inputs import Draw, group_ends
+from autotune.runner.inputs import Draw
 from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target, UserKernel
 from autotune.runner.validation import Case, Check, LoadedKernel, borrowed_case, trial_checks
 from autotune.runtime import bisheng
@@ -118,9 +118,7 @@ def build(source: str, checks: Sequence[Check], target: Target) -> bytes:
     """In an emulator's worker, ahead of the card: only what passes here may touch a card."""
     with EmulatedKernel(source, find_chip(target.chip)) as kernel:
         for check in checks:
-            problem, ends = check.problem, group_ends(check.problem, check.draw.uneven_groups)
-            with check.labelled(), deadline(_backend.timeout_s(problem), "checking"):
-                kernel.check(problem.m, outlines(kernel, problem, ends))
+            replace(check, has_values=False).run(kernel, _backend.timeout_s(check.problem))
     return compile_binary(source, target)
 
 

@@ -18,6 +18,8 @@ from autotune.space.tensor import LINE_BYTES, MAX_EXTENT, MAX_STRIDE, ceil_div, 
 # Below this many fractals the cube does not order two Mmads into one accumulator.
 SMALL_MMAD = 10
 REPACK_BITS = {"a": 1, "b": 2, "c": 4}
+REPACK_SLOTS = 4
+REPACK_BYTES = 32 * 1024  # holds the longest row that an L1 tile can have
 
 FLAG_IDS = 6  # of eight per event; 6 and 7 are reserved
 MAX_MMAD = 4095

@@ -10,7 +10,7 @@ import yaml
 
 from autotune.home import home_dir
 from autotune.runner.job import Outcome
-from autotune.runner.validation import ragged_waves
+from autotune.runner.validation import ragged_waves, repack_rounds
 from autotune.space import Problem, find_chip
 from autotune.space.schedule import Knobs, mask_knobs
 from autotune.tuning.record import Study, Trial
@@ -110,9 +110,10 @@ def _checks(study: Study, config: Knobs, certifying: bool) -> list[str]:
 
     if not certifying:
         return [command(problem)]
-    # The M of several waves follows from the whole tile, of which --certify knows only the height.
-    waves = replace(problem, m=ragged_waves(problem, config, chip.cores))
-    return [command(problem, "--certify", f"--block-m={config['block_m']}"), command(waves)]
+    # These two M follow from the whole schedule, of which --certify knows only the tile's height.
+    sizes = (find(problem, config, chip.cores) for find in (ragged_waves, repack_rounds))
+    others = [command(replace(problem, m=m)) for m in sizes if m]
+    return [command(problem, "--certify", f"--block-m={config['block_m']}"), *others]
 
 
 def _search(task: Task, config: Knobs) -> tuple[str, list[str]]:
