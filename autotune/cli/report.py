@@ -58,13 +58,15 @@ def report(
         return write_csv(everything, sys.stdout)
 
     from autotune.report.page import render_page
-    from autotune.tuning.tracker import log_report
+    from autotune.tuning.tracker import Tracker
 
     output, page = output or Path(DEFAULT_PAGE), render_page(everything)
     output.write_text(page, encoding="utf-8", errors="backslashreplace")
     typer.echo(f"Wrote {output.absolute()}")
-    if log_report(output, [tuned.study for tuned in everything]):
-        typer.echo("Logged it to MLflow, in the run `report`.")
+    with Tracker("The page itself is complete.") as tracker:
+        tracker.add_report(output, [tuned.study for tuned in everything])
+        if tracker.finish():
+            typer.echo("Logged it to MLflow, in the run `report`.")
 
 
 def ui(

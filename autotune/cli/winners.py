@@ -65,10 +65,9 @@ def _answer(problem: Problem, asked: Config) -> Best:
 
 
 def _device_of(own: Kernel) -> str:
-    kernel = own.name
-    devices = sorted({winner.chip for winner in sharing.all_winners() if winner.kernel == kernel})
+    devices = sorted({winner.chip for winner in sharing.all_winners() if winner.kernel == own.name})
     if len(devices) > 1:
-        raise UserError(f"{kernel} was tuned on {' and '.join(devices)}; choose with --chip")
+        raise UserError(f"{own.name} was tuned on {' and '.join(devices)}; choose with --chip")
     return devices[0] if devices else "any device"
 
 

@@ -61,26 +61,22 @@ def load_in_emulator(result: Result) -> Launch:
     kernel = EmulatedKernel(safe_source(result), find_chip(result.chip))
 
     def launch(m: int, *operands: torch.Tensor) -> bool:
-        sizes = {tensor.name: tensor.nbytes for tensor in result.problem.tensors(m)}
-        held: dict[str, torch.Tensor] = {}
-        for name, x in zip(sizes, operands, strict=True):
+        buffers, storages = [], set()
+        for tensor, x in zip(result.problem.tensors(m), operands, strict=True):
+            buffers.append(Buffer(tensor.name, tensor.nbytes, x.data_ptr()))
             # The emulator knows a buffer by its addresses, so two must not share any.
-            if any(_storage(x) == _storage(other) for other in held.values()):
-                held[name] = _new(sizes[name])
-                ctypes.memmove(held[name].data_ptr(), x.data_ptr(), sizes[name])
-            else:
-                held[name] = x
+            if (storage := x.untyped_storage().data_ptr()) in storages:
+                buffers[-1] = _new(tensor.name, tensor.nbytes)
+                ctypes.memmove(buffers[-1].data.data_ptr(), x.data_ptr(), tensor.nbytes)
+            storages.add(storage)
         if (nbytes := kernel.workspace_bytes(m)) is not None:
-            sizes["workspace"], held["workspace"] = nbytes, _new(nbytes)
-        kernel.run(m, [Buffer(name, sizes[name], x.data_ptr()) for name, x in held.items()])
+            buffers.append(_new("workspace", nbytes))
+        kernel.run(m, buffers)
         return True
 
     return launch
 
 
-def _storage(x: torch.Tensor) -> int:
-    return x.untyped_storage().data_ptr()
-
-
-def _new(nbytes: int) -> torch.Tensor:
-    return torch.empty(max(nbytes, 1), dtype=torch.uint8, device="cpu")
+def _new(name: str, nbytes: int) -> Buffer:
+    data = torch.empty(max(nbytes, 1), dtype=torch.uint8, device="cpu")
+    return Buffer(name, nbytes, data.data_ptr(), data)

@@ -53,19 +53,14 @@ class Check:
     has_values: bool = True  # else it looks only for hazards, which takes the emulator
 
     def run(self, kernel: LoadedKernel, timeout_s: float) -> None:
-        if self.has_values:
-            with self._labelled(), borrowed_case(self.problem, self.draw, self.keep) as case:
-                case.judge(kernel, timeout_s)
-        elif isinstance(kernel, EmulatedKernel):
-            ends = group_ends(self.problem, self.draw.uneven_groups)
-            with self._labelled(), deadline(timeout_s, "checking"):
-                kernel.check(self.problem.m, outlines(kernel, self.problem, ends))
-
-    @contextmanager
-    def _labelled(self) -> Iterator[None]:
-        """Makes a Failure say which check it was."""
         try:
-            yield
+            if self.has_values:
+                with borrowed_case(self.problem, self.draw, self.keep) as case:
+                    case.judge(kernel, timeout_s)
+            elif isinstance(kernel, EmulatedKernel):
+                ends = group_ends(self.problem, self.draw.uneven_groups)
+                with deadline(timeout_s, "checking"):
+                    kernel.check(self.problem.m, outlines(kernel, self.problem, ends))
         except Failure as failure:
             raise Failure(failure.status, f"{self.label}{failure}") from None
 

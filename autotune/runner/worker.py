@@ -117,8 +117,7 @@ def _open_device(settings: Settings, index: int) -> "DeviceBackend":
 def build(source: str, checks: Sequence[Check], target: Target) -> bytes:
     """In an emulator's worker, ahead of the card: only what passes here may touch a card."""
     with EmulatedKernel(source, find_chip(target.chip)) as kernel:
-        for check in checks:
-            replace(check, has_values=False).run(kernel, _backend.timeout_s(check.problem))
+        _pass(kernel, [replace(check, has_values=False) for check in checks])
     return compile_binary(source, target)
 
 

@@ -1,7 +1,7 @@
 """Runs a config's problems on one pool, and stores what comes of each."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from math import ceil
@@ -114,7 +114,7 @@ class Coordinator:
                         break
                     job = (entry, options[entry.problem], width, turn)
                     self._started.append(threads.submit(self._tune, *job))
-                self._wait_for_all()
+                wait(self._started)
             except KeyboardInterrupt:
                 self._halt()
                 self._wind_down()
@@ -124,14 +124,10 @@ class Coordinator:
     def _wind_down(self) -> None:
         try:
             self.display.say("Stopping: caching the best so far. Press Ctrl-C again to quit now.")
-            self._wait_for_all()
+            wait(self._started)
         except KeyboardInterrupt:
             self.pool.close()  # fails every job that a thread is waiting for
             raise
-
-    def _wait_for_all(self) -> None:
-        for started in self._started:
-            started.exception()
 
     def _halt(self) -> None:
         with suppress(InvalidStateError):

@@ -90,9 +90,12 @@ class Tracker(AbstractContextManager["Tracker"]):
         # though a config of another name goes on with the study.
         self._inbox.put(((study.name, study.id), methodcaller("copy", study, running)))
 
-    def add_report(self, page: Path, name: str, studies: list[Study]) -> None:
-        update = methodcaller("add_report", name, studies, str(page.absolute()))
-        self._inbox.put(((name, None), update))
+    def add_report(self, page: Path, studies: Sequence[Study]) -> None:
+        """To each of these studies' experiments."""
+        for name in dict.fromkeys(study.name for study in studies):
+            own = [study for study in studies if study.name == name]
+            update = methodcaller("add_report", name, own, str(page.absolute()))
+            self._inbox.put(((name, None), update))
 
     def finish(self) -> bool:
         """Whether MLflow now holds every update."""
@@ -127,14 +130,6 @@ class Tracker(AbstractContextManager["Tracker"]):
             if self._inbox.empty():
                 return False
         return True
-
-
-def log_report(page: Path, studies: Sequence[Study]) -> bool:
-    """Adds the page to each of these studies' experiments. Returns whether that worked."""
-    with Tracker("The page itself is complete.") as tracker:
-        for name in dict.fromkeys(study.name for study in studies):
-            tracker.add_report(page, name, [study for study in studies if study.name == name])
-        return tracker.finish()
 
 
 def _apply(update: _Update) -> None:
