@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from autotune.errors import MachineError
-from autotune.runner.device.backend import FunctionKernel
 from autotune.runner.device.card import Card
+from autotune.runner.device.function import FunctionKernel
 from autotune.runner.job import UserKernel
 from autotune.runner.pool import Pool
 from autotune.space import Problem

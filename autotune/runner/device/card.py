@@ -1,17 +1,20 @@
-"""The one torch device that a worker owns, and who is to blame when it raises."""
+"""The one torch device that a worker owns, a kernel on it, and who is to blame when it raises."""
 
 import contextlib
 import ctypes
 import re
 import traceback
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 from autotune.errors import Failure, MachineError, Status, is_our_bug
-from autotune.runner.operand import Operand
+from autotune.runner.device.timing import Call
+from autotune.runner.operand import GUARD_BYTES, Operand
 from autotune.runtime.toolchain import card_nodes
+from autotune.space import Problem
 
 NPU_TIMEOUT_S = 10  # torch_npu's own is 547
 # The runtime's codes for a cube, a vector or a mixed kernel that ran past that.
@@ -88,6 +91,34 @@ class Card:
 
     def _check_health(self) -> None:
         torch.ones(1, device=self.device).cpu()
+
+
+def inside_guards(memories: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [memory[GUARD_BYTES:-GUARD_BYTES] for memory in memories]
+
+
+class DeviceKernel(ABC):
+    binary_hash: str | None = None
+
+    def __init__(self, card: Card, problem: Problem) -> None:
+        self.card, self.problem = card, problem
+
+    def workspace_bytes(self, m: int) -> int | None:
+        return None
+
+    @abstractmethod
+    def bind(self, m: int, data: Sequence[torch.Tensor]) -> Call:
+        """One launch on these operands, given as bytes, with all else done beforehand."""
+
+    def launch(self, m: int, data: Sequence[torch.Tensor]) -> None:
+        """Leaves the result in C."""
+        self.bind(m, data)()
+
+    def run(self, m: int, operands: Sequence[Operand]) -> None:
+        memories = self.card.upload(operands)
+        with self.card.blaming_the_variant():
+            self.launch(m, inside_guards(memories))
+            self.card.download(memories, operands)
 
 
 def _import_torch_npu() -> None:

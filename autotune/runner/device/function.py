@@ -1,0 +1,119 @@
+"""The user's Python function over tensors: how it is imported and called."""
+
+import contextlib
+import functools
+import inspect
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from autotune.child import deadline
+from autotune.errors import Failure, MachineError
+from autotune.home import digest
+from autotune.runner.device.card import Card, DeviceKernel
+from autotune.runner.device.timing import Call
+from autotune.runner.job import UserKernel
+from autotune.runtime.tensors import named_views
+from autotune.space import Problem
+from autotune.space.options import did_you_mean
+
+JIT_SECONDS = 300
+LOCKED_SECONDS = 30  # for which a compiler may keep the interpreter's lock
+
+
+class FunctionKernel(DeviceKernel):
+    def __init__(self, card: Card, problem: Problem, variant: UserKernel) -> None:
+        super().__init__(card, problem)
+        with deadline(JIT_SECONDS, f"importing {variant.file}"):
+            self._function = _find_function(variant)
+        self._config = variant.config
+        fused = dict.fromkeys(tensor.name for tensor in problem.tensors() if tensor.is_vector)
+        try:
+            inspect.signature(self._function).bind("a", "b", "c", **fused, **self._config)
+        except (TypeError, ValueError) as error:  # a native function may show no signature
+            call = ", ".join(["a, b, c", *(f"{name}=..." for name in [*fused, *self._config])])
+            raise MachineError(
+                f"{variant.file}: cannot call {variant.function}({call}): {error}."
+            ) from None
+
+    def bind(self, m: int, data: Sequence[torch.Tensor]) -> Call:
+        fused = named_views(self.problem, m, data)
+        matrices = [fused.pop(name) for name in "abc"]
+        return functools.partial(self._function, *matrices, **fused, **self._config)
+
+    def launch(self, m: int, data: Sequence[torch.Tensor]) -> None:
+        with _time_to_compile(self.card.device):
+            returned = self.bind(m, data)()
+        # A new tensor could sit on freed memory that still holds another variant's right answer.
+        if isinstance(returned, torch.Tensor) and returned.data_ptr() != data[2].data_ptr():
+            raise Failure("wrong", "the function returned a new tensor; it has to write into c")
+        self.binary_hash = self.binary_hash or _hash_of(returned)
+
+
+@contextlib.contextmanager
+def _time_to_compile(device: torch.device) -> Iterator[None]:
+    """Holds back the worker's deadline while the device is idle.
+
+    A call may take long because it compiles, or because it waits for a kernel that hangs. Only
+    the device can tell which, and on the CPU nothing can.
+    """
+    if device.type == "cpu":
+        yield
+        return
+    stream, returned = torch.get_device_module(device).current_stream(device), threading.Event()
+
+    def watch() -> None:
+        until = time.monotonic() + JIT_SECONDS
+        with contextlib.suppress(RuntimeError):  # a fault, which the caller meets as well
+            while not returned.wait(0.5) and time.monotonic() < until:
+                if stream.query():
+                    with deadline(LOCKED_SECONDS, "compiling"):  # leaving restarts the outer one
+                        returned.wait(0.5)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield
+    finally:
+        returned.set()
+        watcher.join()
+
+
+def _hash_of(compiled: object) -> str | None:
+    if hasattr(compiled, "get_kernel_source"):  # TileLang's kernel
+        code = compiled.get_kernel_source()
+    else:  # Triton's, or the code itself
+        code = getattr(compiled, "kernel", compiled)
+    code = code.encode() if isinstance(code, str) else code
+    return digest(code)[:16] if isinstance(code, bytes) else None
+
+
+def _find_function(variant: UserKernel) -> Callable[..., object]:
+    names = vars(_import(variant.file))
+    functions = {name: value for name, value in names.items() if callable(value)}
+    if variant.function not in functions:
+        hint = did_you_mean(variant.function, functions) if functions else "it defines none"
+        raise MachineError(f"{variant.file} has no function {variant.function!r}; {hint}")
+    found: Callable[..., object] = functions[variant.function]
+    return found
+
+
+@functools.cache
+def _import(file: Path) -> ModuleType:
+    """As if run as a script, but under a name of its own, which can hide no installed module."""
+    module = ModuleType(f"user_kernel_{digest(bytes(file))[:16]}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
+    sys.path.append(str(file.parent))
+    try:
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        reason = "".join(traceback.format_exception_only(error)).strip()
+        raise MachineError(f"{file} cannot be imported: {reason}") from None
+    return module
