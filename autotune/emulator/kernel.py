@@ -43,6 +43,7 @@ class Source:
     include_dirs: Sequence[Path] = ()
     defines: Mapping[str, object] = field(default_factory=dict)
     flags_need_replies: bool = True  # the vendor's code repeats a set and its wait with no reply
+    keeps_going: bool = False  # after a hazard, which is then listed in the kernel's `hazards`
 
 
 @dataclass(eq=False)
@@ -73,9 +74,11 @@ class _Call(ctypes.Structure):
         ("cores", ctypes.c_int32),
         ("mode", ctypes.c_int32),
         ("flags_need_replies", ctypes.c_int32),
+        ("keeps_going", ctypes.c_int32),
         ("launcher_status", ctypes.c_int32),
         ("trace", ctypes.c_void_p),
         ("error", ctypes.c_char * 4096),
+        ("hazards", ctypes.c_char * 16384),
     )
 
 
@@ -87,6 +90,8 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
     def __init__(self, source: Source | str, chip: Chip) -> None:
         self.source = source = Source(source) if isinstance(source, str) else source
         self._chip, self._module = chip, _compile(source)
+        self.hazards: dict[str, str] = {}  # the first at each place in the text
+        self.has_fixed_m = False
         self._unload = weakref.finalize(self, _ctypes.dlclose, self._module._handle)
 
     def __exit__(self, *_: object) -> None:
@@ -127,7 +132,10 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
         launcher = self._address_of("gemm_launch")
         call = _Call(launcher, m, arguments, len(buffers), self._chip.cores, mode)
         call.flags_need_replies = self.source.flags_need_replies
+        call.keeps_going = self.source.keeps_going
         load_library().autotune_execute(ctypes.byref(call))
+        for line in call.hazards.decode(errors="replace").splitlines():
+            self.hazards.setdefault(line.partition(": ")[0], line)
         # A kernel that is right may still be too long to trace.
         status: Status = "timing_error" if mode == _TRACE else "wrong"
         if call.error:

@@ -9,9 +9,9 @@ namespace {
 
 using AscendC::HardEvent;
 
-constexpr uint8_t kPoison = 0xff;  // NaN in every float type
 constexpr uint64_t kSyncAddress = 0xff75'0000'0000;
 constexpr int kFlagsOfTPipe = 3;
+constexpr int kUsableIds = 6;
 
 const char* kind_of(const Core& core) { return core.is_vector() ? "vector" : "cube"; }
 
@@ -25,7 +25,7 @@ void check_flag(const Core& core, HardEvent event, int32_t id, const Site& at) {
         fail(at, "a %s core has no %s_%s flags", kind_of(core), name_of(source_of(event)),
              name_of(target_of(event)));
     }
-    if (id < 0 || id >= Pipes::kUsableIds) {
+    if (id < 0 || id >= kUsableIds) {
         fail(at, "flag id %d is %s; use 0 to 5", id,
              id == 6 || id == 7 ? "reserved" : "out of range");
     }
@@ -48,8 +48,8 @@ Core::Core(Launch& launch, int index)
     : launch(launch),
       session(launch.session),
       index(index),
-      block(index / (1 + launch.vector_cores)),
-      vector_index(index % (1 + launch.vector_cores) - 1) {
+      block(index / launch.cores_per_block()),
+      vector_index(index % launch.cores_per_block() - launch.cube_cores) {
     program.room = timing::kMostInstructions / launch.blocks;
     program.block = block;
     program.vector_core = vector_index;
@@ -76,8 +76,8 @@ void Core::check_exit() const {
     pipes.check_exit();
     unit_flags.check_exit();
     if (atomic != Atomic::kNone)
-        fail(atomic_at, "atomic mode is left on at exit; call SetAtomicNone");
-    if (hf32) fail(hf32_at, "HF32 mode is left on at exit; switch it off");
+        hazard(atomic_at, "atomic mode is left on at exit; call SetAtomicNone");
+    if (hf32) hazard(hf32_at, "HF32 mode is left on at exit; switch it off");
 }
 
 void allocate(Local& tensor, int64_t bytes, const Site& at) {
@@ -123,8 +123,8 @@ void set_flag(HardEvent event, int32_t id, const Site& at) {
 void wait_flag(HardEvent event, int32_t id, const Site& at) {
     Core& core = this_core();
     check_flag(core, event, id, at);
-    core.pipes.wait_flag(event, id, core.session.flags_need_replies, at);
-    if (core.session.trace)
+    const bool ends = core.pipes.wait_flag(event, id, core.session.flags_need_replies, at);
+    if (ends && core.session.trace)
         core.program.wait_flag(timed(source_of(event)), timed(target_of(event)), id, at.line);
 }
 
@@ -148,15 +148,16 @@ void cross_set(int mode, pipe_t pipe, int64_t id, const Site& at) {
              name_of(pipe));
     }
     if (mode > 2 || (mode == 1 && !core.is_vector()) ||
-        (mode == 2 && core.launch.vector_cores == 0)) {
+        (mode == 2 && core.launch.cores_per_block() == 1)) {
         fail(at, "cross-core mode %d does not exist on a %s core of this kind of kernel", mode,
              kind_of(core));
     }
-    if (mode == 0 && core.launch.blocks > core.session.physical_cores) {
+    const int at_once = core.session.physical_cores * (core.launch.cube_cores ? 1 : 2);
+    if (mode == 0 && core.launch.blocks > at_once) {
         fail(
             at,
             "this barrier can never end: it needs all %d blocks at once, and the chip has %d cores",
-            core.launch.blocks, core.session.physical_cores);
+            core.launch.blocks, at_once);
     }
     flags.set(core.index, mode, id, core.pipes.after(pipe), at);
     if (core.session.trace) core.program.cross_set(mode, timed(pipe), id, at.line);

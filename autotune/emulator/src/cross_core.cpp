@@ -12,9 +12,10 @@ void join_all(std::vector<Clock>& clocks, const std::vector<Clock>& others) {
 
 }  // namespace
 
-CrossCoreFlags::CrossCoreFlags(int blocks, int vector_cores)
+CrossCoreFlags::CrossCoreFlags(int blocks, int cube_cores, int vector_cores)
     : blocks_(blocks),
-      cores_per_block_(1 + vector_cores),
+      cube_cores_(cube_cores),
+      cores_per_block_(cube_cores + vector_cores),
       counters_(blocks * cores_per_block_),
       heard_(counters_.size()) {}
 
@@ -25,7 +26,7 @@ void CrossCoreFlags::set(int core, int mode, int id, const Clock& clock, const S
     counters_[core][id].sent.push_back(std::move(own));
 
     const int block = core / cores_per_block_;
-    const bool is_vector = core % cores_per_block_ != 0;
+    const bool is_vector = core % cores_per_block_ >= cube_cores_;
     const std::vector<int> senders = mode == 0 ? cores_of_kind(is_vector, 0, blocks_)
                                                : cores_of_kind(is_vector, block, block + 1);
     for (const int sender : senders) {
@@ -52,10 +53,10 @@ void CrossCoreFlags::deliver(int core, int id, const Signal& signal) {
     if (earlier >= kMaxCount) {
         const size_t needed = earlier - kMaxCount;  // the wait that makes room for this count
         if (needed >= counter.waits.size() || signal.clocks[core][PIPE_S] < counter.waits[needed]) {
-            fail(signal.at,
-                 "cross-core flag %d can count past %zu: nothing keeps the sender from running "
-                 "that far ahead of the waits",
-                 id, kMaxCount);
+            hazard(signal.at,
+                   "cross-core flag %d can count past %zu: nothing keeps the sender from running "
+                   "that far ahead of the waits",
+                   id, kMaxCount);
         }
     }
     counter.received.push_back(signal);
@@ -78,8 +79,8 @@ void CrossCoreFlags::check_exit() const {
             const std::vector<Signal>& left =
                 counters[id].sent.empty() ? counters[id].received : counters[id].sent;
             if (left.empty()) continue;
-            fail(left.front().at,
-                 "cross-core flag %d is left set at exit, which corrupts the next kernel", id);
+            hazard(left.front().at,
+                   "cross-core flag %d is left set at exit, which corrupts the next kernel", id);
         }
     }
 }
@@ -88,7 +89,7 @@ std::vector<int> CrossCoreFlags::cores_of_kind(bool is_vector, int first_block,
                                                int end_block) const {
     std::vector<int> cores;
     for (int core = first_block * cores_per_block_; core < end_block * cores_per_block_; ++core) {
-        if ((core % cores_per_block_ != 0) == is_vector) cores.push_back(core);
+        if ((core % cores_per_block_ >= cube_cores_) == is_vector) cores.push_back(core);
     }
     return cores;
 }

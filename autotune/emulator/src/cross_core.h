@@ -13,7 +13,7 @@ class CrossCoreFlags {
     static constexpr int kIds = 16;
 
     // Cores are numbered block by block, the cube core first.
-    CrossCoreFlags(int blocks, int vector_cores);
+    CrossCoreFlags(int blocks, int cube_cores, int vector_cores);
 
     // `clock` tells what has ended on this core when the flag rises.
     void set(int core, int mode, int id, const Clock& clock, const Site& at);
@@ -43,7 +43,7 @@ class CrossCoreFlags {
     void deliver(int core, int id, const Signal& signal);
 
     int blocks_;
-    int cores_per_block_;
+    int cube_cores_, cores_per_block_;
     std::vector<std::array<Counter, kIds>> counters_;
     std::vector<std::vector<Clock>> heard_;
 };

@@ -23,21 +23,24 @@ struct Call {
     int32_t cores;
     Mode mode;
     int32_t flags_need_replies;
+    int32_t keeps_going;
     // The results:
     int32_t launcher_status;
     timing::Trace* trace;  // the caller frees it
     char error[4096];
+    char hazards[16384];  // one on each line
 };
 
 namespace {
 
-void execute(Call& call) {
+void execute(Call& call, Hazards* hazards) {
     auto trace = call.mode == Mode::kTrace ? std::make_unique<timing::Trace>() : nullptr;
     Session session{call.mode == Mode::kRun,
                     call.mode != Mode::kTrace,
                     call.flags_need_replies != 0,
                     call.cores,
                     trace.get(),
+                    hazards,
                     {}};
     for (int i = 0; i < call.buffer_count; ++i) {
         const BufferArgument& given = call.buffers[i];
@@ -53,13 +56,15 @@ void execute(Call& call) {
 }  // namespace
 
 extern "C" EMU_API void autotune_execute(Call* call) {
+    Hazards hazards;
     try {
-        execute(*call);
+        execute(*call, call->keeps_going ? &hazards : nullptr);
     } catch (const KernelError& error) {
         std::snprintf(call->error, sizeof call->error, "%s", error.message.c_str());
     } catch (const std::bad_alloc&) {
         std::snprintf(call->error, sizeof call->error, "the emulator ran out of memory");
     }
+    std::snprintf(call->hazards, sizeof call->hazards, "%s", hazards.lines.c_str());
 }
 
 }  // namespace emu

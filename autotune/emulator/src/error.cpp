@@ -3,6 +3,8 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "machine.h"
+
 namespace emu {
 namespace {
 
@@ -28,6 +30,19 @@ void fail(const Site& at, const char* pattern, ...) {
     const std::string text = format_list(pattern, arguments);
     va_end(arguments);
     throw KernelError{describe(at) + ": " + text};
+}
+
+void hazard(const Site& at, const char* pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    std::string text = describe(at) + ": " + format_list(pattern, arguments);
+    va_end(arguments);
+    Hazards* hazards = current_session().hazards;
+    if (!hazards) throw KernelError{text};
+    if (!hazards->places.insert(describe(at)).second) return;
+    if (running_core)
+        text += " (on " + running_core->launch.describe_core(running_core->index) + ")";
+    hazards->lines += text + "\n";
 }
 
 std::string describe(const Site& at) { return format("%s:%d", at.file, at.line); }

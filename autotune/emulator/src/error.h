@@ -15,6 +15,9 @@ __attribute__((format(printf, 1, 2))) std::string format(const char* pattern, ..
 [[noreturn]] __attribute__((format(printf, 2, 3))) void fail(const Site& at, const char* pattern,
                                                              ...);
 
+// A fault after which the run can go on. It ends the run too, unless the session lists hazards.
+__attribute__((format(printf, 2, 3))) void hazard(const Site& at, const char* pattern, ...);
+
 // "kernel.cpp:12"
 std::string describe(const Site& at);
 

@@ -4,6 +4,7 @@ namespace emu {
 namespace {
 
 constexpr Stamp kTrimEvery = 256;
+constexpr int64_t kFarPastEnd = 1 << 26;
 
 const char* verb_of(const Access& access) { return access.writes ? "writes" : "reads"; }
 
@@ -28,7 +29,7 @@ Instruction::Instruction(const char* name, CoreKind kind, pipe_t pipe, const Sit
       checks(core.session.checks),
       access_{name,  at,   core.pipes.issue(pipe), core.index, pipe, false, Atomic::kNone,
               false, false} {
-    if ((kind == CoreKind::kVector) != core.is_vector()) {
+    if (kind == (core.is_vector() ? CoreKind::kCube : CoreKind::kVector)) {
         refuse(format("only a %s core can run this", core.is_vector() ? "cube" : "vector"));
     }
     if (checks && access_.stamp % kTrimEvery == 0) core.trim_logs();
@@ -36,6 +37,10 @@ Instruction::Instruction(const char* name, CoreKind kind, pipe_t pipe, const Sit
 
 void Instruction::refuse(const std::string& why) const {
     fail(at, "%s: %s", access_.instruction, why.c_str());
+}
+
+void Instruction::report(const std::string& why) const {
+    hazard(at, "%s: %s", access_.instruction, why.c_str());
 }
 
 void Instruction::refuse_field(const char* field, int64_t value, int64_t low, int64_t high) const {
@@ -59,11 +64,11 @@ void Instruction::refuse_place(const char* role, const Local& tensor, Memory mem
                   name, alignment));
 }
 
-void Instruction::refuse_race(const char* buffer, const Race& race) const {
+void Instruction::report_race(const char* buffer, const Race& race) const {
     const Access& earlier = *race.earlier;
     const std::string where =
         earlier.core == core.index ? "" : " on " + core.launch.describe_core(earlier.core);
-    refuse(format("%s bytes [%ld, %ld) of %s, not ordered after the %s at %s%s, which %s them; %s",
+    report(format("%s bytes [%ld, %ld) of %s, not ordered after the %s at %s%s, which %s them; %s",
                   verb_of(access_), race.bytes.begin, race.bytes.end(), buffer, earlier.instruction,
                   describe(earlier.at).c_str(), where.c_str(), verb_of(earlier),
                   cure_for(earlier, access_).c_str()));
@@ -79,10 +84,14 @@ void Instruction::use_unit_flag(int64_t mode, const Local& l0c, Region region) {
     core.unit_flags.pass(core.pipes, access_.pipe, mode, region.merged(), at);
 }
 
-void Instruction::check_region(const char* buffer, const Region& region, int64_t end) const {
+void Instruction::check_region(const char* buffer, const Region& region, int64_t end,
+                               bool is_fatal) const {
     if (region.begin < 0 || region.begin > end || region.end() > end) {
-        refuse(format("%s bytes [%ld, %ld) of %s, out of bounds: the buffer ends at %ld",
-                      verb_of(access_), region.begin, region.end(), buffer, end));
+        const std::string why =
+            format("%s bytes [%ld, %ld) of %s, out of bounds: the buffer ends at %ld",
+                   verb_of(access_), region.begin, region.end(), buffer, end);
+        if (is_fatal || region.begin < 0) refuse(why);
+        report(why);
     }
     if (access_.writes && region.count > 1 && region.stride < region.length) {
         refuse(format("writes bytes [%ld, %ld) of %s twice; the instruction overlaps itself",
@@ -94,11 +103,11 @@ Operand Instruction::claim(const Local& tensor, Region region, bool writes) {
     const MemorySpec& spec = spec_of(tensor.memory);
     access_.writes = writes;
     region.begin += tensor.offset;
-    check_region(spec.name, region, std::min(tensor.end, spec.bytes));
+    check_region(spec.name, region, std::min(tensor.end, spec.bytes), region.end() > spec.bytes);
     LocalMemory& memory = core.memory(tensor.memory);
     if (checks) {
         const Race race = memory.log.add(access_, region.merged(), core.pipes.known(access_.pipe));
-        if (race.earlier) refuse_race(spec.name, race);
+        if (race.earlier) report_race(spec.name, race);
     }
     return {region, memory.data.data(), &memory.shadow};
 }
@@ -108,7 +117,10 @@ Operand Instruction::claim(const Global& tensor, Region region, bool writes) {
     access_.writes = writes;
     access_.atomic = writes ? core.atomic : Atomic::kNone;
     region.begin += tensor.base - buffer.data + tensor.offset;
-    check_region(buffer.name, region, buffer.bytes);
+    const bool is_input_read = !writes && buffer.role == Role::kInput;
+    check_region(buffer.name, region, buffer.bytes,
+                 !is_input_read || region.end() > buffer.bytes + kFarPastEnd);
+    if (region.end() > buffer.bytes) return read_past_end(buffer, region);
     if (writes && buffer.role == Role::kInput) {
         refuse(format("writes bytes [%ld, %ld) of %s, which is an input", region.begin,
                       region.end(), buffer.name));
@@ -123,10 +135,17 @@ Operand Instruction::claim(const Global& tensor, Region region, bool writes) {
             core.launch.cross_core ? core.launch.cross_core->heard(core.index) : nothing;
         const Race race =
             buffer.log.add(access_, region.merged(), {core.pipes.known(access_.pipe), others});
-        if (race.earlier) refuse_race(buffer.name, race);
+        if (race.earlier) report_race(buffer.name, race);
     }
     const bool is_tracked = checks && buffer.role == Role::kWorkspace;
     return {region, buffer.data, is_tracked ? &buffer.shadow : nullptr, &buffer};
+}
+
+Operand Instruction::read_past_end(GlobalBuffer& buffer, const Region& region) {
+    extended_.assign(region.end() - region.begin, kPoison);
+    if (region.begin < buffer.bytes)
+        std::copy(buffer.data + region.begin, buffer.data + buffer.bytes, extended_.begin());
+    return {region, extended_.data() - region.begin, nullptr, &buffer};
 }
 
 GlobalBuffer& Instruction::buffer_of(const Global& tensor) const {
@@ -164,7 +183,7 @@ void Instruction::store_marks(const Operand& to, int64_t run,
         std::find_if(marks.begin(), marks.end(), [](Mark mark) { return mark != 0; });
     if (first == marks.end()) return;
     const auto end = std::find(first, marks.end(), 0);
-    refuse(format("writes bytes [%ld, %ld) of %s from data in %s that was never written",
+    report(format("writes bytes [%ld, %ld) of %s from data in %s that was never written",
                   bytes.begin + (first - marks.begin()), bytes.begin + (end - marks.begin()),
                   to.buffer->name,
                   *first == kWorkspaceMark ? "the workspace" : kMemorySpecs[*first - 1].name));

@@ -20,13 +20,14 @@ struct Operand {
     Mark* marks() const { return shadow->expand(region) + region.begin; }
 };
 
-enum class CoreKind { kCube, kVector };
+enum class CoreKind { kCube, kVector, kEither };
 
 class Instruction {
   public:
     Instruction(const char* name, CoreKind kind, pipe_t pipe, const Site& at);
 
     [[noreturn]] void refuse(const std::string& why) const;
+    void report(const std::string& hazard) const;
     void check_field(const char* field, int64_t value, int64_t low, int64_t high) const {
         if (value < low || value > high) refuse_field(field, value, low, high);
     }
@@ -92,8 +93,9 @@ class Instruction {
                                    int64_t high) const;
     [[noreturn]] void refuse_place(const char* role, const Local& tensor, Memory memory,
                                    int64_t alignment) const;
-    [[noreturn]] void refuse_race(const char* buffer, const Race& race) const;
-    void check_region(const char* buffer, const Region& region, int64_t end) const;
+    void report_race(const char* buffer, const Race& race) const;
+    void check_region(const char* buffer, const Region& region, int64_t end, bool is_fatal) const;
+    Operand read_past_end(GlobalBuffer& buffer, const Region& region);
     Operand claim(const Local& tensor, Region region, bool writes);
     Operand claim(const Global& tensor, Region region, bool writes);
     GlobalBuffer& buffer_of(const Global& tensor) const;
@@ -101,6 +103,7 @@ class Instruction {
     void store_marks(const Operand& to, int64_t run, const std::vector<Mark>& marks) const;
 
     Access access_;
+    std::vector<uint8_t> extended_;  // what a read past the end of an input sees
 };
 
 // Copies each run of a region to the same run of another.

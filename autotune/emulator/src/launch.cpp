@@ -33,7 +33,7 @@ class Scheduler {
 
   private:
     static void enter();
-    int core_count() const { return launch_.blocks * (1 + launch_.vector_cores); }
+    int core_count() const { return launch_.blocks * launch_.cores_per_block(); }
     void start(int index);
     bool can_go_on(const Task& task) const {
         return launch_.cross_core->is_raised(task.core.index, task.awaited_flag);
@@ -125,10 +125,13 @@ void Scheduler::block(int id, const Site& at) {
 }  // namespace
 
 std::string Launch::describe_core(int index) const {
-    const int block = index / (1 + vector_cores), vector_index = index % (1 + vector_cores) - 1;
+    const int block = index / cores_per_block(),
+              vector_index = index % cores_per_block() - cube_cores;
     if (vector_index < 0) return format("the cube core of block %d", block);
     return format("vector core %d of block %d", vector_index, block);
 }
+
+Session& current_session() { return *session; }
 
 void fail_on_host() { throw KernelError{"device code is called outside a <<<...>>> launch"}; }
 
@@ -138,7 +141,7 @@ void declare_kernel(KernelMetaType type, const Site&) {
     Launch& launch = this_core().launch;
     if (type == KERNEL_TYPE_AIC_ONLY || launch.cross_core) return;
     launch.vector_cores = type - KERNEL_TYPE_MIX_AIC_1_0;
-    launch.cross_core.emplace(launch.blocks, launch.vector_cores);
+    launch.cross_core.emplace(launch.blocks, launch.cube_cores, launch.vector_cores);
 }
 
 void run_blocks(int64_t blocks, void (*kernel)(void*), void* closure, const Site& at) {
@@ -148,7 +151,7 @@ void run_blocks(int64_t blocks, void (*kernel)(void*), void* closure, const Site
     for (GlobalBuffer& buffer : session->buffers) {  // launches on a stream do not overlap
         if (session->checks && buffer.role != Role::kInput) buffer.log = GlobalLog(buffer.bytes);
     }
-    Launch launch{*session, static_cast<int>(blocks), 0, std::nullopt};
+    Launch launch{*session, static_cast<int>(blocks), 1, 0, std::nullopt};
     Scheduler(launch, kernel, closure).run();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "ascendc/kernel.h"
@@ -9,6 +10,7 @@
 #include "races.h"
 #include "shadow.h"
 #include "timing/trace.h"
+#include "vector_state.h"
 
 namespace emu {
 
@@ -36,6 +38,8 @@ constexpr const MemorySpec& spec_of(Memory memory) {
 constexpr Mark mark_of(Memory memory) { return static_cast<Mark>(memory) + 1; }
 constexpr Mark kWorkspaceMark = mark_of(Memory::kNone);
 
+constexpr uint8_t kPoison = 0xff;  // NaN in every float type
+
 enum class Role : int32_t { kInput, kOutput, kWorkspace };
 
 // One pointer argument of the launcher.
@@ -54,21 +58,29 @@ struct LocalMemory {
     LocalLog log;
 };
 
+// The first hazard at each place in the text.
+struct Hazards {
+    std::set<std::string> places;
+    std::string lines;
+};
+
 struct Session {
     bool computes;
     bool checks;  // for races and unwritten data; fields, bounds and flag pairing always are
     bool flags_need_replies;
     int physical_cores;
     timing::Trace* trace;  // null unless instructions are recorded
+    Hazards* hazards;      // null if the first one ends the run
     std::vector<GlobalBuffer> buffers;
 };
 
 struct Launch {
     Session& session;
     int blocks;
-    int vector_cores = 0;                      // per block
+    int cube_cores = 1, vector_cores = 0;      // per block
     std::optional<CrossCoreFlags> cross_core;  // only kernels of a mixed type have them
 
+    int cores_per_block() const { return cube_cores + vector_cores; }
     std::string describe_core(int index) const;
 };
 
@@ -89,6 +101,7 @@ struct Core {
 
     Pipes pipes;
     UnitFlags unit_flags;
+    VectorState vector_state;
     std::array<LocalMemory, kMemories> memories;
 
     void* tpipe = nullptr;
@@ -99,6 +112,8 @@ struct Core {
     bool hf32 = false;
     Site atomic_at, hf32_at;
 };
+
+Session& current_session();
 
 // Null in host code.
 extern thread_local Core* running_core;

@@ -20,13 +20,12 @@ void Pipes::set_flag(AscendC::HardEvent event, int id, const Site& at) {
     Flag& flag = flags_[static_cast<int>(event)][id];
     const pipe_t source = source_of(event);
     if (flag.is_set) {
-        fail(at, "%s is set twice before its wait; it was first set at %s",
-             name_of_flag(event, id).c_str(), describe(flag.set_at).c_str());
-    }
-    if (known_[source][target_of(event)] < flag.wait) {
-        fail(at,
-             "%s can be set twice before its wait: nothing orders this after the WaitFlag at %s",
-             name_of_flag(event, id).c_str(), describe(flag.waited_at).c_str());
+        hazard(at, "%s is set twice before its wait; it was first set at %s",
+               name_of_flag(event, id).c_str(), describe(flag.set_at).c_str());
+    } else if (known_[source][target_of(event)] < flag.wait) {
+        hazard(at,
+               "%s can be set twice before its wait: nothing orders this after the WaitFlag at %s",
+               name_of_flag(event, id).c_str(), describe(flag.waited_at).c_str());
     }
     flag.is_set = true;
     flag.set_at = at;
@@ -34,17 +33,20 @@ void Pipes::set_flag(AscendC::HardEvent event, int id, const Site& at) {
     flag.instructions_at_set = instructions_;
 }
 
-void Pipes::wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at) {
+bool Pipes::wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at) {
     Flag& flag = flags_[static_cast<int>(event)][id];
     const pipe_t target = target_of(event);
-    if (!flag.is_set)
-        fail(at, "this wait can never end: %s is not set", name_of_flag(event, id).c_str());
+    if (!flag.is_set) {
+        hazard(at, "this wait can never end: %s is not set", name_of_flag(event, id).c_str());
+        return false;
+    }
     flag.is_set = false;
     flag.waited_at = at;
     // The vendor's kernels repeat a set with its wait right behind it, on one id and with no reply.
     flag.wait = !needs_reply && flag.instructions_at_set == instructions_ ? 0 : ++issued_[target];
     if (target == PIPE_S) learn_everywhere(flag.clock);
     learn(target, flag.clock);
+    return true;
 }
 
 void Pipes::barrier(pipe_t pipe) {
@@ -54,10 +56,11 @@ void Pipes::barrier(pipe_t pipe) {
 
 void Pipes::check_exit() const {
     for (int event = 0; event < kPipes * 8; ++event) {
-        for (int id = 0; id < kUsableIds; ++id) {
+        for (int id = 0; id < kIds; ++id) {
             if (!flags_[event][id].is_set) continue;
-            fail(flags_[event][id].set_at, "%s is left set at exit, which corrupts the next kernel",
-                 name_of_flag(AscendC::HardEvent(event), id).c_str());
+            hazard(flags_[event][id].set_at,
+                   "%s is left set at exit, which corrupts the next kernel",
+                   name_of_flag(AscendC::HardEvent(event), id).c_str());
         }
     }
 }
@@ -93,10 +96,11 @@ void UnitFlags::pass(Pipes& pipes, pipe_t pipe, int mode, const Region& region, 
 void UnitFlags::check_exit() const {
     if (full_.none()) return;
     const Region run = first_run(full_);
-    fail(flipped_at_[run.begin / kUnit],
-         "the unit flags of L0C bytes [%ld, %ld) are left undrained at exit, which stalls the next "
-         "kernel",
-         run.begin, run.end());
+    hazard(
+        flipped_at_[run.begin / kUnit],
+        "the unit flags of L0C bytes [%ld, %ld) are left undrained at exit, which stalls the next "
+        "kernel",
+        run.begin, run.end());
 }
 
 UnitFlags::Units UnitFlags::units_of(const Region& region) {

@@ -50,11 +50,12 @@ class Pipes {
     }
 
     void set_flag(AscendC::HardEvent event, int id, const Site& at);
-    void wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at);
+    // False for a wait that can never end.
+    bool wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at);
     void barrier(pipe_t pipe);
     void check_exit() const;
 
-    static constexpr int kUsableIds = 6;
+    static constexpr int kIds = 8;
 
   private:
     struct Flag {
@@ -68,7 +69,7 @@ class Pipes {
     Clock issued_{};
     std::array<Clock, kPipes> known_{};
     uint64_t instructions_ = 0;
-    Flag flags_[kPipes * 8][kUsableIds];
+    Flag flags_[kPipes * 8][kIds];
 };
 
 // A full bit for each 512 bytes of L0C, by which Mmad and Fixpipe take turns without flags.

@@ -28,6 +28,7 @@ bool stands_for(const Access& later, const Access& earlier) {
 
 Race LocalLog::add(const Access& access, const Region& region, const Clock& known) {
     const int64_t end = region.end();
+    Race race;
     for (unsigned pipes = pipes_seen_; pipes; pipes &= pipes - 1) {
         const int pipe = __builtin_ctz(pipes);
         for (int writes = access.writes ? 0 : 1; writes < 2; ++writes) {
@@ -38,13 +39,13 @@ Race LocalLog::add(const Access& access, const Region& region, const Clock& know
                     needs_no_flag(old->access, access))
                     continue;
                 const Region shared = overlap(old->region, region);
-                if (!shared.empty()) return {&old->access, shared};
+                if (!shared.empty() && !race.earlier) race = {old->access, shared};
             }
         }
     }
     pipes_seen_ |= 1u << access.pipe;
     entries_[access.pipe][access.writes].push_back({end, region, access});
-    return {};
+    return race;
 }
 
 void LocalLog::forget(const Clock& known_to_all) {
@@ -68,7 +69,7 @@ Race GlobalLog::add(const Access& access, const Region& region, const Knowledge&
     }
     const uint32_t index = accesses_.size();
     accesses_.push_back(access);
-    if (const Race race = find_race(region, index, known); race.earlier) return race;
+    const Race race = find_race(region, index, known);
     if (access.writes) {
         record(region, index);
     } else {
@@ -76,7 +77,7 @@ Race GlobalLog::add(const Access& access, const Region& region, const Knowledge&
         reads_begin_ = std::min(reads_begin_, region.begin);
         reads_end_ = std::max(reads_end_, region.end());
     }
-    return {};
+    return race;
 }
 
 // Calls visit(page number, span) for each piece of the region.
@@ -103,7 +104,7 @@ Race GlobalLog::find_race(const Region& region, uint32_t access, const Knowledge
             if (begin >= end || race.earlier) continue;
             const Access& earlier = accesses_[old.access];
             if (commute(earlier, later) || is_ordered(earlier, later, known)) continue;
-            race = {&earlier, {page * kPage + begin, end - begin}};
+            race = {earlier, {page * kPage + begin, end - begin}};
         }
     });
     return race;

@@ -1,6 +1,7 @@
 // Logs of past accesses, in which a new one looks for a conflict that nothing orders.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "pipes.h"
@@ -20,9 +21,9 @@ struct Access {
     bool orders_next_mmad;
 };
 
-// `earlier` is null if there is no race.
+// `earlier` is empty if there is no race.
 struct Race {
-    const Access* earlier = nullptr;
+    std::optional<Access> earlier;
     Region bytes;
 };
 

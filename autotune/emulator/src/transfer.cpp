@@ -267,15 +267,4 @@ void fill(const Local& dst, const AscendC::FillParams& p, const void* value, con
         program->move(timed(pipe), region.count * region.length, at.line);
 }
 
-void read_scalar(void* value, const Global& from, const Site& at) {
-    Instruction read("GetValue", on_vector_core() ? CoreKind::kVector : CoreKind::kCube, PIPE_S,
-                     at);
-    const Operand operand = read.read(from, {0, size_of(from.type)});
-    if (operand.buffer->role != Role::kInput)
-        unimplemented("GetValue on an output or a workspace", at);
-    std::memcpy(value, operand.data(), operand.region.length);
-    if (auto* program = read.program())
-        program->read(timed(PIPE_S), read.transfer(operand), at.line);
-}
-
 }  // namespace emu

@@ -11,6 +11,8 @@ EMU_API void open_pipe(void* pipe, const Site& at);
 EMU_API void close_pipe(const Site& at);
 EMU_API void* current_pipe();
 EMU_API void read_scalar(void* value, const Global& from, const Site& at);
+EMU_API void read_scalar(void* value, const Local& from, const Site& at);
+EMU_API void write_scalar(const Local& to, const void* value, const Site& at);
 
 }  // namespace emu
 
@@ -58,6 +60,18 @@ struct LocalTensor : emu::Local {
     LocalTensor<U> ReinterpretCast() const {
         return {*this, 0};
     }
+    T GetValue(uint32_t index, emu::Site at = emu::Site()) const {
+        T value;
+        emu::read_scalar(&value, (*this)[index], at);
+        return value;
+    }
+    template <class U>
+    void SetValue(uint32_t index, U given, emu::Site at = emu::Site()) const {
+        const T value = given;
+        emu::write_scalar((*this)[index], &value, at);
+    }
+    uint64_t GetPhyAddr() const { return offset; }
+    uint64_t GetPhyAddr(uint32_t index) const { return (*this)[index].offset; }
     uint32_t GetSize() const { return (end - offset) / sizeof(T); }
     template <class Address>
     void SetAddr(const Address&, emu::Site at = emu::Site()) {

@@ -79,6 +79,26 @@ EMU_TYPE(uint64_t, kU64);
 
 [[noreturn]] EMU_API void unimplemented(const char* what, const Site& at);
 
+// A parameter that takes any argument, and notes the place of the call.
+struct Anything {
+    Anything(Site at = Site()) : at(at) {}
+    template <class T>
+    Anything(const T&, Site at = Site()) : at(at) {}
+    Site at;
+};
+
 }  // namespace emu
+
+// Declares a call that fails by name. Any overload that is emulated is preferred to these. The
+// three take template arguments that start with no type, with one, and with two.
+#define EMU_NOT_EMULATED(Name)        \
+    EMU_REFUSED(Name, auto...)        \
+    EMU_REFUSED(Name, class, auto...) \
+    EMU_REFUSED(Name, class, class, auto...)
+#define EMU_REFUSED(Name, ...)                              \
+    template <__VA_ARGS__, class... Rest>                   \
+    void Name(emu::Anything first = emu::Site(), Rest...) { \
+        emu::unimplemented(#Name, first.at);                \
+    }
 
 enum pipe_t { PIPE_S, PIPE_MTE2, PIPE_MTE1, PIPE_M, PIPE_FIX, PIPE_V, PIPE_MTE3, PIPE_ALL };

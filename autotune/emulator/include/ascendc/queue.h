@@ -1,0 +1,5 @@
+// Queues of tensors between two pipes.
+#pragma once
+
+#include "sync.h"
+#include "tensor.h"

@@ -1,0 +1,32 @@
+"""Headers from a published wheel that cannot be installed here, as it is built for aarch64."""
+
+import functools
+import subprocess
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from autotune.home import build_dir
+
+_TILELANG = "tilelang-ascend==0.1.4"
+_WANTED = ("tilelang/src/tl_templates/ascend/", "tilelang/3rdparty/catlass/include/")
+
+
+@functools.cache
+def tilelang_folder():
+    """Holds src/tl_templates and 3rdparty/catlass/include. pip fetches them once."""
+    folder = build_dir() / _TILELANG.replace("==", "-")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        if not folder.exists():
+            pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "-d", scratch]
+            built_for = ["--platform", "manylinux2014_aarch64", "--python-version", "3.11"]
+            subprocess.run([*pip, *built_for, _TILELANG], check=True)
+            with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+                wanted = [name for name in wheel.namelist() if name.startswith(_WANTED)]
+                wheel.extractall(scratch, wanted)
+            Path(scratch, "tilelang").rename(folder)
+    return folder
