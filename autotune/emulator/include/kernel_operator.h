@@ -6,6 +6,7 @@
 
 #include "ascendc/cube.h"
 #include "ascendc/kernel.h"
+#include "ascendc/not_emulated.h"
 #include "ascendc/queue.h"
 #include "ascendc/sync.h"
 #include "ascendc/transfer.h"

@@ -40,7 +40,9 @@ struct LoadData3DParamsV2Pro {
 };
 
 struct TransDataTo5HDParams {
-    TransDataTo5HDParams(bool, bool, Field, Field, Field);
+    bool dstHighHalf = false, srcHighHalf = false;
+    Field repeatTimes = 0, dstRepStride = 0, srcRepStride = 0;
+    TransDataTo5HDParams(bool = false, bool = false, Field = 0, Field = 0, Field = 0) {}
 };
 
 #define EMU_ONLY_NAMED(Name)                                        \
