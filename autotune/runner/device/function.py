@@ -3,13 +3,9 @@
 import contextlib
 import functools
 import inspect
-import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -18,10 +14,10 @@ from autotune.errors import Failure, MachineError
 from autotune.home import digest
 from autotune.runner.device.card import Card, DeviceKernel
 from autotune.runner.device.timing import Call
+from autotune.runner.importing import find_function
 from autotune.runner.job import UserKernel
 from autotune.runtime.tensors import named_views
 from autotune.space import Problem
-from autotune.space.options import did_you_mean
 
 JIT_SECONDS = 300
 LOCKED_SECONDS = 30  # for which a compiler may keep the interpreter's lock
@@ -31,7 +27,7 @@ class FunctionKernel(DeviceKernel):
     def __init__(self, card: Card, problem: Problem, variant: UserKernel) -> None:
         super().__init__(card, problem)
         with deadline(JIT_SECONDS, f"importing {variant.file}"):
-            self._function = _find_function(variant)
+            self._function = find_function(variant.file, variant.function)
         self._config = variant.config
         fused = dict.fromkeys(tensor.name for tensor in problem.tensors() if tensor.is_vector)
         try:
@@ -92,28 +88,3 @@ def _hash_of(compiled: object) -> str | None:
         code = getattr(compiled, "kernel", compiled)
     code = code.encode() if isinstance(code, str) else code
     return digest(code)[:16] if isinstance(code, bytes) else None
-
-
-def _find_function(variant: UserKernel) -> Callable[..., object]:
-    names = vars(_import(variant.file))
-    functions = {name: value for name, value in names.items() if callable(value)}
-    if variant.function not in functions:
-        hint = did_you_mean(variant.function, functions) if functions else "it defines none"
-        raise MachineError(f"{variant.file} has no function {variant.function!r}; {hint}")
-    found: Callable[..., object] = functions[variant.function]
-    return found
-
-
-@functools.cache
-def _import(file: Path) -> ModuleType:
-    """As if run as a script, but under a name of its own, which can hide no installed module."""
-    module = ModuleType(f"user_kernel_{digest(bytes(file))[:16]}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module
-    sys.path.append(str(file.parent))
-    try:
-        exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        reason = "".join(traceback.format_exception_only(error)).strip()
-        raise MachineError(f"{file} cannot be imported: {reason}") from None
-    return module
