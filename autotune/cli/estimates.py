@@ -63,7 +63,8 @@ def check(
     card, l2 = find_chip(chip), L2.parse("l2", l2)
     text = file.read_text(encoding="utf-8-sig", errors="replace")
     folders = [*map(_folder, include_dirs or ()), file.absolute().parent]
-    macros = dict(map(_macro, defines or ()))
+    sizes = {f"AUTOTUNE_{name.upper()}": getattr(problem, name) for name in "mnk"}
+    macros = sizes | dict(map(_macro, defines or ()))
 
     from autotune.api import check_source
     from autotune.emulator.kernel import Source

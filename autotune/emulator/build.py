@@ -1,14 +1,17 @@
-"""The host compiler, and the emulator's library, which it builds once."""
+"""The host compiler, and what it builds once: the emulator's library, and precompiled headers."""
 
 import ctypes
 import functools
 import os
 import platform
 import shlex
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -21,6 +24,7 @@ from autotune.space import Chip
 
 INCLUDE_DIR = Path(__file__).parent / "include"
 SOURCE_DIR = Path(__file__).parent / "src"
+COMPILE_LIMIT_S = 300  # template libraries are slow to compile
 
 _NATIVE = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
 _MEMORIES = ("l1", "l0a", "l0b", "l0c", "bias_table", "fixpipe_buffer", "ub")
@@ -33,6 +37,7 @@ _LIBRARY_FLAGS = (
 # Parsing the standard headers for each file would double the build, so files are compiled together.
 # Their private names must therefore differ.
 _UNITS = 2
+_KEPT_HEADERS = 16  # CATLASS's take 20 MB or more each
 _EMPTY = ("-x", "c++", os.devnull)
 
 
@@ -94,6 +99,39 @@ def build_library() -> Path:
 def load_library() -> ctypes.CDLL:
     # Global, because kernels are linked against nothing and find its symbols when loaded.
     return ctypes.CDLL(str(build_library()), ctypes.RTLD_GLOBAL)
+
+
+def precompiled(text: str, translate: Callable[[str], str], flags: Sequence[str]) -> Path | None:
+    """A header to `-include` in place of `text`, or None if there is none.
+
+    It is made when the text comes again, since headers that use a knob differ for each variant.
+    """
+    # clang refuses a precompiled header once a file in it has been touched.
+    times = [path.stat().st_mtime_ns for path in sorted(INCLUDE_DIR.rglob("*.h"))]
+    key = digest([_fingerprint(compiler()), flags, times, digest(text.encode(errors="replace"))])
+    folder = build_dir() / "headers" / key[:16]
+    header, compiled, draft = (folder / name for name in ("all.h", "all.h.gch", "draft"))
+    # The folder may be read-only. A fault in the text shows when it is compiled whole.
+    with suppress(OSError, Failure):
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            _drop_old_headers(folder.parent)
+            return None
+        os.utime(folder)
+        with FileLock(folder / "lock"):
+            if not compiled.exists():
+                header.write_text(translate(text), "utf-8", "backslashreplace")
+                run_compiler([*flags, "-x", "c++-header", header, "-o", draft])
+                draft.replace(compiled)
+        return header
+    return None
+
+
+def _drop_old_headers(parent: Path) -> None:
+    used = sorted((folder.stat().st_mtime, folder) for folder in parent.iterdir())
+    for when, folder in used[:-_KEPT_HEADERS]:
+        if when < time.time() - COMPILE_LIMIT_S:  # else a compiler may be reading it
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @functools.cache

@@ -1,49 +1,25 @@
-"""The one way to launch Ascend C in the emulator: compiles a text, and calls its launcher."""
+"""The one way to launch Ascend C in the emulator: loads a text, and calls its launcher."""
 
 import _ctypes
 import ctypes
-import json
 import mmap
-import re
-import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autotune.child import deadline
-from autotune.emulator.build import INCLUDE_DIR, load_library, run_compiler
+from autotune.emulator.build import load_library
+from autotune.emulator.compile import Source, binaries, first_line
 from autotune.errors import Failure, Status
 from autotune.model.replay import Trace
 from autotune.space.chip import Chip
 
-_COMPILE_LIMIT_S = 300  # template libraries are slow to compile
+__all__ = ["Buffer", "EmulatedKernel", "Source"]
+
 _INPUT, _ROLES = 0, {"c": 1, "workspace": 2}
 _RUN, _CHECK, _TRACE = range(3)
-_KERNEL_FLAGS = (
-    *("-std=c++17", "-O0", "-w", "-Wno-narrowing", "-fPIC", "-shared", "-nostdlib", "-pipe"),
-    *("-fno-exceptions", "-funwind-tables", "-fno-threadsafe-statics", "-fno-stack-protector"),
-)
-# Comments and strings are matched too, so that a launch quoted in one is left alone.
-_LAUNCH = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"
-    |(?<![\w:])(?P<kernel>[\w:]+\s*(?:<[^;{}]*?>\s*)?)<<<(?P<grid>[^;]*?)>>>(?P<arguments>[^;]*);""",
-    re.DOTALL | re.VERBOSE,
-)
-
-
-@dataclass(frozen=True)
-class Source:
-    """Ascend C, with what its compiler needs. `name` is what messages call it."""
-
-    text: str
-    name: str = "kernel.cpp"
-    include_dirs: Sequence[Path] = ()
-    defines: Mapping[str, object] = field(default_factory=dict)
-    flags_need_replies: bool = True  # the vendor's code repeats a set and its wait with no reply
-    keeps_going: bool = False  # after a hazard, which is then listed in the kernel's `hazards`
 
 
 @dataclass(eq=False)
@@ -67,7 +43,7 @@ class _BufferArgument(ctypes.Structure):
 
 class _Call(ctypes.Structure):
     _fields_ = (
-        ("launcher", ctypes.c_void_p),
+        ("launchers", ctypes.c_void_p * 2),
         ("m", ctypes.c_int64),
         ("buffers", ctypes.POINTER(_BufferArgument)),
         ("buffer_count", ctypes.c_int32),
@@ -79,6 +55,10 @@ class _Call(ctypes.Structure):
         ("trace", ctypes.c_void_p),
         ("error", ctypes.c_char * 4096),
         ("hazards", ctypes.c_char * 16384),
+        ("signal", ctypes.c_int32),
+        ("crashed_half", ctypes.c_int32),
+        ("frame_count", ctypes.c_int32),
+        ("frames", ctypes.c_int64 * 32),
     )
 
 
@@ -89,17 +69,18 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
 
     def __init__(self, source: Source | str, chip: Chip) -> None:
         self.source = source = Source(source) if isinstance(source, str) else source
-        self._chip, self._module = chip, _compile(source)
         self.hazards: dict[str, str] = {}  # the first at each place in the text
-        self.has_fixed_m = False
-        self._unload = weakref.finalize(self, _ctypes.dlclose, self._module._handle)
+        self._chip, (_, self._pointers, self.has_fixed_m) = chip, source.entry
+        load_library()  # first, so that a missing compiler is not blamed on the text
+        with binaries(source) as built:
+            self._modules = _Modules(built, source.name)
 
     def __exit__(self, *_: object) -> None:
-        self._unload()
+        self._modules.unload()
 
     def workspace_bytes(self, m: int) -> int | None:
         """None if the launcher takes no workspace."""
-        address = self._address_of("gemm_workspace_bytes")
+        address = self._modules.addresses("gemm_workspace_bytes")[0]
         return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)(m) if address else None
 
     def run(self, m: int, buffers: Sequence[Buffer]) -> None:
@@ -116,26 +97,21 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
         """Records the instructions. Races and unwritten data are not looked for."""
         return Trace(load_library(), self._call(_TRACE, m, buffers).trace)
 
-    def _address_of(self, name: str) -> int | None:
-        if not self._unload.alive:
-            raise ValueError("This kernel has been unloaded.")
-        return ctypes.cast(getattr(self._module, name, None), ctypes.c_void_p).value  # type: ignore[arg-type]
-
     def _call(self, mode: int, m: int, buffers: Sequence[Buffer]) -> _Call:
-        buffers = [_zeros(buffer) if buffer.address is None else buffer for buffer in buffers]
-        arguments = (_BufferArgument * len(buffers))()
-        for i, buffer in enumerate(buffers):
-            role = _ROLES.get(buffer.name, _INPUT)
-            arguments[i] = _BufferArgument(
-                buffer.name.encode(), buffer.address, buffer.nbytes, role
+        if self._pointers not in (None, len(buffers)):
+            names = ", ".join(buffer.name for buffer in buffers)
+            raise Failure(
+                "compile_error",
+                f"{self.source.name}: call takes {self._pointers} tensors, and the problem has "
+                f"{names}. If one is a workspace, define WORKSPACE_BYTES as its size.",
             )
-        launcher = self._address_of("gemm_launch")
-        call = _Call(launcher, m, arguments, len(buffers), self._chip.cores, mode)
-        call.flags_need_replies = self.source.flags_need_replies
-        call.keeps_going = self.source.keeps_going
-        load_library().autotune_execute(ctypes.byref(call))
+        buffers = [_zeros(buffer) if buffer.address is None else buffer for buffer in buffers]
+        call = self._execute(self._modules, mode, m, buffers)
         for line in call.hazards.decode(errors="replace").splitlines():
             self.hazards.setdefault(line.partition(": ")[0], line)
+        if call.signal:
+            place = self._place_of_crash(mode, m, buffers) or self.source.name
+            raise Failure("crash", f"{place}: {call.error.decode(errors='replace')}")
         # A kernel that is right may still be too long to trace.
         status: Status = "timing_error" if mode == _TRACE else "wrong"
         if call.error:
@@ -144,43 +120,59 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
             raise Failure(status, f"gemm_launch refused m = {m} with status {call.launcher_status}")
         return call
 
+    def _execute(self, modules: "_Modules", mode: int, m: int, buffers: Sequence[Buffer]) -> _Call:
+        arguments = (_BufferArgument * len(buffers))()
+        for i, buffer in enumerate(buffers):
+            role = _ROLES.get(buffer.name, _INPUT)
+            arguments[i] = _BufferArgument(
+                buffer.name.encode(), buffer.address, buffer.nbytes, role
+            )
+        launchers = tuple(modules.addresses("gemm_launch"))
+        call = _Call(launchers, m, arguments, len(buffers), self._chip.cores, mode)
+        call.flags_need_replies = self.source.flags_need_replies
+        call.keeps_going = self.source.keeps_going
+        load_library().autotune_execute(ctypes.byref(call))
+        return call
 
-@deadline(_COMPILE_LIMIT_S, "compiling")
-def _compile(source: Source) -> ctypes.CDLL:
-    """Nothing stays on disk."""
-    load_library()
-    name, include_dirs = source.name, source.include_dirs
-    flags = [*_KERNEL_FLAGS, *(f"-I{folder}" for folder in (INCLUDE_DIR, *include_dirs))]
-    flags += [f"-D{macro}={value}" for macro, value in source.defines.items()]
-    text = f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{source.text}\n"
-    with tempfile.TemporaryDirectory(prefix="autotune-") as scratch:
-        # From standard input, the text would find its headers in the current folder first.
-        file, exports, binary = (Path(scratch, each) for each in ("k.cpp", "exports", "k.so"))
-        if include_dirs:  # a launch may be in a header, and CATLASS's expect ours to come first
-            file.write_text(text, "utf-8", "backslashreplace")
-            text = run_compiler([*flags, "-include", INCLUDE_DIR / "kernel_operator.h", "-E", file])
-            file = file.with_suffix(".ii")
-        file.write_text(_LAUNCH.sub(_as_call, text), "utf-8", "backslashreplace")
-        # With all other symbols local, kernels that use the same names cannot see each other's.
-        exports.write_text("{ global: gemm_launch; gemm_workspace_bytes; local: *; };")
-        run_compiler([*flags, "-Xlinker", f"--version-script={exports}", file, "-o", binary])
-        try:
-            module = ctypes.CDLL(str(binary))
-        except OSError as error:
-            reason = str(error).removeprefix(f"{binary}: ")
+    def _place_of_crash(self, mode: int, m: int, buffers: Sequence[Buffer]) -> str | None:
+        """Runs it again with line numbers, which would slow every other compile."""
+        with binaries(self.source, has_lines=True) as built:
+            call = self._execute(modules := _Modules(built, self.source.name), mode, m, buffers)
+            modules.unload()
+            frames = call.frames[: call.frame_count]
+            return first_line(built[call.crashed_half], frames) if frames else None
+
+
+class _Modules:
+    """A text's binaries, loaded."""
+
+    def __init__(self, files: Sequence[Path], name: str) -> None:
+        self._loaded: list[ctypes.CDLL] = []
+        self.unload = weakref.finalize(self, _close, self._loaded)
+        for file in files:
+            try:
+                self._loaded.append(ctypes.CDLL(str(file)))
+            except OSError as error:
+                reason = str(error).removeprefix(f"{file}: ")
+                raise Failure(
+                    "compile_error", f"{name}: uses something the emulator lacks: {reason}"
+                ) from None
+        if not all(self.addresses("gemm_launch")):
             raise Failure(
-                "compile_error", f"{name}: uses something the emulator lacks: {reason}"
-            ) from None
-    if not hasattr(module, "gemm_launch"):
+                "compile_error",
+                f'{name}: there is no extern "C" function named gemm_launch, nor TileLang\'s call',
+            )
+
+    def addresses(self, symbol: str) -> list[int | None]:
+        if not self.unload.alive:
+            raise ValueError("This kernel has been unloaded.")
+        functions: list[Any] = [getattr(module, symbol, None) for module in self._loaded]
+        return [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+
+
+def _close(modules: Sequence[ctypes.CDLL]) -> None:
+    for module in modules:
         _ctypes.dlclose(module._handle)
-        raise Failure("compile_error", f'{name}: there is no extern "C" function named gemm_launch')
-    return module
-
-
-def _as_call(match: re.Match[str]) -> str:
-    if not match["kernel"]:
-        return match[0]
-    return f"emu::launch({match['grid']}, [&] {{ {match['kernel']}{match['arguments']}; }});"
 
 
 def _zeros(buffer: Buffer) -> Buffer:

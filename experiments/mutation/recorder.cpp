@@ -60,6 +60,7 @@ void declare_kernel(KernelMetaType type, const Site&) {
     vector_cores = type == KERNEL_TYPE_MIX_AIC_1_2 ? 2 : 0;
 }
 bool on_vector_core() { return vector_index >= 0; }
+bool takes_vector_branch() { return on_vector_core(); }
 
 void open_pipe(void*, const Site&) { memset(allocated, 0, sizeof allocated); }
 void close_pipe(const Site&) {}

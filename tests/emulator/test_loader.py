@@ -141,3 +141,107 @@ def test_processes_that_start_together_build_once(tmp_path):
     (library,) = printed
     assert Path(os.fsdecode(library.strip())).is_file()
     assert log.read_text().count("-shared") == 1
+
+
+HALVES = """
+using namespace AscendC;
+template <int kCore = g_coreType> void Mark(GM_ADDR c, float value);
+template <> void Mark<AIC>(GM_ADDR, float) {}
+template <> void Mark<AIV>(GM_ADDR c, float value) {
+    LocalTensor<float> ub(TPosition::VECCALC, 0, 8);
+    GlobalTensor<float> gm;
+    gm.SetGlobalBuffer((float*)c);
+    Duplicate(ub, value, 8);
+    PipeBarrier<PIPE_ALL>();
+    DataCopy(gm[8 * GetBlockIdx()], ub, 8);
+}
+%s __global__ [aicore] void kernel(GM_ADDR c, float value) { %s; }
+extern "C" int gemm_launch(void* stream, int64_t m, GM_ADDR c) {
+    for (int i = 0; i < 2; ++i) kernel<<<2, 0, stream>>>(c + 128 * i, m + i);
+    return 0;
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("attribute", "body", "cores"),
+    [
+        ("", "Mark(c, value)", 4),
+        ("", "if ASCEND_IS_AIV Mark<AIV>(c, value)", 4),
+        ("", "\n#ifdef __DAV_C220_VEC__\nMark<AIV>(c, value);\n#endif\n", 4),
+        ("__mix__(1, 1)", "Mark(c, value)", 2),
+        ("__vector__", "Mark(c, value)", 2),
+        ("", "KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY); Mark<AIV>(c, value)", 2),
+        ("__cube__", "Mark(c, value)", 0),
+    ],
+)
+def test_each_kind_of_core_runs_its_own_half(attribute, body, cores):
+    c = np.zeros((2, 4, 8), np.float32)
+    with compiled(HALVES % (attribute, body)) as kernel:
+        kernel.run(5, [as_buffer("c", c)])
+    assert c[:, :, 0].tolist() == [[value] * cores + [0] * (4 - cores) for value in (5, 6)]
+
+
+def test_an_empty_vector_half_costs_no_time():
+    undeclared = SOURCE.replace(
+        "KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIC_ONLY);", "if (g_coreType == AIV) return;"
+    )
+    kernels = map(compiled, (SOURCE, undeclared))
+    plain, inferred = (each.trace(64, outlines(64)).estimate(CHIP).time_us for each in kernels)
+    assert inferred == pytest.approx(plain, rel=0.01)
+
+
+def test_a_division_by_zero_goes_on_as_on_a_card():
+    sums = " + ".join(f"{t}(m) % {t}(m - 9) + {t}(m) / zeros[m]" for t in ("int", "uint64_t"))
+    text = f'int zeros[99]; extern "C" int gemm_launch(void*, long m) {{ return {sums}; }}'
+    with pytest.raises(Failure, match=r"with status 18$"):
+        compiled(text).check(9, [])
+
+
+@pytest.mark.parametrize(
+    "fault", ["*(volatile int*)8 = 0", "gemm(a, b, c, m)", "__builtin_abort()", "__builtin_trap()"]
+)
+def test_a_crash_gives_its_line(fault):
+    place = "GlobalTensor<half> gm_a"
+    line = SOURCE[: SOURCE.index(place)].count("\n") + 1
+    with pytest.raises(Failure, match="the kernel crashed") as raised:
+        compiled(SOURCE.replace(place, f"{fault}; {place}")).check(1, outlines(1))
+    assert raised.value.status == "crash"
+    # A stack can overflow anywhere in the function that calls itself.
+    lines = range(line - 2, line + 1) if "gemm" in fault else [line]
+    assert raised.value.reason.startswith(tuple(f"gemm.cpp:{each}:" for each in lines))
+
+
+@pytest.mark.parametrize(
+    ("parameters", "rows", "has_fixed_m"),
+    [
+        ("uint8_t* X_handle, uint8_t* W_handle, uint8_t* Y_handle", "33", True),
+        ("uint8_t* B_handle, uint8_t* C_handle, uint8_t* A_handle, int64_t M", "M", False),
+    ],
+)
+def test_tilelangs_entry_point_is_called(parameters, rows, has_fixed_m):
+    tensors = ", ".join(f"{name}_handle" for name in ("XWY" if has_fixed_m else "ABC"))
+    source = f"""{SOURCE[: SOURCE.index('extern "C" int')]}
+        #include "acl/acl.h"
+        extern "C" void call({parameters}, aclrtStream stream) {{
+            gemm<<<3, nullptr, stream>>>({tensors}, {rows});
+        }}"""
+    with compiled(source) as kernel:
+        assert is_right(kernel, 33)
+        assert kernel.has_fixed_m == has_fixed_m
+        with pytest.raises(Failure, match="call takes 3 tensors, and the problem has a, b"):
+            kernel.check(33, outlines(33)[:2])
+
+
+def test_headers_are_precompiled_once_they_come_again_and_an_edit_shows(tmp_path, monkeypatch):
+    build.load_library()
+    monkeypatch.setenv("AUTOTUNE_BUILD_DIR", str(tmp_path))
+    text = (
+        '#include "status.h"\n\nextern "C" int gemm_launch() { return STATUS + kMore + __LINE__; }'
+    )
+    for knob, more, precompiled in [(10, 100, 0), (20, 100, 1), (30, 100, 1), (30, 200, 1)]:
+        (tmp_path / "status.h").write_text(f"constexpr int kMore = {more};")
+        kernel = EmulatedKernel(Source(text, "k.cpp", [tmp_path], {"STATUS": knob}), CHIP)
+        with kernel, pytest.raises(Failure, match=f"with status {knob + more + 3}$"):
+            kernel.check(1, [])
+        assert len(list(tmp_path.rglob("*.gch"))) == precompiled

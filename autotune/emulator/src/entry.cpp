@@ -1,6 +1,10 @@
 // What kernel.py calls. The structs here and the ctypes ones there must match.
-#include <cstdio>
+#include <dlfcn.h>
 
+#include <cstdio>
+#include <cstring>
+
+#include "crash.h"
 #include "error.h"
 #include "machine.h"
 
@@ -16,7 +20,7 @@ struct BufferArgument {
 };
 
 struct Call {
-    void* launcher;
+    void* launchers[2];
     int64_t m;
     const BufferArgument* buffers;
     int32_t buffer_count;
@@ -29,9 +33,32 @@ struct Call {
     timing::Trace* trace;  // the caller frees it
     char error[4096];
     char hazards[16384];  // one on each line
+    int32_t signal;       // of a crash
+    int32_t crashed_half;
+    int32_t frame_count;
+    int64_t frames[Crash::kMostFrames];  // those in that half's binary, from its start
 };
 
 namespace {
+
+char* start_of_binary(void* address) {
+    Dl_info found;
+    return dladdr(address, &found) ? static_cast<char*>(found.dli_fbase) : nullptr;
+}
+
+void report(const Crash& crash, Call& call) {
+    call.signal = crash.signal;
+    std::snprintf(call.error, sizeof call.error, "the kernel crashed (%s)",
+                  strsignal(crash.signal));
+    for (int i = 0; i < crash.frame_count; ++i) {
+        char* const start = start_of_binary(crash.frames[i]);
+        for (const int half : {0, 1}) {
+            if (!start || start != start_of_binary(call.launchers[half])) continue;
+            call.crashed_half = half;
+            call.frames[call.frame_count++] = static_cast<char*>(crash.frames[i]) - start;
+        }
+    }
+}
 
 void execute(Call& call, Hazards* hazards) {
     auto trace = call.mode == Mode::kTrace ? std::make_unique<timing::Trace>() : nullptr;
@@ -49,7 +76,9 @@ void execute(Call& call, Hazards* hazards) {
                                    is_tracked ? Shadow(given.bytes, kWorkspaceMark) : Shadow(),
                                    GlobalLog()});
     }
-    call.launcher_status = call_launcher(session, call.launcher, call.m);
+    const Crash crash =
+        guarded([&] { call.launcher_status = call_launcher(session, call.launchers, call.m); });
+    if (crash.signal) return report(crash, call);
     if (call.launcher_status == 0) call.trace = trace.release();
 }
 

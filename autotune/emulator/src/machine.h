@@ -128,8 +128,9 @@ inline Core& this_core() {
 // Runs the other cores until the flag is raised for this one.
 void block_on_flag(int id, const Site& at);
 
-// Calls the launcher, with `session` as the one that its launches belong to.
-int call_launcher(Session& session, void* launcher, int64_t m);
+// Calls the launcher, with `session` as the one that its launches belong to. The second is that
+// of the vector cores' binary, or null if one binary serves both kinds of core.
+int call_launcher(Session& session, void* const launchers[2], int64_t m);
 
 static_assert(
     int{PIPE_S} == int(timing::Pipe::kScalar) && int{PIPE_MTE2} == int(timing::Pipe::kMte2) &&

@@ -16,9 +16,6 @@
 
 #define unlikely(condition) (condition)
 
-// A constant on the device, which compiles a kernel once for each kind of core.
-constexpr int32_t g_coreType = AscendC::AIC;
-
 namespace AscendC {
 
 struct int4b_t {};

@@ -1,0 +1,2 @@
+// TileLang's templates include this. No call between cards is emulated.
+#pragma once
