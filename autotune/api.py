@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -72,15 +72,21 @@ def validate(
     check(problem, schedule, chip)
     source = generate(problem, schedule, chip) if source is None else source
     job = functools.partial(worker.validate, problem, (source, None), trial_checks(problem))
-    return _in_worker(job, Settings("emulator", chip.name))
+    try:
+        return _workers(Settings("emulator", chip.name)).call(job)
+    except Failure as failure:
+        return Outcome.of(failure)
 
 
 def check_source(
     source: Source, problem: Problem, checks: Sequence[Check], chip: Chip, l2: str
-) -> Outcome:
-    """Hand-written Ascend C through a trial. One that passes comes back with its estimate."""
-    job = functools.partial(worker.trial, problem, (source, None), checks)
-    return _in_worker(job, Settings("emulator", chip.name, l2, constants=active_constants()))
+) -> tuple[Outcome, list[str]]:
+    """Hand-written Ascend C through a trial, with the hazards that it went on after."""
+    settings = Settings("emulator", chip.name, l2, constants=active_constants())
+    try:
+        return _workers(settings).call(functools.partial(worker.examine, problem, source, checks))
+    except Failure as failure:
+        return Outcome.of(failure), []
 
 
 def estimate(
@@ -122,13 +128,10 @@ def trace_schedule(problem: Problem, schedule: Schedule, chip: Chip) -> Trace:
     return trace_source(problem, generate(problem, schedule, chip), chip)
 
 
-def _in_worker(job: Callable[[], Outcome], settings: Settings) -> Outcome:
-    try:
-        return _workers(settings, *map(os.environ.get, _WORKER_ENVIRONMENT)).call(job)
-    except Failure as failure:
-        return Outcome.of(failure)
+def _workers(settings: Settings) -> Children:
+    return _workers_in(settings, *map(os.environ.get, _WORKER_ENVIRONMENT))
 
 
 @functools.lru_cache(maxsize=4)
-def _workers(settings: Settings, *_environment: str | None) -> Children:
+def _workers_in(settings: Settings, *_environment: str | None) -> Children:
     return Children(functools.partial(worker.new_worker, settings))

@@ -109,7 +109,7 @@ def precompiled(text: str, translate: Callable[[str], str], flags: Sequence[str]
     # clang refuses a precompiled header once a file in it has been touched.
     times = [path.stat().st_mtime_ns for path in sorted(INCLUDE_DIR.rglob("*.h"))]
     key = digest([_fingerprint(compiler()), flags, times, digest(text.encode(errors="replace"))])
-    folder = build_dir() / "headers" / key[:16]
+    folder = build_dir() / "precompiled" / key[:16]
     header, compiled, draft = (folder / name for name in ("all.h", "all.h.gch", "draft"))
     # The folder may be read-only. A fault in the text shows when it is compiled whole.
     with suppress(OSError, Failure):

@@ -6,14 +6,14 @@ compiler or another chip than the config names, is raised as a `UserError`.
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from autotune.child import Child, deadline
 from autotune.emulator.build import build_library
-from autotune.emulator.kernel import EmulatedKernel
+from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure, MachineError
 from autotune.model.constants import active_constants
 from autotune.runner.inputs import Draw
@@ -144,6 +144,26 @@ def trial(
     with _backend.load(problem, *built) as kernel:
         _pass(kernel, checks)
         return _time(problem, [kernel], give_up_above_us)[0]
+
+
+def examine(problem: Problem, source: Source, checks: Sequence[Check]) -> tuple[Outcome, list[str]]:
+    """A trial on the emulator, and the hazards that it went on after. Those leave it an estimate."""
+    with EmulatedKernel(source, find_chip(_backend.target.chip)) as kernel:
+        if kernel.has_fixed_m:
+            checks = [check for check in checks if check.problem.m == problem.m]
+        try:
+            _pass(kernel, checks)
+        except Failure as failure:
+            if not source.keeps_going or failure.status != "wrong":
+                raise
+            outcome = Outcome.of(failure)
+            with suppress(Failure):  # the fault may be one that no run gets past
+                outcome = replace(
+                    _time(problem, [kernel], None)[0], status="wrong", reason=str(failure)
+                )
+        else:
+            outcome = _time(problem, [kernel], None)[0]
+        return outcome, [*kernel.hazards.values()]
 
 
 def compare(problem: Problem, finalists: Sequence[Built | None]) -> list[Outcome]:
