@@ -38,6 +38,9 @@ _DefineOption = Annotated[
 _CertifyOption = Annotated[
     bool, typer.Option("--certify", help="Add a winner's checks: other M and harder inputs.")
 ]
+_KeepGoingOption = Annotated[
+    bool, typer.Option("--keep-going", help="List all hazards, and still compare and estimate.")
+]
 _TileOption = Annotated[
     int, typer.Option("--block-m", min=1, metavar="N", help="The tile's height, for --certify.")
 ]
@@ -46,7 +49,9 @@ _CacheOption = Annotated[str, typer.Option("--l2", metavar="cold|warm", help="Fo
 
 @expand_flags
 def check(
-    file: Annotated[Path, typer.Argument(help="Ascend C source that defines gemm_launch.")],
+    file: Annotated[
+        Path, typer.Argument(help="Ascend C source with gemm_launch, or TileLang's call.")
+    ],
     problem: Problem,
     include_dirs: _IncludeOption = None,
     defines: _DefineOption = None,
@@ -55,6 +60,7 @@ def check(
     chip: ChipOption = DEFAULT_CHIP,
     l2: _CacheOption = "cold",
     as_json: JsonOption = False,
+    keep_going: _KeepGoingOption = False,
 ) -> None:
     """Check a hand-written GEMM on the emulator, and estimate its time.
 
@@ -73,23 +79,35 @@ def check(
     checks = trial_checks(problem)
     if certify:
         checks += winner_checks(problem, {"block_m": block_m}, card.cores)
-    source = Source(text, str(file), folders, macros, flags_need_replies=False)
-    outcome = check_source(source, problem, checks, card, l2)
+    source = Source(
+        text, str(file), folders, macros, flags_need_replies=False, keeps_going=keep_going
+    )
+    outcome, hazards = check_source(source, problem, checks, card, l2)
 
     roofline = roofline_us(problem, card, l2)
+    status = "wrong" if hazards else outcome.status
     if as_json:
-        shown = ("status", "reason", "time_us", "busy_us")
-        fields = {name: getattr(outcome, name) for name in shown}
+        fields: dict[str, Any] = {
+            "status": status,
+            "reason": outcome.reason or next(iter(hazards), ""),
+        }
+        fields |= {"hazards": hazards, "values_are_right": outcome.ok}
+        fields |= {"time_us": outcome.time_us, "busy_us": outcome.busy_us}
         typer.echo(json.dumps(fields | {"origin": "estimated", "roofline_us": roofline}))
-    elif outcome.time_us:
+        raise typer.Exit(int(status != "ok"))
+    is_right = f"every element of {problem} is right"
+    if status == "ok":
+        typer.echo(f"{file}: ok; {is_right}")
+    else:
+        verdict = outcome.reason or f"Run in program order, {is_right}."
+        listed = [f"hazard: {hazard}" for hazard in hazards]
+        typer.echo("\n".join([f"{file}: {status.replace('_', ' ')}", *listed, verdict]))
+    if outcome.time_us:
         busy = ", ".join(f"{pipe} {us:.1f}" for pipe, us in outcome.busy_us.items())
-        typer.echo(f"{file}: ok; every element of {problem} is right")
         typer.echo(f"Estimated time on {card.name}, {l2} L2: {outcome.time_us:.1f} µs")
         typer.echo(f"Share of the roofline: {roofline / outcome.time_us:.0%}")
         typer.echo(f"Busy µs per pipe: {busy}")
-    else:
-        typer.echo(f"{file}: {outcome.status.replace('_', ' ')}\n{outcome.reason}")
-    raise typer.Exit(0 if outcome.ok else 1)
+    raise typer.Exit(int(status != "ok"))
 
 
 def _folder(path: Path) -> Path:

@@ -76,8 +76,11 @@ def tilelang_entry(text: str) -> Entry:
         elif name.lower() not in _SIZES:
             raise Failure("compile_error", f"call takes {name}; a symbolic size must be M, N or K")
         arguments.append(name if "*" in parameter else _SIZES[name.lower()])
-    if all(name[:-1].lower() in _TENSORS for name in pointers):  # else their order decides
-        pointers.sort(key=lambda name: _TENSORS.index(name[:-1].lower()))
+    roles = {name: name.lower().rstrip("_0123456789") for name in pointers}
+    if sorted(roles.values()) == sorted(
+        {*roles.values()} & {*_TENSORS}
+    ):  # else their order decides
+        pointers.sort(key=lambda name: _TENSORS.index(roles[name]))
     parameters = ", ".join(f"uint8_t* {name}" for name in pointers)
     launcher = _TILELANG_LAUNCHER % (parameters, ", ".join(arguments))
     return Entry(launcher, len(pointers), "m" not in arguments)

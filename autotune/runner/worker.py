@@ -147,7 +147,7 @@ def trial(
 
 
 def examine(problem: Problem, source: Source, checks: Sequence[Check]) -> tuple[Outcome, list[str]]:
-    """A trial on the emulator, and the hazards that it went on after. Those leave it an estimate."""
+    """A trial on the emulator, and the hazards that it went on after."""
     with EmulatedKernel(source, find_chip(_backend.target.chip)) as kernel:
         if kernel.has_fixed_m:
             checks = [check for check in checks if check.problem.m == problem.m]

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,23 @@ def test_dropped_flag_is_reported_at_its_line(check):
     found = json.loads(result.stdout)
     assert (result.exit_code, found["status"], found["time_us"]) == (1, "wrong", None)
     assert f"my kernel.cpp:{line}: Fixpipe: reads bytes [0, 3072) of L0C" in found["reason"]
+
+
+def test_keep_going_lists_each_hazard_and_still_compares_and_estimates(check):
+    source = re.sub(r"\w+Flag<HardEvent::(M_FIX|MTE2_MTE1)>\(0\);", "", SOURCE)
+    result = check(source, "--keep-going")
+    assert result.exit_code == 1
+    assert re.findall(r"hazard: .*cpp:\d+: (\w+)", result.output) == ["LoadData"] * 2 + ["Fixpipe"]
+    assert "is right" in result.output
+    assert "Estimated time" in result.output
+
+    found = json.loads(check(source.replace("k == 0", "true"), "--keep-going", "--json").stdout)
+    assert (found["status"], found["values_are_right"], len(found["hazards"])) == (
+        "wrong",
+        False,
+        3,
+    )
+    assert found["time_us"] > 0
 
 
 def test_certify_finds_a_kernel_that_falls_into_gemv_at_another_m(check):
