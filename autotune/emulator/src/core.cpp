@@ -1,5 +1,4 @@
 // A core's own state, and the calls that change it without touching data.
-#include "ascendc/tensor.h"
 #include "error.h"
 #include "machine.h"
 #include "numbers.h"
@@ -10,25 +9,20 @@ namespace {
 using AscendC::HardEvent;
 
 constexpr uint64_t kSyncAddress = 0xff75'0000'0000;
-constexpr int kFlagsOfTPipe = 3;
-constexpr int kUsableIds = 6;
+constexpr int kUsableIds = 6;  // the other two are only for TPipe to hand out
+// The cross-core flags that the vendor's SyncAll uses.
+constexpr int kCubesMet = 11, kVectorsArrived = 12, kVectorsReleased = 13, kOwnKindMet = 14;
 
 const char* kind_of(const Core& core) { return core.is_vector() ? "vector" : "cube"; }
 
-bool has_pipe(const Core& core, pipe_t pipe) {
-    if (core.is_vector()) return is_one_of(pipe, {PIPE_MTE2, PIPE_V, PIPE_MTE3, PIPE_S});
-    return pipe != PIPE_V && pipe != PIPE_S;
-}
-
 void check_flag(const Core& core, HardEvent event, int32_t id, const Site& at) {
-    if (!has_pipe(core, source_of(event)) || !has_pipe(core, target_of(event))) {
+    if (!core.has_flags(event)) {
         fail(at, "a %s core has no %s_%s flags", kind_of(core), name_of(source_of(event)),
              name_of(target_of(event)));
     }
-    if (id < 0 || id >= kUsableIds) {
-        fail(at, "flag id %d is %s; use 0 to 5", id,
-             id == 6 || id == 7 ? "reserved" : "out of range");
-    }
+    if (id < 0 || id >= Pipes::kIds) fail(at, "flag id %d is out of range; use 0 to 5", id);
+    if (id >= kUsableIds && !core.tpipe.has_handed_out(event, id))
+        fail(at, "flag id %d is reserved; use 0 to 5", id);
 }
 
 CrossCoreFlags& cross_core_flags(const Core& core, int64_t id, const Site& at) {
@@ -61,6 +55,11 @@ Core::Core(Launch& launch, int index)
     }
 }
 
+bool Core::has_pipe(pipe_t pipe) const {
+    if (is_vector()) return is_one_of(pipe, {PIPE_MTE2, PIPE_V, PIPE_MTE3, PIPE_S});
+    return pipe != PIPE_V && pipe != PIPE_ALL;
+}
+
 void Core::trim_logs() {
     Clock known_to_all = pipes.known(PIPE_MTE2);
     for (const pipe_t pipe : {PIPE_MTE1, PIPE_M, PIPE_FIX, PIPE_V, PIPE_MTE3}) {
@@ -80,41 +79,10 @@ void Core::check_exit() const {
     if (hf32) hazard(hf32_at, "HF32 mode is left on at exit; switch it off");
 }
 
-void allocate(Local& tensor, int64_t bytes, const Site& at) {
-    const MemorySpec& spec = spec_of(tensor.memory);
-    int64_t& allocated = this_core().allocated[static_cast<int>(tensor.memory)];
-    tensor.offset = allocated;
-    tensor.end = allocated += round_up(bytes, kBlock);
-    if (bytes == 0 || tensor.end > spec.bytes) {
-        fail(at, "InitBuffer asks for bytes [%ld, %ld) of %s, which has %ld", tensor.offset,
-             tensor.end, spec.name, spec.bytes);
-    }
-}
-
-// The vendor's TPipe holds these flags for as long as it lives, which traps kernels that use them.
-void open_pipe(void* pipe, const Site& at) {
-    Core& core = this_core();
-    core.tpipe = pipe;
-    core.allocated = {};
-    core.atomic = Atomic::kNone;
-    for (int id = 0; id < kFlagsOfTPipe && !core.is_vector(); ++id)
-        set_flag(HardEvent::M_MTE1, id, at);
-}
-
-void close_pipe(const Site& at) {
-    for (int id = 0; id < kFlagsOfTPipe && !on_vector_core(); ++id)
-        wait_flag(HardEvent::M_MTE1, id, at);
-    barrier(PIPE_ALL, at);
-}
-
-void* current_pipe() {
-    if (!this_core().tpipe) throw KernelError{"GetTPipePtr is called before a TPipe exists"};
-    return this_core().tpipe;
-}
-
 void set_flag(HardEvent event, int32_t id, const Site& at) {
     Core& core = this_core();
     check_flag(core, event, id, at);
+    if (source_of(event) == target_of(event)) return barrier(source_of(event), at);
     core.pipes.set_flag(event, id, at);
     if (core.session.trace)
         core.program.set_flag(timed(source_of(event)), timed(target_of(event)), id, at.line);
@@ -123,6 +91,7 @@ void set_flag(HardEvent event, int32_t id, const Site& at) {
 void wait_flag(HardEvent event, int32_t id, const Site& at) {
     Core& core = this_core();
     check_flag(core, event, id, at);
+    if (source_of(event) == target_of(event)) return;
     const bool ends = core.pipes.wait_flag(event, id, core.session.flags_need_replies, at);
     if (ends && core.session.trace)
         core.program.wait_flag(timed(source_of(event)), timed(target_of(event)), id, at.line);
@@ -143,7 +112,7 @@ void set_sync_address(uint64_t address, const Site& at) {
 void cross_set(int mode, pipe_t pipe, int64_t id, const Site& at) {
     Core& core = this_core();
     CrossCoreFlags& flags = cross_core_flags(core, id, at);
-    if (pipe == PIPE_S || pipe == PIPE_ALL || !has_pipe(core, pipe)) {
+    if (pipe == PIPE_S || pipe == PIPE_ALL || !core.has_pipe(pipe)) {
         fail(at, "a %s core cannot set a cross-core flag from PIPE_%s", kind_of(core),
              name_of(pipe));
     }
@@ -170,6 +139,22 @@ void cross_wait(int64_t id, const Site& at) {
     flags.take(core.index, id, core.pipes.issue(PIPE_S));
     core.pipes.learn_everywhere(flags.heard(core.index)[core.index]);
     if (core.session.trace) core.program.cross_wait(id, at.line);
+}
+
+void sync_all(bool own_kind_only, const Site& at) {
+    barrier(PIPE_ALL, at);
+    if (own_kind_only) {
+        cross_set(0, PIPE_MTE3, kOwnKindMet, at);
+        cross_wait(kOwnKindMet, at);
+    } else if (on_vector_core()) {
+        cross_set(2, PIPE_MTE3, kVectorsArrived, at);
+        cross_wait(kVectorsReleased, at);
+    } else {
+        cross_wait(kVectorsArrived, at);
+        cross_set(0, PIPE_FIX, kCubesMet, at);
+        cross_wait(kCubesMet, at);
+        cross_set(2, PIPE_MTE3, kVectorsReleased, at);
+    }
 }
 
 void set_atomic(Atomic op, Type type, const Site& at) {

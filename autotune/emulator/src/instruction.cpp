@@ -64,14 +64,15 @@ void Instruction::refuse_place(const char* role, const Local& tensor, Memory mem
                   name, alignment));
 }
 
-void Instruction::report_race(const char* buffer, const Race& race) const {
+void Instruction::report_race(const char* buffer, const Race& race, const std::string& hint) const {
     const Access& earlier = *race.earlier;
     const std::string where =
         earlier.core == core.index ? "" : " on " + core.launch.describe_core(earlier.core);
-    report(format("%s bytes [%ld, %ld) of %s, not ordered after the %s at %s%s, which %s them; %s",
-                  verb_of(access_), race.bytes.begin, race.bytes.end(), buffer, earlier.instruction,
-                  describe(earlier.at).c_str(), where.c_str(), verb_of(earlier),
-                  cure_for(earlier, access_).c_str()));
+    report(
+        format("%s bytes [%ld, %ld) of %s, not ordered after the %s at %s%s, which %s them; %s%s",
+               verb_of(access_), race.bytes.begin, race.bytes.end(), buffer, earlier.instruction,
+               describe(earlier.at).c_str(), where.c_str(), verb_of(earlier),
+               cure_for(earlier, access_).c_str(), hint.c_str()));
 }
 
 void Instruction::use_unit_flag(int64_t mode, const Local& l0c, Region region) {
@@ -107,7 +108,7 @@ Operand Instruction::claim(const Local& tensor, Region region, bool writes) {
     LocalMemory& memory = core.memory(tensor.memory);
     if (checks) {
         const Race race = memory.log.add(access_, region.merged(), core.pipes.known(access_.pipe));
-        if (race.earlier) report_race(spec.name, race);
+        if (race.earlier) report_race(spec.name, race, core.tpipe.hint_at_misuse(tensor));
     }
     return {region, memory.data.data(), &memory.shadow};
 }
@@ -136,6 +137,7 @@ Operand Instruction::claim(const Global& tensor, Region region, bool writes) {
         const Race race =
             buffer.log.add(access_, region.merged(), {core.pipes.known(access_.pipe), others});
         if (race.earlier) report_race(buffer.name, race);
+        core.launch.data_caches.check(buffer.name, buffer.data, access_, region.merged());
     }
     const bool is_tracked = checks && buffer.role == Role::kWorkspace;
     return {region, buffer.data, is_tracked ? &buffer.shadow : nullptr, &buffer};

@@ -93,7 +93,7 @@ class Instruction {
                                    int64_t high) const;
     [[noreturn]] void refuse_place(const char* role, const Local& tensor, Memory memory,
                                    int64_t alignment) const;
-    void report_race(const char* buffer, const Race& race) const;
+    void report_race(const char* buffer, const Race& race, const std::string& hint = "") const;
     void check_region(const char* buffer, const Region& region, int64_t end, bool is_fatal) const;
     Operand read_past_end(GlobalBuffer& buffer, const Region& region);
     Operand claim(const Local& tensor, Region region, bool writes);

@@ -7,6 +7,8 @@
 
 #include "ascendc/kernel.h"
 #include "cross_core.h"
+#include "data_cache.h"
+#include "queue.h"
 #include "races.h"
 #include "shadow.h"
 #include "timing/trace.h"
@@ -79,6 +81,7 @@ struct Launch {
     int blocks;
     int cube_cores = 1, vector_cores = 0;      // per block
     std::optional<CrossCoreFlags> cross_core;  // only kernels of a mixed type have them
+    DataCaches data_caches;
 
     int cores_per_block() const { return cube_cores + vector_cores; }
     std::string describe_core(int index) const;
@@ -88,6 +91,10 @@ struct Core {
     Core(Launch& launch, int index);
 
     bool is_vector() const { return vector_index >= 0; }
+    bool has_pipe(pipe_t pipe) const;
+    bool has_flags(AscendC::HardEvent event) const {
+        return has_pipe(source_of(event)) && has_pipe(target_of(event));
+    }
     LocalMemory& memory(Memory which) { return memories[static_cast<int>(which)]; }
     void trim_logs();
     void check_exit() const;
@@ -104,8 +111,7 @@ struct Core {
     VectorState vector_state;
     std::array<LocalMemory, kMemories> memories;
 
-    void* tpipe = nullptr;
-    std::array<int64_t, kMemories + 1> allocated{};
+    TPipeState tpipe;
     std::array<int64_t, 2> feature_map_rows{-1, -1};  // left and right; -1 until set
     Atomic atomic = Atomic::kNone;
     Type atomic_type = Type::kOther;

@@ -52,6 +52,10 @@ class Pipes {
     void set_flag(AscendC::HardEvent event, int id, const Site& at);
     // False for a wait that can never end.
     bool wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at);
+    // Lets the next set of this flag go ahead with nothing that orders it after the last wait.
+    void waive_reply(AscendC::HardEvent event, int id) {
+        flags_[static_cast<int>(event)][id].wait = 0;
+    }
     void barrier(pipe_t pipe);
     void check_exit() const;
 

@@ -1,7 +1,7 @@
 // Flags, barriers, and the modes that outlast an instruction.
 #pragma once
 
-#include "types.h"
+#include "tensor.h"
 
 enum event_t {
     EVENT_ID0,
@@ -36,6 +36,11 @@ enum class HardEvent : uint8_t {
     EMU_EVENTS(S, MTE2),
     EMU_EVENTS(S, MTE3),
     FIX_MTE3 = PIPE_FIX * 8 + PIPE_MTE3,
+    FIX_S = PIPE_FIX * 8 + PIPE_S,
+    M_S = PIPE_M * 8 + PIPE_S,
+    V_V = PIPE_V * 8 + PIPE_V,  // these two are barriers
+    FIX_FIX = PIPE_FIX * 8 + PIPE_FIX,
+    MAX = PIPE_ALL * 8
 };
 #undef EMU_EVENTS
 
@@ -51,6 +56,9 @@ EMU_API void barrier(pipe_t pipe, const Site& at);
 EMU_API void set_sync_address(uint64_t address, const Site& at);
 EMU_API void cross_set(int mode, pipe_t pipe, int64_t id, const Site& at);
 EMU_API void cross_wait(int64_t id, const Site& at);
+EMU_API void sync_all(bool own_kind_only, const Site& at);
+EMU_API void sync_through_memory(const Global& counters, const Local& scratch, int64_t cores,
+                                 const Site& at);
 EMU_API void set_atomic(Atomic op, Type type, const Site& at);
 EMU_API void set_hf32(bool on, const Site& at);
 
@@ -71,6 +79,13 @@ void PipeBarrier(emu::Site at = emu::Site()) {
     emu::barrier(kPipe, at);
 }
 
+template <pipe_t kFrom, pipe_t kTo>
+struct TQueSync {
+    static constexpr HardEvent kEvent = static_cast<HardEvent>(kFrom * 8 + kTo);
+    void SetFlag(TEventID id, emu::Site at = emu::Site()) { emu::set_flag(kEvent, id, at); }
+    void WaitFlag(TEventID id, emu::Site at = emu::Site()) { emu::wait_flag(kEvent, id, at); }
+};
+
 inline void SetSyncBaseAddr(uint64_t address, emu::Site at = emu::Site()) {
     emu::set_sync_address(address, at);
 }
@@ -81,6 +96,15 @@ void CrossCoreSetFlag(int64_t id, emu::Site at = emu::Site()) {
 template <uint8_t kMode = 0, pipe_t kPipe = PIPE_S>  // this chip ignores both
 void CrossCoreWaitFlag(int64_t id, emu::Site at = emu::Site()) {
     emu::cross_wait(id, at);
+}
+template <bool kVectorOnly = true>
+void SyncAll(emu::Site at = emu::Site()) {
+    emu::sync_all(kVectorOnly, at);
+}
+template <bool kVectorOnly = true>
+void SyncAll(const GlobalTensor<int32_t>& counters, const LocalTensor<int32_t>& scratch,
+             int32_t cores = 0, emu::Site at = emu::Site()) {
+    emu::sync_through_memory(counters, scratch, cores, at);
 }
 
 template <class T>
@@ -115,3 +139,9 @@ inline void SetMMColumnMajor() {}
 }  // namespace AscendC
 
 inline void pipe_barrier(pipe_t pipe, emu::Site at = emu::Site()) { emu::barrier(pipe, at); }
+inline void set_flag(pipe_t from, pipe_t to, int32_t id, emu::Site at = emu::Site()) {
+    emu::set_flag(static_cast<AscendC::HardEvent>(from * 8 + to), id, at);
+}
+inline void wait_flag(pipe_t from, pipe_t to, int32_t id, emu::Site at = emu::Site()) {
+    emu::wait_flag(static_cast<AscendC::HardEvent>(from * 8 + to), id, at);
+}

@@ -1,18 +1,27 @@
-// Tensors, and the buffers they are cut from.
+// Tensors, and the scalar unit's access to them.
 #pragma once
 
 #include "types.h"
 
 namespace emu {
 
-// Sets the offset and end of `tensor`, in the memory that it names.
-EMU_API void allocate(Local& tensor, int64_t bytes, const Site& at);
-EMU_API void open_pipe(void* pipe, const Site& at);
-EMU_API void close_pipe(const Site& at);
-EMU_API void* current_pipe();
 EMU_API void read_scalar(void* value, const Global& from, const Site& at);
 EMU_API void read_scalar(void* value, const Local& from, const Site& at);
 EMU_API void write_scalar(const Local& to, const void* value, const Site& at);
+EMU_API void write_scalar(const Global& to, const void* value, const Site& at);
+// Writes back and drops the data cache's line for `line`, or all its lines if that is null.
+EMU_API void flush_data_cache(const Global* line, const Site& at);
+
+// Stands for the reference that `tensor(index)` gives on a card.
+template <class Tensor>
+struct Element {
+    using T = typename Tensor::PrimType;
+    operator T() const { return tensor.GetValue(0, at); }
+    void operator=(T value) { tensor.SetValue(0, value, at); }
+    void operator=(const Element& other) { *this = T(other); }
+    Tensor tensor;
+    Site at;
+};
 
 }  // namespace emu
 
@@ -31,34 +40,60 @@ enum class TPosition : uint8_t {
     VECIN,
     VECOUT,
     VECCALC,
-    C2PIPE2GM
+    LCM = VECCALC,
+    SPM,
+    SHM = SPM,
+    TSCM,
+    C2PIPE2GM,
+    C2PIPE2LOCAL,
+    MAX
 };
 using QuePosition = TPosition;
 
-constexpr emu::Memory MemoryAt(TPosition position) {
-    using M = emu::Memory;
-    constexpr M memories[] = {M::kNone, M::kL1,        M::kL0A,        M::kL1,   M::kL0B,
-                              M::kL1,   M::kBiasTable, M::kL0C,        M::kNone, M::kUb,
-                              M::kUb,   M::kUb,        M::kScaleBuffer};
+enum class Hardware : uint8_t { L1, L0A, L0B, L0C, BIAS, FIXBUF, UB, GM, MAX };  // as emu::Memory
+
+constexpr Hardware GetPhyType(TPosition position) {
+    using H = Hardware;
+    constexpr H memories[] = {H::GM,   H::L1,  H::L0A,    H::L1, H::L0B, H::L1,
+                              H::BIAS, H::L0C, H::GM,     H::UB, H::UB,  H::UB,
+                              H::L1,   H::L1,  H::FIXBUF, H::UB, H::UB};
     return memories[static_cast<int>(position)];
 }
+constexpr emu::Memory MemoryAt(TPosition position) {
+    return static_cast<emu::Memory>(GetPhyType(position));
+}
+
+using TBufHandle = uint8_t*;  // here, the number of a slot
+struct TBuffAddr {
+    uint32_t dataLen = 0, bufferAddr = 0;
+    TBufHandle bufferHandle = nullptr;
+    uint8_t logicPos = 0;
+};
 
 template <class T>
 struct LocalTensor : emu::Local {
     using PrimType = T;
 
     LocalTensor() : Local{emu::Memory::kNone, emu::kTypeOf<T>, 0, 0} {}
-    LocalTensor(emu::Memory memory, int64_t address, int64_t count)
-        : Local{memory, emu::kTypeOf<T>, address, address + count * int64_t{sizeof(T)}} {}
     LocalTensor(TPosition position, uint32_t address, uint32_t count)
-        : LocalTensor(MemoryAt(position), address, count) {}
-    LocalTensor(const Local& from, int64_t skip_bytes)
-        : Local{from.memory, emu::kTypeOf<T>, from.offset + skip_bytes, from.end} {}
+        : Local{MemoryAt(position), emu::kTypeOf<T>, address, address + count * int64_t{sizeof(T)}},
+          position(position),
+          size_end(end) {}
+    LocalTensor(const Local& buffer, TPosition position, int64_t skip_bytes, int64_t size_end)
+        : Local{buffer.memory, emu::kTypeOf<T>, buffer.offset + skip_bytes, buffer.end,
+                buffer.slot},
+          position(position),
+          size_end(size_end) {}
 
-    LocalTensor operator[](uint32_t index) const { return {*this, index * int64_t{sizeof(T)}}; }
+    LocalTensor operator[](uint32_t index) const {
+        return {*this, position, index * int64_t{sizeof(T)}, size_end};
+    }
     template <class U>
     LocalTensor<U> ReinterpretCast() const {
-        return {*this, 0};
+        return {*this, position, 0, size_end};
+    }
+    emu::Element<LocalTensor> operator()(uint32_t index, emu::Site at = emu::Site()) const {
+        return {(*this)[index], at};
     }
     T GetValue(uint32_t index, emu::Site at = emu::Site()) const {
         T value;
@@ -72,28 +107,36 @@ struct LocalTensor : emu::Local {
     }
     uint64_t GetPhyAddr() const { return offset; }
     uint64_t GetPhyAddr(uint32_t index) const { return (*this)[index].offset; }
-    uint32_t GetSize() const { return (end - offset) / sizeof(T); }
-    template <class Address>
-    void SetAddr(const Address&, emu::Site at = emu::Site()) {
-        emu::unimplemented("LocalTensor::SetAddr", at);
+    int32_t GetPosition() const { return static_cast<int32_t>(position); }
+    uint32_t GetSize() const { return GetLength() / sizeof(T); }
+    uint32_t GetLength() const { return size_end - offset; }
+    void SetSize(uint32_t count) { SetBufferLen(count * sizeof(T)); }
+    void SetBufferLen(uint32_t bytes) { size_end = offset + bytes; }
+    TBufHandle GetBufferHandle() const { return reinterpret_cast<TBufHandle>(intptr_t{slot}); }
+    // Callers often leave out the length, so only the memory's end bounds such a tensor.
+    void SetAddr(const TBuffAddr& address) {
+        *this = {static_cast<TPosition>(address.logicPos), address.bufferAddr, INT32_MAX};
+        slot = reinterpret_cast<intptr_t>(address.bufferHandle);
+        SetBufferLen(address.dataLen);
     }
-};
 
-enum class Hardware : uint8_t { L1, L0A, L0B, L0C, BIAS, FIXBUF, UB };  // in emu::Memory's order
+    TPosition position = TPosition::GM;
+    int64_t size_end = 0;  // only for GetSize: a card lets an instruction use all of the buffer
+};
 
 template <Hardware kHardware = Hardware::UB>
 class LocalMemAllocator {
   public:
     template <class T>
     LocalTensor<T> Alloc(uint32_t count) {
-        const LocalTensor<T> tensor(kMemory, used_, count);
-        used_ = tensor.end;
-        return tensor;
+        return Alloc<kPositions[static_cast<int>(kHardware)], T>(count);
     }
     template <TPosition kPosition, class T>
     LocalTensor<T> Alloc(uint32_t count) {
-        static_assert(MemoryAt(kPosition) == kMemory, "the position is not in this memory");
-        return Alloc<T>(count);
+        static_assert(GetPhyType(kPosition) == kHardware, "the position is not in this memory");
+        const LocalTensor<T> tensor(kPosition, used_, count);
+        used_ = tensor.end;
+        return tensor;
     }
     template <class T, uint32_t kCount>
     LocalTensor<T> Alloc() {
@@ -103,13 +146,17 @@ class LocalMemAllocator {
     LocalTensor<T> Alloc() {
         return Alloc<kPosition, T>(kCount);
     }
+    uint32_t GetCurAddr() const { return used_; }
 
   private:
-    static constexpr emu::Memory kMemory = static_cast<emu::Memory>(kHardware);
+    static constexpr TPosition kPositions[] = {
+        TPosition::A1, TPosition::A2,        TPosition::B2,     TPosition::CO1,
+        TPosition::C2, TPosition::C2PIPE2GM, TPosition::VECCALC};
     int64_t used_ = 0;
 };
 
 enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
+enum class CacheRwMode { READ = 1, WRITE, RW };
 
 template <class T>
 struct GlobalTensor : emu::Global {
@@ -117,9 +164,10 @@ struct GlobalTensor : emu::Global {
 
     GlobalTensor() : Global{nullptr, emu::kTypeOf<T>, 0} {}
 
-    void SetGlobalBuffer(T* pointer, uint64_t /*count*/ = 0) {
-        base = reinterpret_cast<uint8_t*>(pointer);
+    void SetGlobalBuffer(T* pointer, uint64_t count = 0) {
+        base = (uint8_t*)pointer;
         offset = 0;
+        size_end = count * sizeof(T);
     }
     GlobalTensor operator[](uint64_t index) const {
         GlobalTensor moved = *this;
@@ -131,46 +179,26 @@ struct GlobalTensor : emu::Global {
         emu::read_scalar(&value, (*this)[index], at);
         return value;
     }
-    T* GetPhyAddr() const { return reinterpret_cast<T*>(base + offset); }
+    void SetValue(uint64_t index, T value, emu::Site at = emu::Site()) const {
+        emu::write_scalar((*this)[index], &value, at);
+    }
+    emu::Element<GlobalTensor> operator()(uint64_t index, emu::Site at = emu::Site()) const {
+        return {(*this)[index], at};
+    }
+    T* GetPhyAddr(uint64_t index = 0) const { return reinterpret_cast<T*>(base + offset) + index; }
+    uint64_t GetSize() const { return size_end > offset ? (size_end - offset) / sizeof(T) : 0; }
+    template <CacheRwMode = CacheRwMode::RW>
     void SetL2CacheHint(CacheMode) {}  // as on a device built without L2_CACHE_HINT
+
+    int64_t size_end = 0;
 };
 
-template <TPosition kPosition = TPosition::VECCALC>
-struct TBuf {
-    template <class T>
-    LocalTensor<T> Get() const {
-        return {whole, 0};
-    }
-    template <class T>
-    LocalTensor<T> GetWithOffset(uint32_t /*count*/, uint32_t byte_offset) const {
-        return {whole, byte_offset};
-    }
+enum class CacheLine { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
+enum class DcciDst { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
 
-    emu::Local whole{MemoryAt(kPosition), emu::Type::kU8, 0, 0};
-};
-
-class TPipe {
-  public:
-    TPipe(emu::Site at = emu::Site()) : opened_at_(at) { emu::open_pipe(this, at); }
-    ~TPipe() {
-        if (!destroyed_) emu::close_pipe(opened_at_);
-    }
-
-    template <TPosition kPosition>
-    bool InitBuffer(TBuf<kPosition>& buffer, uint32_t bytes, emu::Site at = emu::Site()) {
-        emu::allocate(buffer.whole, bytes, at);
-        return true;
-    }
-    void Destroy(emu::Site at = emu::Site()) {
-        destroyed_ = true;
-        emu::close_pipe(at);
-    }
-
-  private:
-    emu::Site opened_at_;
-    bool destroyed_ = false;
-};
+template <class T, CacheLine kExtent, DcciDst = DcciDst::CACHELINE_OUT>
+void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor, emu::Site at = emu::Site()) {
+    emu::flush_data_cache(kExtent == CacheLine::SINGLE_CACHE_LINE ? &tensor : nullptr, at);
+}
 
 }  // namespace AscendC
-
-inline AscendC::TPipe* GetTPipePtr() { return static_cast<AscendC::TPipe*>(emu::current_pipe()); }

@@ -38,6 +38,7 @@ struct Local {
     Type type;
     int64_t offset;
     int64_t end;
+    int32_t slot = 0;  // which of the queues' buffers that is, from 1; or 0
 };
 
 // A tensor in global memory. `base` tells which argument it belongs to, however far `offset`
