@@ -24,6 +24,7 @@ _HOMES = {
     "NotTuned": "autotune.cache.lookup",
     "export": "autotune.exports.targets",
     "tuned": "autotune.exports.decorator",
+    "operand": "autotune.runner.declarations",
     "matmul": "autotune.ops.custom_op",
     "quant_matmul": "autotune.ops.quant",
     "prepare": "autotune.ops.kernels",

@@ -1,4 +1,4 @@
-"""Headers from a published wheel that cannot be installed here, as it is built for aarch64."""
+"""Published wheels that stay out of the venv: one is for aarch64, and torch loads any Triton."""
 
 import functools
 import subprocess
@@ -29,4 +29,14 @@ def tilelang_folder():
                 wanted = [name for name in wheel.namelist() if name.startswith(_WANTED)]
                 wheel.extractall(scratch, wanted)
             Path(scratch, "tilelang").rename(folder)
+    return folder
+
+
+def triton_ascend_folder():
+    """For PYTHONPATH. Without CANN only its interpreter works."""
+    folder = build_dir() / "triton-ascend-3.2.0"
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+            subprocess.run([*pip, "-t", folder, "triton-ascend==3.2.0", "pybind11"], check=True)
     return folder

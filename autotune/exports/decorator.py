@@ -15,6 +15,7 @@ from autotune.cache.lookup import Best, NotTuned, look_up
 from autotune.errors import UserError
 from autotune.exports.targets import TARGETS, tails, target_name
 from autotune.kernels import GENERATED, Kernel, PythonFunction
+from autotune.runner.declarations import declarations
 from autotune.space import DEFAULT_CHIP, Problem
 from autotune.space.options import did_you_mean
 from autotune.space.plan import check
@@ -26,6 +27,7 @@ Keywords = dict[str, Any]
 # A kernel's `bias` and `scale` arguments are tensors, so only these are read from a call.
 _FROM_CALL = ("m", "n", "k", "dtype", "out_dtype", "layout_a", "layout_b", "layout_c", "batch")
 _OPERANDS = {"a", "b", "c", "group_ends", *FIELDS}
+_AXES = {"a": "mk", "b": "kn", "c": "mn"}
 _NO_TARGET = "For a generated kernel's tiling, name the compiler: @autotune.tuned('tilelang')"
 
 
@@ -59,15 +61,16 @@ def _from_names(arguments: Keywords) -> Keywords:
     return {name: named[name] for name in _FROM_CALL if named.get(name) is not None}
 
 
-def _from_tensors(a: Any, b: Any = None, c: Any = None) -> Keywords:
-    if not (hasattr(a, "stride") and hasattr(b, "stride")):
-        return {}
-    shown = {"m": a.shape[-2], "n": b.shape[-1], "k": a.shape[-1], "dtype": a.dtype}
-    shown["batch"] = a.shape[0] if len(a.shape) == 3 else 1
-    for name, tensor in (("layout_a", a), ("layout_b", b), ("layout_c", c)):
-        if hasattr(tensor, "stride"):
-            shown[name] = "row" if tensor.stride(-1) == 1 else "col"
-    return shown | ({"out_dtype": c.dtype} if hasattr(c, "stride") else {})
+def _from_tensors(tensors: list[Any]) -> Keywords:
+    """Any two of a, b and c show the shape."""
+    named = {name: x for name, x in zip("abc", tensors, strict=False) if hasattr(x, "stride")}
+    shown: Keywords = {}
+    for name, tensor in reversed(named.items()) if len(named) > 1 else ():  # a has the last word
+        shown |= zip(_AXES[name], tensor.shape[-2:], strict=False)
+        shown["out_dtype" if name == "c" else "dtype"] = tensor.dtype
+        shown["batch"] = tensor.shape[0] if len(tensor.shape) == 3 else 1
+        shown[f"layout_{name}"] = "row" if tensor.stride(-1) == 1 else "col"
+    return shown
 
 
 def _as_placed(problem: Problem, tensors: list[Any], said: Keywords) -> Problem:
@@ -100,10 +103,13 @@ class _Filler:
         def call(*args: Any, **kwargs: Any) -> Any:
             given = dict(zip(parameters, args, strict=False)) | kwargs
             tensors: list[Any] = [given.get(name) for name in list(parameters)[:3]]
-            seen = _from_tensors(*tensors)
+            for name, declared in declarations(call).items():
+                if declared.prepare and name in _AXES:  # its shape says nothing of the problem
+                    tensors["ab".index(name)] = None
+            seen = _from_tensors(tensors)
             shown = seen | _from_names(defaults | given) | self.fields
-            device = getattr(tensors[0], "device", None)
-            strides = [x.stride() for x in tensors[:2] if seen]
+            device = next((x.device for x in tensors if hasattr(x, "device")), None)
+            strides = [x.stride() for x in tensors[:2] if hasattr(x, "stride")]
             answers, key = memo.answers(), (self, device, *shown.items(), *strides, *given)
             if key not in answers:
                 answers[key] = self._keywords(shown, tensors, device, given)

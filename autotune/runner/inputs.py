@@ -1,12 +1,13 @@
 """Seeded inputs on which a wrong kernel cannot look right. docs/validation.md has the reasons."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from autotune.runner.declarations import Bounds
 from autotune.runner.operand import (
     NUMPY_DTYPES,
     Array,
@@ -42,6 +43,22 @@ class Draw:
     mirrored: bool = False  # the same draw, with every result negated
     uneven_groups: bool = False
     sparse: bool = False  # reals in a few terms of each sum, and zeros in the others
+    # Of A and of B, where the kernel has any. With floats only one of the two has.
+    bounds: tuple[Bounds | None, Bounds | None] = (None, None)
+    zeros: bool = True  # whether a bounded operand holds them, if its bounds allow
+
+    def within(self, bounds: Mapping[str, Bounds]) -> list["Draw"]:
+        """A packed zero can be decoded wrongly, and it hides a missing term. So both are drawn."""
+        draw = replace(self, bounds=(bounds.get("a"), bounds.get("b")))
+        has_zero = self.values == "integers" and any(lo <= 0 <= hi for lo, hi in bounds.values())
+        return [draw, replace(draw, zeros=False)] if has_zero else [draw]
+
+    def allowed(self, bounds: Bounds) -> Array:
+        """The values of an operand with these bounds."""
+        values = np.arange(bounds[0], bounds[1] + 1)
+        if self.values == "extremes":  # the four that are furthest from zero, and of one sign
+            values = values[values < 0][:4] if -bounds[0] > bounds[1] else values[values > 0][-4:]
+        return values if self.zeros else values[values != 0]
 
     def rounded_terms(self, k: int) -> int:
         """How many terms of a sum may round when they are added."""
@@ -94,21 +111,46 @@ def _fill(operand: Operand, k_axis: int, decode: _Decoder, rng: np.random.Genera
 
 
 def _decoders(problem: Problem, draw: Draw, rng: np.random.Generator) -> tuple[_Decoder, _Decoder]:
-    if draw.values == "reals":
-        reals = _reals(rng.permutation(problem.k) < draw.rounded_terms(problem.k), rng)
-        return reals, reals
-    if draw.values == "extremes":
-        return _near_minimum, _near_minimum
     if problem.dtype == "int8":
-        return _negated_int8 if draw.mirrored else _nonzero_int8, _nonzero_int8
-    return _cancelling_integers(problem, draw, rng)
+        # Mirroring negates the operand whose bounds leave the most room for that.
+        room_a, room_b = (min(-each[0], each[1]) if each else 128 for each in draw.bounds)
+        return (
+            _int8(draw, draw.bounds[0], draw.mirrored and room_a >= room_b),
+            _int8(draw, draw.bounds[1], draw.mirrored and room_a < room_b),
+        )
+    bounds = draw.bounds[0] or draw.bounds[1]
+    allowed = draw.allowed(bounds).astype(NUMPY_DTYPES[problem.dtype]) if bounds else None
+    peak = max(-bounds[0], bounds[1]) if bounds else 0
+    if draw.values == "reals":
+        kept = rng.permutation(problem.k) < draw.rounded_terms(problem.k)
+        free = _reals(kept / np.float32(peak or 1), rng)  # so that no sum overflows fp16
+        other = free if allowed is None else _any_of(allowed)
+    elif allowed is None:
+        return _cancelling_integers(problem, draw, rng)
+    else:
+        other, free = _cancelling_integers(problem, draw, rng, allowed, peak)
+    return (other, free) if draw.bounds[0] else (free, other)
 
 
-def _reals(kept: Array, rng: np.random.Generator) -> _Decoder:
-    """Uniform in -1..1 where `kept` says so along K, and zero elsewhere."""
+def _reals(sizes: Array, rng: np.random.Generator) -> _Decoder:
+    """Uniform in -1..1, times the size of each place along K."""
     return lambda raw, k_axis: (
-        (2 * rng.random(raw.shape, np.float32) - 1) * np.expand_dims(kept, 1 - k_axis)
+        (2 * rng.random(raw.shape, np.float32) - 1) * np.expand_dims(sizes, 1 - k_axis)
     )
+
+
+def _any_of(values: Array) -> _Decoder:
+    table = np.resize(values, 256)
+    return lambda raw, _: table.take(raw)
+
+
+def _int8(draw: Draw, bounds: Bounds | None, negated: bool) -> _Decoder:
+    if bounds:
+        values = draw.allowed(bounds)
+        return _any_of((-values if negated else values).clip(*bounds).astype(np.int8))
+    if draw.values == "extremes":
+        return _near_minimum
+    return _negated_int8 if negated else _nonzero_int8
 
 
 def _nonzero_int8(raw: Array, _: int) -> Array:
@@ -127,12 +169,24 @@ def _near_minimum(raw: Array, _: int) -> Array:
 
 
 def _cancelling_integers(
-    problem: Problem, draw: Draw, rng: np.random.Generator
+    problem: Problem,
+    draw: Draw,
+    rng: np.random.Generator,
+    allowed: Array | None = None,
+    peak: int = 0,
 ) -> tuple[_Decoder, _Decoder]:
     """Small non-zero integers. Where K is too long for the output type, the surplus terms cancel
-    in pairs at random places along K: the sum stays exact, and still needs every term."""
+    in pairs at random places along K: the sum stays exact, and still needs every term.
+
+    The first operand may be held to the `allowed` values, whose largest magnitude is `peak`. The
+    second then shrinks to make room for them, and carries all the signs.
+    """
     largest, uncancelled = _BUDGETS[problem.out_dtype]
-    while largest > 1 and problem.k * largest**2 > 2**23:  # no partial sum may round in fp32
+    if peak > largest:
+        term, largest = largest**2, max(largest**2 // peak, 1)
+        uncancelled = max(uncancelled * term**2 // (largest * peak) ** 2, 1)
+    # No partial sum may round in fp32.
+    while largest > 1 and problem.k * largest * (peak or largest) > 2**23:
         largest //= 2
     magnitudes = np.arange(128) % largest + 1
     table = np.concatenate([magnitudes, -magnitudes]).astype(NUMPY_DTYPES[problem.dtype])
@@ -144,12 +198,15 @@ def _cancelling_integers(
     twin_signs = np.zeros(problem.k, np.uint8)
     twin_signs[twins] = 128  # the top bit of a byte picks the table's negative half
 
-    def decoder(signs: Array) -> _Decoder:
+    def decoder(signs: Array, table: Array = table) -> _Decoder:
         return lambda raw, k_axis: table.take(
             raw.take(source, k_axis) ^ np.expand_dims(signs, 1 - k_axis)
         )
 
-    return decoder(np.full(problem.k, 128 * draw.mirrored, np.uint8)), decoder(twin_signs)
+    mirror = np.full(problem.k, 128 * draw.mirrored, np.uint8)
+    if allowed is None:
+        return decoder(mirror), decoder(twin_signs)
+    return decoder(np.zeros_like(mirror), np.resize(allowed, 256)), decoder(twin_signs ^ mirror)
 
 
 def _addends(draw: Draw, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
@@ -160,8 +217,15 @@ def _addends(draw: Draw, shape: tuple[int, ...], rng: np.random.Generator) -> Ar
     return values
 
 
+def _sum_rms(k: int, draw: Draw) -> float:
+    """Of an int8 product. Where both operands lean to one side, the terms do not cancel."""
+    values = [draw.allowed(each) if each else np.array([-1, 1]) * _INT8_RMS for each in draw.bounds]
+    mean, square = (math.prod(np.mean(each**power) for each in values) for power in (1, 2))
+    return max(math.hypot(math.sqrt(square) * math.sqrt(k), mean * k), 1)
+
+
 def _vector(problem: Problem, draw: Draw, step: Step, size: int, rng: np.random.Generator) -> Array:
-    sum_rms = _INT8_RMS**2 * math.sqrt(problem.k)
+    sum_rms = _sum_rms(problem.k, draw)
     if step.dtype == INT32:
         return rng.integers(-int(sum_rms), int(sum_rms), size)
     if step.formula is add:

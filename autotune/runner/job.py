@@ -34,7 +34,7 @@ class Settings:
 class Target:
     """Where a time comes from. Times may be compared only if their targets are equal."""
 
-    backend: str
+    backend: str  # the one asked for, or "interpreter" where Triton's has taken torch's place
     chip: str  # for the user's own kernels, the name of any torch device
     toolchain: str  # "emulator", the CANN version, or what compiles the user's kernels
     l2: str = "cold"
@@ -43,7 +43,11 @@ class Target:
 
     @property
     def origin(self) -> str:
-        return "estimated" if self.backend == "emulator" else "measured"
+        return {"emulator": "estimated", "interpreter": "untimed"}.get(self.backend, "measured")
+
+    @property
+    def is_timed(self) -> bool:
+        return self.origin != "untimed"
 
     def __str__(self) -> str:
         return f"{self.chip} with {self.toolchain}"

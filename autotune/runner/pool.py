@@ -67,7 +67,8 @@ class Pool(AbstractContextManager["Pool"]):
     def certify(self, problem: Problem, code: Code, knobs: Knobs) -> Future[Outcome]:
         """A winner's extra checks. Its `knobs` say where the tiles' edges are."""
         chip = CHIPS.get(self.target.chip)
-        checks = winner_checks(problem, knobs, chip.cores if chip else _OTHER_DEVICE_CORES)
+        others = _OTHER_DEVICE_CORES if self.target.is_timed else 1  # an interpreter has one
+        checks = winner_checks(problem, knobs, chip.cores if chip else others)
         return self._threads.submit(self._run, jobs.validate, problem, code, checks)
 
     def compare(self, problem: Problem, variants: Sequence["Code | None"]) -> Future[list[Outcome]]:

@@ -1,7 +1,7 @@
 """The checks that every variant passes before it is timed, and those that a winner adds."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,6 +11,7 @@ import numpy as np
 from autotune.child import deadline
 from autotune.emulator.kernel import EmulatedKernel
 from autotune.errors import Failure
+from autotune.runner.declarations import Bounds
 from autotune.runner.inputs import Draw, draw_operands, group_ends
 from autotune.runner.job import CACHED_BYTES, case_bytes
 from autotune.runner.operand import GUARD_BYTES, Operand
@@ -44,6 +45,11 @@ class LoadedKernel(Protocol):
         """
 
 
+def bounds_of(kernel: LoadedKernel) -> Mapping[str, Bounds]:
+    """By operand. Only a Python kernel can have any."""
+    return getattr(kernel, "bounds", {})
+
+
 @dataclass(frozen=True)
 class Check:
     problem: Problem  # at the M of this check
@@ -55,8 +61,9 @@ class Check:
     def run(self, kernel: LoadedKernel, timeout_s: float) -> None:
         try:
             if self.has_values:
-                with borrowed_case(self.problem, self.draw, self.keep) as case:
-                    case.judge(kernel, timeout_s)
+                for draw in self.draw.within(bounds_of(kernel)):
+                    with borrowed_case(self.problem, draw, self.keep) as case:
+                        case.judge(kernel, timeout_s)
             elif isinstance(kernel, EmulatedKernel):
                 ends = group_ends(self.problem, self.draw.uneven_groups)
                 with deadline(timeout_s, "checking"):
@@ -89,7 +96,7 @@ def winner_checks(problem: Problem, knobs: Knobs, cores: int) -> list[Check]:
         # Fewer terms give a bound so tight that HF32 or TF32 cannot hide in it, at any K.
         checks.append(Check(problem, Draw("reals", sparse=True), "on sparse real inputs: "))
     if problem.out_dtype == "int32":
-        checks.append(Check(problem, Draw("extremes"), "on inputs near -128: "))
+        checks.append(Check(problem, Draw("extremes"), "on the largest inputs: "))
     if problem.groups:
         checks.append(Check(problem, Draw(uneven_groups=True), "with uneven groups: "))
     if m := repack_rounds(problem, knobs, cores):

@@ -18,7 +18,14 @@ from autotune.errors import Failure, MachineError
 from autotune.model.constants import active_constants
 from autotune.runner.inputs import Draw
 from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target, UserKernel
-from autotune.runner.validation import Case, Check, LoadedKernel, borrowed_case, trial_checks
+from autotune.runner.validation import (
+    Case,
+    Check,
+    LoadedKernel,
+    borrowed_case,
+    bounds_of,
+    trial_checks,
+)
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import outlines
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
@@ -195,8 +202,12 @@ def _pass(kernel: LoadedKernel, checks: Sequence[Check]) -> None:
 def _time(
     problem: Problem, kernels: list[LoadedKernel], give_up_above_us: float | None
 ) -> list[Outcome]:
+    if not _backend.target.is_timed:
+        return [Outcome(binary_hash=kernel.binary_hash) for kernel in kernels]
     limit_s = len(kernels) * _timeout_s(problem)
-    with borrowed_case(problem, Draw()) as case, deadline(limit_s, "timing the kernel"):
+    # The library, which has no bounds, runs on the inputs of those that it is compared with.
+    draw = Draw().within(max(map(bounds_of, kernels), key=len))[0]
+    with borrowed_case(problem, draw) as case, deadline(limit_s, "timing the kernel"):
         outcomes = _backend.time(case, kernels, give_up_above_us)
     for outcome in outcomes:
         if outcome.ok and not 0 < (outcome.time_us or 0) < math.inf:

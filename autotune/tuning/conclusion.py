@@ -78,6 +78,8 @@ def _decide(task: Task) -> Result:
 
 def _finalists(task: Task) -> list[Trial]:
     """Fastest first. Estimates have no noise, so there the fastest is the only one."""
+    if not task.study.target.is_timed:  # none is faster, but one is checked as a winner would be
+        return [trial for trial in task.trials_in_space() if trial.outcome.ok][:1]
     kind = task.study.kind
     # Estimates tie where the model does not see a knob, so the plainest schedule goes first. Then
     # the text decides, since ids follow the order in which workers happened to finish.
@@ -92,7 +94,7 @@ def _finalists(task: Task) -> list[Trial]:
 
 def _retime(task: Task, trials: dict[int, Trial]) -> tuple[dict[int, Outcome], float | None]:
     """Their times side by side on one card, and the vendor library's if it has a kernel."""
-    if task.study.target.origin == "estimated":
+    if task.study.target.origin != "measured":
         return {id: trial.outcome for id, trial in trials.items()}, None
     variants = [task.variants.build(trial.config).code for trial in trials.values()]
     *outcomes, library = task.pool.compare(task.study.problem, [*variants, None]).result()

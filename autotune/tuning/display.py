@@ -71,6 +71,8 @@ class Display:
 
     def ready(self, target: Target) -> None:
         self._bars.remove_task(self._starting)
+        if not target.is_timed:
+            return self.say(f"Checking on {target}, in Triton's interpreter; nothing is timed.")
         is_emulated = target.backend == "emulator"
         where = f"for {target.chip} on the emulator" if is_emulated else f"on {target}"
         self.say(f"Tuning {where}; times are {target.origin}.")
@@ -91,7 +93,7 @@ class Display:
             self._bars.update(row.bar, completed=row.trials, state=row.count + best)
             which = "baseline" if trial.is_baseline else f"trial {row.count}"
             line = f"{study.problem}, {which}: {study.kind.describe(trial.config)}"
-            if outcome.time_us is None:
+            if not outcome.ok:
                 self.say(f"{line}: {outcome.status}. {outcome.reason}")
             elif not self._console.is_interactive:
                 self.say(f"{line}: {_took(outcome.time_us, study.target.origin)}")
@@ -100,15 +102,16 @@ class Display:
         with self._lock:
             self._bars.remove_task(self._rows.pop(study.id).bar)
             self._ended += 1
-            found = _took(result.time_us, result.origin) if result.time_us else "no valid kernel"
+            is_found = result.config is not None
+            found = _took(result.time_us, result.origin) if is_found else "no valid kernel"
             self.say(
                 f"[{self._ended}/{self._problems}] {study.problem}: {found}, "
                 f"after {result.trials} trials ({result.new_trials} new)"
             )
 
 
-def _took(time_us: float, origin: str) -> str:
-    return f"{time_us:.2f} us {origin}"
+def _took(time_us: float | None, origin: str) -> str:
+    return f"{time_us:.2f} us {origin}" if time_us else "right"
 
 
 def print_results(results: Sequence[Result], console: Console) -> None:
@@ -121,6 +124,8 @@ def print_results(results: Sequence[Result], console: Console) -> None:
     chip = results[0].chip
     if results[0].origin == "estimated":
         console.print(f"Times are estimates from a model of the {chip}, not measurements.")
+    elif results[0].origin == "untimed":
+        console.print("Triton's interpreter ran these: nothing was compiled, timed or cached.")
     else:
         console.print(f"Times were measured on {chip}.")
 
@@ -145,7 +150,7 @@ def _table(results: Sequence[Result], labels: list[str], heading: str | None) ->
     figures = {title: cells for title, cells in figures.items() if any(cells)}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.title, table.title_justify = heading, "left"
-    for title in ("problem", "winner"):
+    for title in ("problem", "right variant" if results[0].origin == "untimed" else "winner"):
         table.add_column(title, overflow="fold")
     for title in figures:
         table.add_column(title, justify="right", no_wrap=True)

@@ -186,7 +186,7 @@ def _value(value: object) -> str:
 def _summary(parent: _Parent, study: Study, result: Result) -> str:
     """Markdown for the top of the problem's page, which puts its best trial one click away."""
     if result.time_us is None:
-        return "No valid kernel was found."
+        return "No valid kernel was found." if result.config is None else "Right, and not timed."
     took = f"{result.time_us:.2f} us, {study.target.origin}"
     if child := parent.children.get(f"{result.winner} ok"):
         return f"[Best trial](#/experiments/{parent.experiment_id}/runs/{child.run_id}): {took}."

@@ -114,3 +114,29 @@ def test_gaps_between_rows_pick_their_own_winner_but_never_overrule_a_keyword():
     assert tuned("triton")(tiles)(a[:, :1024].contiguous(), b) == 16
     assert tuned("triton")(tiles)(a[:, :1024], b) == 32
     assert tuned("triton", layout_b="nz")(tiles)(a[:, :1024].contiguous(), b) == 64
+
+
+PREPARED = """
+import autotune
+
+@autotune.operand("b", prepare=list, bounds=(-2, 1))
+@autotune.tuned(layout_b="col", strict=True)
+def gemm(a, b, c, *, TILE):
+    return TILE
+"""
+
+
+def test_a_prepared_operand_does_not_mislead_and_its_bounds_are_in_the_key(tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text(PREPARED)
+    own = PythonFunction(file, "gemm")
+    key = {"kernel": own.name, "generator": own.version, "toolchain": user_toolchain()}
+    store(winner(config={"TILE": 64}, chip="cpu", **key))
+    a, c = torch.empty(16, 1024, dtype=torch.int8), torch.empty(16, 512, dtype=torch.int32)
+    packed = torch.empty(8, 32, 512, dtype=torch.uint8)
+    assert runpy.run_path(str(file))["gemm"](a, packed, c) == 64
+
+    file.write_text(PREPARED.replace("(-2, 1)", "(-8, 7)"))
+    store(winner(problem=replace(PROBLEM, n=8)))
+    with pytest.raises(NotTuned, match="differs in generator"):
+        runpy.run_path(str(file))["gemm"](a, packed, c)

@@ -19,7 +19,7 @@ from autotune.runner.device.card import (
     any_device_type,
     inside_guards,
 )
-from autotune.runner.device.function import FunctionKernel
+from autotune.runner.device.function import JIT_SECONDS, FunctionKernel, is_interpreted
 from autotune.runner.device.timing import Call, cache_filler, clock_for, time_call, time_interleaved
 from autotune.runner.job import Code, Outcome, Settings, Target, UserKernel
 from autotune.runner.validation import Case, LoadedKernel
@@ -82,16 +82,20 @@ class LibraryKernel(DeviceKernel):
 class DeviceBackend:
     def __init__(self, settings: Settings, index: int) -> None:
         generated = settings.backend == "npu"
+        backend = "interpreter" if not generated and is_interpreted() else settings.backend
         try:
             toolchain = require_cann().version if generated else user_toolchain()
-            self._card = Card("npu" if generated else any_device_type(), index)
+            kind = {"npu": "npu", "interpreter": "cpu"}.get(backend) or any_device_type()
+            self._card = Card(kind, index)
             chip = _chip_name(self._card, settings)
             self._filler = cache_filler(self._card.device)
         except RuntimeError as error:
             raise MachineError(f"Device {index} does not work: {error}") from None
-        self.target = Target(settings.backend, chip, toolchain, settings.l2, self._card.device.type)
+        self.target = Target(backend, chip, toolchain, settings.l2, self._card.device.type)
 
     def timeout_s(self, problem: Problem) -> float:
+        if not self.target.is_timed:  # the interpreter takes milliseconds for each tile's K step
+            return JIT_SECONDS + problem.flops / 1e6
         # Past the card's own time-out, which ends a hang more cleanly than a kill does.
         flops_per_s = 1e8 if self.target.device == "cpu" else 1e11
         return 3 * NPU_TIMEOUT_S + problem.flops / flops_per_s + problem.operand_bytes / 1e8
@@ -101,7 +105,13 @@ class DeviceBackend:
     ) -> contextlib.nullcontext[LoadedKernel]:
         """`binary` is the text as compiled ahead of the card, on the npu backend."""
         if isinstance(code, UserKernel):
-            return contextlib.nullcontext(FunctionKernel(self._card, problem, code))
+            kernel = FunctionKernel(self._card, problem, code)
+            if self.target.is_timed and is_interpreted():
+                raise MachineError(
+                    f"{code.file} sets TRITON_INTERPRET, and an interpreter's times mean nothing. "
+                    "Set it in the shell instead: the search then checks, and does not time."
+                )
+            return contextlib.nullcontext(kernel)
         if binary is None:
             raise MachineError("Ascend C runs only on the npu backend or the emulator.")
         return contextlib.nullcontext(BinaryKernel(self._card, problem, binary))

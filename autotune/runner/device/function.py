@@ -3,24 +3,33 @@
 import contextlib
 import functools
 import inspect
+import os
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 
 from autotune.child import deadline
 from autotune.errors import Failure, MachineError
 from autotune.home import digest
+from autotune.runner.declarations import declarations
 from autotune.runner.device.card import Card, DeviceKernel
 from autotune.runner.device.timing import Call
 from autotune.runner.importing import find_function
 from autotune.runner.job import UserKernel
 from autotune.runtime.tensors import named_views
 from autotune.space import Problem
+from autotune.space.schedule import Knobs
 
 JIT_SECONDS = 300
 LOCKED_SECONDS = 30  # for which a compiler may keep the interpreter's lock
+
+
+def is_interpreted() -> bool:
+    """Whether Triton is told to run its kernels in NumPy, in any spelling that it knows."""
+    return os.environ.get("TRITON_INTERPRET", "").lower() in ("1", "true", "on", "yes", "y")
 
 
 class FunctionKernel(DeviceKernel):
@@ -28,7 +37,7 @@ class FunctionKernel(DeviceKernel):
         super().__init__(card, problem)
         with deadline(JIT_SECONDS, f"importing {variant.file}"):
             self._function = find_function(variant.file, variant.function)
-        self._config = variant.config
+        self._config = dict(variant.config)
         fused = dict.fromkeys(tensor.name for tensor in problem.tensors() if tensor.is_vector)
         try:
             inspect.signature(self._function).bind("a", "b", "c", **fused, **self._config)
@@ -37,19 +46,60 @@ class FunctionKernel(DeviceKernel):
             raise MachineError(
                 f"{variant.file}: cannot call {variant.function}({call}): {error}."
             ) from None
+        declared = declarations(self._function).items()
+        self._hooks = {name: each.prepare for name, each in declared if each.prepare}
+        self.bounds = {name: each.bounds for name, each in declared if each.bounds}
+        if len(self.bounds) > 1 and problem.dtype != "int8":
+            raise MachineError(
+                f"{variant.file}: with {problem.dtype}, only one of a and b can have bounds. "
+                "The checks choose the other's values so that every sum is exact."
+            )
 
     def bind(self, m: int, data: Sequence[torch.Tensor]) -> Call:
-        fused = named_views(self.problem, m, data)
-        matrices = [fused.pop(name) for name in "abc"]
-        return functools.partial(self._function, *matrices, **fused, **self._config)
+        return self._call(self._arguments(m, data))
 
     def launch(self, m: int, data: Sequence[torch.Tensor]) -> None:
         with _time_to_compile(self.card.device):
-            returned = self.bind(m, data)()
+            arguments = self._arguments(m, data)
+            before = {name: _contents(arguments.get(name)) for name in self._hooks}
+            returned = self._call(arguments)()
+        for name, contents in before.items():
+            if _contents(arguments.get(name)) != contents:
+                raise Failure("wrong", f"the kernel changed its prepared input {name}")
         # A new tensor could sit on freed memory that still holds another variant's right answer.
         if isinstance(returned, torch.Tensor) and returned.data_ptr() != data[2].data_ptr():
             raise Failure("wrong", "the function returned a new tensor; it has to write into c")
         self.binary_hash = self.binary_hash or _hash_of(returned)
+
+    def _arguments(self, m: int, data: Sequence[torch.Tensor]) -> dict[str, Any]:
+        arguments = named_views(self.problem, m, data)
+        for name, hook in self._hooks.items():
+            if name in arguments:  # a config's problems need not all have a bias
+                # On a copy, so that it may work in place: the finalists share the original.
+                arguments[name] = hook(arguments[name].clone(), **_knobs_for(hook, self._config))
+        return arguments
+
+    def _call(self, arguments: dict[str, Any]) -> Call:
+        fused = dict(arguments)
+        matrices = [fused.pop(name) for name in "abc"]
+        return functools.partial(self._function, *matrices, **fused, **self._config)
+
+
+def _knobs_for(hook: Callable[..., object], config: Knobs) -> Knobs:
+    try:
+        parameters = inspect.signature(hook).parameters
+    except ValueError:  # torch's own functions show none
+        return {}
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return {name: value for name, value in config.items() if takes_all or name in parameters}
+
+
+def _contents(prepared: object) -> list[bytes]:
+    """Of the tensors that a hook returned. As bytes, since their padding may hold NaN."""
+    if isinstance(prepared, torch.Tensor):
+        return [prepared.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()]
+    parts = prepared if isinstance(prepared, tuple | list) else ()
+    return [contents for part in parts for contents in _contents(part)]
 
 
 @contextlib.contextmanager
