@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import fields
@@ -17,6 +17,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from autotune.emulator.dialect import as_cpp
 from autotune.errors import Failure, MachineError
 from autotune.home import build_dir, digest
 from autotune.model.constants import Constants
@@ -41,18 +42,19 @@ _KEPT_HEADERS = 16  # CATLASS's take 20 MB or more each
 _EMPTY = ("-x", "c++", os.devnull)
 
 
-def compiler() -> tuple[str, ...]:
+def compiler(default: str = "c++") -> tuple[str, ...]:
     try:
-        return tuple(shlex.split(os.environ.get("CXX") or "c++"))
+        return tuple(shlex.split(os.environ.get("CXX") or default))
     except ValueError as error:
         raise MachineError(f"CXX cannot be read: {error}") from None
 
 
-def run_compiler(arguments: Sequence[str | Path]) -> str:
+def run_compiler(arguments: Sequence[str | Path], command: tuple[str, ...] = ()) -> str:
     """Returns what the compiler printed."""
+    command = command or compiler()
     try:
         done = subprocess.run(
-            [*compiler(), *arguments],
+            [*command, *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -61,7 +63,7 @@ def run_compiler(arguments: Sequence[str | Path]) -> str:
         )
     except OSError as error:
         raise MachineError(
-            f"The emulator needs a C++17 compiler, and {shlex.join(compiler())!r} cannot be run "
+            f"The emulator needs a C++17 compiler, and {shlex.join(command)!r} cannot be run "
             f"({error.strerror}). Install g++ or clang++, or name one in CXX."
         ) from None
     if done.returncode < 0 or "No space left on device" in done.stderr:
@@ -101,14 +103,14 @@ def load_library() -> ctypes.CDLL:
     return ctypes.CDLL(str(build_library()), ctypes.RTLD_GLOBAL)
 
 
-def precompiled(text: str, translate: Callable[[str], str], flags: Sequence[str]) -> Path | None:
+def precompiled(text: str, command: tuple[str, ...], flags: Sequence[str]) -> Path | None:
     """A header to `-include` in place of `text`, or None if there is none.
 
     It is made when the text comes again, since headers that use a knob differ for each variant.
     """
     # clang refuses a precompiled header once a file in it has been touched.
     times = [path.stat().st_mtime_ns for path in sorted(INCLUDE_DIR.rglob("*.h"))]
-    key = digest([_fingerprint(compiler()), flags, times, digest(text.encode(errors="replace"))])
+    key = digest([_fingerprint(command), flags, times, digest(text.encode(errors="replace"))])
     folder = build_dir() / "precompiled" / key[:16]
     header, compiled, draft = (folder / name for name in ("all.h", "all.h.gch", "draft"))
     # The folder may be read-only. A fault in the text shows when it is compiled whole.
@@ -120,8 +122,8 @@ def precompiled(text: str, translate: Callable[[str], str], flags: Sequence[str]
         os.utime(folder)
         with FileLock(folder / "lock"):
             if not compiled.exists():
-                header.write_text(translate(text), "utf-8", "backslashreplace")
-                run_compiler([*flags, "-x", "c++-header", header, "-o", draft])
+                header.write_text(as_cpp(text), "utf-8", "backslashreplace")
+                run_compiler([*flags, "-x", "c++-header", header, "-o", draft], command)
                 draft.replace(compiled)
         return header
     return None
@@ -137,7 +139,7 @@ def _drop_old_headers(parent: Path) -> None:
 @functools.cache
 def _fingerprint(command: tuple[str, ...]) -> str:
     """The predefined macros name the compiler and this CPU's features: hosts may share a home."""
-    macros = run_compiler([*_LIBRARY_FLAGS, "-dM", "-E", *_EMPTY]).splitlines()
+    macros = run_compiler([*_LIBRARY_FLAGS, "-dM", "-E", *_EMPTY], command).splitlines()
     paths = sorted([*INCLUDE_DIR.rglob("*.h"), *SOURCE_DIR.rglob("*.h"), *_sources()])
     texts = [digest(path.read_bytes()) for path in paths]
     return digest([command, _LIBRARY_FLAGS, sorted(macros), texts])[:16]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,8 +12,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from autotune.child import deadline
-from autotune.emulator.build import COMPILE_LIMIT_S, INCLUDE_DIR, precompiled, run_compiler
+from autotune.emulator.build import (
+    COMPILE_LIMIT_S,
+    INCLUDE_DIR,
+    compiler,
+    precompiled,
+    run_compiler,
+)
 from autotune.emulator.dialect import Entry, as_cpp, split_headers, tilelang_entry
+from autotune.errors import Failure
 
 _FLAGS = (
     *("-std=c++17", "-O0", "-w", "-Wno-narrowing", "-fPIC", "-pipe", f"-I{INCLUDE_DIR}"),
@@ -22,7 +30,14 @@ _FLAGS = (
 _EXPORTS = "{ global: gemm_launch; gemm_workspace_bytes; local: *; };"
 _OUR_HEADER = '#include "kernel_operator.h"\n'
 # bisheng compiles a text once for the cube cores and once for the vector cores.
-_HALVES = (("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__"), ("-D__DAV_VEC__", "-D__DAV_C220_VEC__"))
+_HALVES = {
+    "cube": ("-D__DAV_CUBE__", "-D__DAV_C220_CUBE__"),
+    "vector": ("-D__DAV_VEC__", "-D__DAV_C220_VEC__"),
+}
+_FOR_CLANG = re.compile(r"namespace (Catlass|matmul)\b")
+_USE_CLANG = (
+    "The vendor's templates need clang++. Install it, and leave CXX unset or name it there."
+)
 _NEEDS_PREPROCESSING = re.compile(r"g_coreType|__DAV_|__cube__|__vector__|__mix__")
 
 
@@ -45,17 +60,9 @@ class Source:
 @contextmanager
 def binaries(source: Source, has_lines: bool = False) -> Iterator[list[Path]]:
     """For the cube cores, and then for the vector cores if their code differs."""
-    name = json.dumps(source.name, ensure_ascii=False)
-    text = f"#line 1 {name}\n{source.text}\n{source.entry.launcher}"
-    defines = [f"-D{macro}={value}" for macro, value in source.defines.items()]
-    flags = [*_FLAGS, *(["-gdwarf-4"] if has_lines else [])]
     with tempfile.TemporaryDirectory(prefix="autotune-") as scratch:
         with deadline(COMPILE_LIMIT_S, "compiling"):
-            if source.include_dirs or _NEEDS_PREPROCESSING.search(text):
-                includes = [f"-I{folder}" for folder in source.include_dirs]
-                built = _build_halves(Path(scratch), text, flags, [*includes, *defines])
-            else:  # as generated kernels are, for which preprocessing would be a third of the time
-                built = [_build(Path(scratch), _OUR_HEADER, text, flags, defines)]
+            built = _Build(source, Path(scratch), has_lines).run()
         yield built
 
 
@@ -68,35 +75,50 @@ def first_line(binary: Path, addresses: Sequence[int]) -> str | None:
     return next((place.removeprefix(f"{Path.cwd()}/") for place in theirs), None)
 
 
-def _build_halves(scratch: Path, text: str, flags: list[str], options: list[str]) -> list[Path]:
-    file = _write(scratch / "source.cpp", text)
+class _Build:
+    def __init__(self, source: Source, scratch: Path, has_lines: bool) -> None:
+        name = json.dumps(source.name, ensure_ascii=False)
+        self._text = f"#line 1 {name}\n{source.text}\n{source.entry.launcher}"
+        self._includes = [f"-I{folder}" for folder in source.include_dirs]
+        self._defines = [f"-D{macro}={value}" for macro, value in source.defines.items()]
+        self._scratch, self._flags = scratch, [*_FLAGS, *(["-gdwarf-4"] if has_lines else [])]
+        # bisheng is a clang, and the vendor's templates hold what g++ refuses.
+        prefers_clang = self._includes and shutil.which("clang++")
+        self._command = compiler("clang++") if prefers_clang else compiler()
 
-    def preprocess(half: Sequence[str]) -> str:
-        # CATLASS's headers expect ours to come first.
-        first = "-include", INCLUDE_DIR / "kernel_operator.h"
-        output = run_compiler([*_FLAGS, *options, *half, *first, "-E", file])
-        return output.replace(str(scratch), "")  # or no two texts would have the same headers
+    def run(self) -> list[Path]:
+        # Generated kernels need no pass of their own, which would be a third of their time.
+        if not self._includes and not _NEEDS_PREPROCESSING.search(self._text):
+            return [self._compile("both", (_OUR_HEADER, self._text), self._defines)]
+        _write(self._scratch / "source.cpp", self._text)
+        with ThreadPoolExecutor(len(_HALVES)) as threads:
+            texts = dict.fromkeys(threads.map(self._preprocess, _HALVES.values()))
+            built = list(threads.map(self._compile, _HALVES, map(split_headers, texts)))
+        # A difference in templates that nothing uses leaves the code the same.
+        return built[: len({binary.read_bytes() for binary in built})]
 
-    def build(index: int, expanded: str) -> Path:
-        (folder := scratch / str(index)).mkdir()
-        return _build(folder, *split_headers(expanded), flags, [])
+    def _preprocess(self, macros: Sequence[str]) -> str:
+        first = "-include", str(INCLUDE_DIR / "kernel_operator.h")  # CATLASS's headers expect it
+        options = [*_FLAGS, *self._includes, *self._defines, *macros, *first]
+        output = run_compiler([*options, "-E", self._scratch / "source.cpp"], self._command)
+        return output.replace(str(self._scratch), "")  # or no two texts would share their headers
 
-    with ThreadPoolExecutor(len(_HALVES)) as threads:
-        texts = dict.fromkeys(threads.map(preprocess, _HALVES))
-        built = list(threads.map(build, range(len(texts)), texts))
-    # A difference in templates that nothing uses leaves the code the same.
-    return built[: len({binary.read_bytes() for binary in built})]
-
-
-def _build(folder: Path, headers: str, rest: str, flags: list[str], defines: list[str]) -> Path:
-    header = precompiled(headers, as_cpp, flags)
-    # From standard input, the text would find its headers in the current folder first.
-    file = _write(folder / "k.cpp", as_cpp(rest if header else headers + rest))
-    exports = _write(folder / "exports", _EXPORTS)
-    first = ["-include", header] if header else []
-    linking = "-shared", "-nostdlib", "-Xlinker", f"--version-script={exports}"
-    run_compiler([*flags, *defines, *first, *linking, file, "-o", folder / "k.so"])
-    return folder / "k.so"
+    def _compile(self, name: str, text: tuple[str, str], defines: Sequence[str] = ()) -> Path:
+        headers, rest = text
+        (folder := self._scratch / name).mkdir()
+        header = precompiled(headers, self._command, self._flags)
+        # From standard input, the text would find its headers in the current folder first.
+        file = _write(folder / "k.cpp", as_cpp(rest if header else headers + rest))
+        exports, binary = _write(folder / "exports", _EXPORTS), folder / "k.so"
+        options = [*self._flags, *defines, *(["-include", str(header)] if header else [])]
+        linking = "-shared", "-nostdlib", "-Xlinker", f"--version-script={exports}"
+        try:
+            run_compiler([*options, *linking, file, "-o", binary], self._command)
+        except Failure as failure:
+            if _FOR_CLANG.search(headers) and "clang" not in " ".join(self._command):
+                raise Failure("compile_error", f"{failure}\n{_USE_CLANG}") from None
+            raise
+        return binary
 
 
 def _write(file: Path, text: str) -> Path:
