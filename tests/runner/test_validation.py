@@ -215,7 +215,7 @@ def test_int8_inputs_span_their_range():
         ("fp32", lambda a, b: a.astype(np.float16).astype(np.float32) @ b, "sparse real"),
         ("fp16", lambda a, b: through_bf16(a) @ b, "random real"),
         ("fp16", lambda a, b: np.cumsum(a[..., None] * b, 1, np.float16)[:, -1], "random real"),
-        ("int8", lambda a, b: (a.astype(np.float32) @ b.astype(np.float32)).astype(int), "the largest inputs"),
+        ("int8", lambda a, b: (a.astype(np.float32) @ b.astype(np.float32)).astype(int), "large"),
     ],
 )
 def test_a_winner_that_loses_precision_fails(dtype, product, label):
