@@ -36,6 +36,11 @@ class InternalError(Exception):
     """A bug of ours in a child process. The message holds that process's traceback."""
 
 
+def first_error(output: str) -> str:
+    """The line of a compiler's output that names its first error; any other text whole."""
+    return next((line for line in output.splitlines() if " error: " in line), output)
+
+
 def is_our_bug(error: BaseException) -> bool:
     """For code that calls a library or a user's function, which may raise anything."""
     from traceback import extract_tb  # look-up does without it

@@ -1,16 +1,18 @@
 """Finds a schedule for a running program: at once, and with the standard library only."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import groupby, takewhile
 from typing import Any
 
 from autotune.cache.files import file_names, is_trusted, memo, read_all
 from autotune.cache.result import EMULATOR, Result
 from autotune.errors import UserError
-from autotune.kernels import GENERATED, Kernel
+from autotune.kernels import GENERATED, Kernel, find_kernel
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
 from autotune.space.plan import Illegal
 
@@ -54,16 +56,28 @@ class Best:
         return f"Best(schedule={self.schedule}, time_us={self.time_us}, origin={self.origin!r})"
 
 
-def best_config(problem: Problem, chip: str | Chip = DEFAULT_CHIP, strict: bool = False) -> Best:
+def best_config(
+    problem: Problem,
+    chip: str | Chip = DEFAULT_CHIP,
+    strict: bool = False,
+    *,
+    kernel: str | os.PathLike[str] | None = None,
+) -> Best:
     """The tuned schedule; else that of the nearest tuned M; else the analytic pick.
 
     It is always legal, and no search is started. With `strict`, only the first will do.
+    `kernel` is one of your own, as a config names it. Untuned, it has no schedule.
     """
-    answers = memo.answers()
-    key = (chip, *problem.__dict__.values())  # hashes and compares in C, unlike a dataclass
-    best: Best | None = answers.get(key)
-    if best is None:
-        best = answers[key] = look_up(problem, find_chip(chip).name)
+    best: Best | None
+    if kernel is None:
+        answers = memo.answers()
+        key = (chip, *problem.__dict__.values())  # hashes and compares in C, unlike a dataclass
+        best = answers.get(key)
+        if best is None:
+            best = answers[key] = look_up(problem, find_chip(chip).name)
+    else:  # never from the memo: its files may have been edited
+        name = chip if isinstance(chip, str) else chip.name
+        best = look_up(problem, name, find_kernel(os.fspath(kernel), os.curdir))
     if strict and best.time_us is None:
         raise NotTuned(best.reason)
     return best
@@ -71,12 +85,24 @@ def best_config(problem: Problem, chip: str | Chip = DEFAULT_CHIP, strict: bool 
 
 def look_up(problem: Problem, chip: str, kernel: Kernel = GENERATED) -> Best:
     """The same for any kernel, and without the memo. A user's kernel may have no schedule."""
-    wanted = wanted_here(problem, kernel.chip_name(chip), kernel)
+    chip = kernel.chip_name(chip)
+    kernel = _as_tuned(problem, chip, kernel) if kernel.include is None else kernel
+    wanted = wanted_here(problem, chip, kernel)
     for winner in candidates(wanted):
         with suppress(Illegal):  # at this M
-            kernel.checked(problem, winner.config or {}, wanted.chip)
-            return Best(wanted, winner)
-    return Best(wanted, replace(wanted, config=kernel.untuned(problem, wanted.chip)))
+            kernel.checked(problem, winner.config or {}, chip)
+            if kernel.serves(winner, problem):
+                return Best(wanted, winner)
+    return Best(wanted, replace(wanted, config=kernel.untuned(problem, chip)))
+
+
+def _as_tuned(problem: Problem, chip: str, kernel: Kernel) -> Kernel:
+    """With the folders of headers under which a winner's version is still its version."""
+    including = cache(kernel.including)
+    for winner in candidates(Result(problem, chip, kernel.name, origin="untuned")):
+        if including(winner.include).version == winner.generator:
+            return including(winner.include)
+    return kernel
 
 
 def wanted_here(problem: Problem, chip: str, kernel: Kernel = GENERATED) -> Result:
@@ -147,7 +173,11 @@ def explain_miss(wanted: Result, closest: Result | None = None) -> str:
         f"{name} (tuned for {tuned}, not {asked})"
         for name, (tuned, asked) in _differences(wanted, closest).items()
     )
-    return f"{head}: the closest winner differs in {fields}"
+    is_edited = (
+        closest.kernel and closest.kernel == wanted.kernel and closest.generator != wanted.generator
+    )
+    cause = f". {closest.kernel}, or a header of it, has changed" if is_edited else ""
+    return f"{head}: the closest winner differs in {fields}{cause}"
 
 
 def _similar_names(wanted: Result) -> list[str]:

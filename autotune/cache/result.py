@@ -34,6 +34,7 @@ _STORED_TYPES: dict[str, tuple[type, ...]] = {
     "baseline_us": _NUMBER_OR_NULL,
     "library_us": _NUMBER_OR_NULL,
     "constants": (str, NoneType),  # absent from the first release's files
+    "include": (list, NoneType),  # only for a user's Ascend C
     "source": (list,),
 }
 _SEARCH_KEYS = (
@@ -65,6 +66,7 @@ class Result:
     baseline_us: float | None = None
     library_us: float | None = None
     source: str = ""  # anyone may have edited a stored one: run only `safe_source(winner)`
+    include: tuple[str, ...] = ()  # where the headers of a user's Ascend C were looked for
 
     # The cache does not keep the rest.
     roofline_us: float | None = None
@@ -127,7 +129,9 @@ class Result:
 
     def to_file(self) -> dict[str, Any]:
         lines = self.source.split("\n")  # so that a diff shows the lines that changed
-        return {"format": FORMAT} | self.pick(_STORED_TYPES) | {"source": lines}
+        stored = self.pick(name for name in _STORED_TYPES if name != "include")
+        include = {"include": list(self.include)} if self.include else {}
+        return {"format": FORMAT} | stored | {"source": lines} | include
 
     @staticmethod
     def from_file(stored: Any) -> "Result":
@@ -138,6 +142,7 @@ class Result:
         try:
             values["problem"] = problem = Problem(**stored["problem"])
             values["source"] = "\n".join(stored["source"])
+            values["include"] = tuple(map(str, values["include"] or ()))
             kind = kernel_named(values["kernel"])
             values["config"] = kind.checked(problem, values.pop("schedule"), values["chip"])
         except TypeError as error:  # a keyword is missing or unknown

@@ -26,6 +26,7 @@ from autotune.home import calibration_name
 from autotune.model.constants import store_constants
 from autotune.model.explanation import roofline_us
 from autotune.model.replay import PIPE_JOBS
+from autotune.runtime.headers import HeaderFinder, size_macros, uses_m
 from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
 from autotune.space.chip import L2
 
@@ -69,8 +70,7 @@ def check(
     card, l2 = find_chip(chip), L2.parse("l2", l2)
     text = file.read_text(encoding="utf-8-sig", errors="replace")
     folders = [*map(_folder, include_dirs or ()), file.absolute().parent]
-    sizes = {f"AUTOTUNE_{name.upper()}": getattr(problem, name) for name in "mnk"}
-    macros = sizes | dict(map(_macro, defines or ()))
+    macros = size_macros(problem) | dict(map(_macro, defines or ()))
 
     from autotune.api import check_source
     from autotune.emulator.kernel import Source
@@ -78,7 +78,9 @@ def check(
 
     checks = trial_checks(problem)
     if certify:
-        checks += winner_checks(problem, {"block_m": block_m}, card.cores)
+        headers = HeaderFinder([str(each.resolve()) for each in folders]).included_by(text)
+        is_fixed = uses_m(text, headers, macros)
+        checks += winner_checks(problem, {"block_m": block_m}, card.cores, is_fixed)
     source = Source(
         text, str(file), folders, macros, flags_need_replies=False, keeps_going=keep_going
     )

@@ -37,7 +37,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothin
 
 KernelOption = Annotated[
     str | None,
-    typer.Option(metavar="FILE.py:FUNCTION", help="Your own; --chip defaults to its device."),
+    typer.Option(metavar="FILE[:FUNCTION]", help="Your own; --chip defaults to its device."),
 ]
 
 COMMAND_LINE = "the command line"

@@ -68,7 +68,7 @@ def _device_of(own: Kernel) -> str:
     devices = sorted({winner.chip for winner in sharing.all_winners() if winner.kernel == own.name})
     if len(devices) > 1:
         raise UserError(f"{own.name} was tuned on {' and '.join(devices)}; choose with --chip")
-    return devices[0] if devices else "any device"
+    return devices[0] if devices else own.default_chip or "any device"
 
 
 def _row(answer: Best, problem: Problem) -> list[str]:

@@ -5,15 +5,19 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autotune.config.document import fold
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel
 from autotune.space import Problem
 from autotune.space.chip import L2
+from autotune.space.constraints import Constraint, Constraints
 from autotune.space.options import Choice, Number, Option, did_you_mean, spelt
 from autotune.space.problem import FIELDS
+
+if TYPE_CHECKING:
+    from autotune.kernels.variants import Variants
 
 DEFAULT_TRIALS = 32
 MAX_NAME = 200
@@ -71,7 +75,12 @@ class Config:
     l2: str = L2.field("cold")
     space: dict[str, list[Any]] = field(default_factory=dict)
     search: SearchOptions = field(default_factory=SearchOptions)
-    kernel: Kernel = GENERATED
+    kernel: Kernel = GENERATED  # with the folders of `include`
+    constraints: tuple[Constraint, ...] = ()
+
+    def variants(self, problem: Problem, chip: str) -> "Variants":
+        constraints = Constraints(self.constraints, problem)
+        return self.kernel.variants(problem, chip, self.space, constraints)
 
 
 def select(config: Config, filters: list[str]) -> Config:

@@ -27,13 +27,15 @@ from autotune.config.document import (
 from autotune.config.model import ENTRY_KEYS, Config, Entry, SearchOptions
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel, find_kernel
+from autotune.kernels.ascend_c import folder_of
 from autotune.space import Problem, find_chip
 from autotune.space.chip import MOST_HBM_GIB
+from autotune.space.constraints import MAX_CONSTRAINTS, Constraint
 from autotune.space.options import SWITCHES, Option, options_of, whole_number
 from autotune.space.problem import FIELDS, SIZES, SUPPORTED
 from autotune.space.schedule import MaskKnob
 
-KEYS = tuple(each.name for each in fields(Config))
+KEYS = (*(each.name for each in fields(Config)), "include")
 MAX_KNOB_VALUES = 4096
 
 MAX_PROBLEMS = 10_000
@@ -56,17 +58,18 @@ def load(path: str | os.PathLike[str]) -> Config:
     else:
         keys = _top_level(*parse_yaml(path))
     chip = keys["chip"].read(find_chip) if "chip" in keys else None
-    kernel: Kernel = GENERATED
-    if "kernel" in keys:
-        kernel = keys["kernel"].read(partial(find_kernel, folder=path.parent))
+    kernel = _kernel(keys, path.parent)
     declared = {"name": os.fsencode(path.stem).decode(errors="replace")} | _declared(Config, keys)
     if "backend" in keys:
         keys["backend"].read(lambda _: kernel.backend(declared["backend"]))
+    space = _space(keys["space"], kernel) if "space" in keys else {}
+    knobs = {name: [] for name in kernel.knobs} if kernel.knobs else space
     return Config(
         **declared,
         chip=chip.name if chip else None,
         kernel=kernel,
-        space=_space(keys["space"], kernel) if "space" in keys else {},
+        space=space,
+        constraints=_constraints(keys["constraints"], knobs) if "constraints" in keys else (),
         search=_search(keys["search"]) if "search" in keys else SearchOptions(),
         problems=read_problems(keys["problems"], chip.hbm_gib if chip else MOST_HBM_GIB),
     )
@@ -98,6 +101,37 @@ def _search(node: Node) -> SearchOptions:
     return SearchOptions(**({"trials": None} | given if "seconds" in given else given))
 
 
+def _kernel(keys: dict[str, Node], folder: Path) -> Kernel:
+    kernel: Kernel = GENERATED
+    if "kernel" in keys:
+        kernel = keys["kernel"].read(partial(find_kernel, folder=folder))
+    if not (items := _any_number(keys.get("include"))):
+        return kernel.including(()) if kernel.include is None else kernel
+
+    def checked(entry: str) -> str:
+        if not os.path.isdir(found := folder_of(entry, folder)):  # noqa: PTH112
+            is_unset = "$" in found and "$" in entry
+            hint = "; is that variable set?" if is_unset else ""
+            raise UserError(f"include: there is no folder {found}{hint}")
+        return entry
+
+    entries = [item.read(checked) for item in items]
+    return items[0].read(lambda _: kernel.including(entries, folder))
+
+
+def _constraints(node: Node, knobs: dict[str, list[Any]]) -> tuple[Constraint, ...]:
+    if len(items := _any_number(node)) > MAX_CONSTRAINTS:
+        raise node.error(f"constraints: over the limit of {MAX_CONSTRAINTS}")
+    return tuple(
+        item.read(partial(Constraint, knobs=knobs, place=str(item.error("")))) for item in items
+    )
+
+
+def _any_number(node: Node | None) -> list[Node]:
+    """The items of a list that may be empty or missing."""
+    return [] if node is None else node.items() if node.kind == "sequence" else [node]
+
+
 def _space(node: Node, kernel: Kernel) -> dict[str, list[Any]]:
     space: dict[str, list[Any]] = {}
     for name, knob in node.mapping(kernel.knobs).items():
@@ -108,6 +142,11 @@ def _space(node: Node, kernel: Kernel) -> dict[str, list[Any]]:
             found = [_knob_value(kernel.knobs[name], name, item) for item in items]
         else:
             name, found = knob.key, [_keyword(item) for item in items]
+        try:
+            if doubt := kernel.check_knob(name, found):
+                warnings.warn(str(knob.error(doubt)), stacklevel=2)
+        except UserError as error:
+            raise knob.error(error) from None
         # By their JSON, because Python holds 1 and True to be the same.
         space[name] = list({json.dumps(value): value for value in found}.values())
     return space

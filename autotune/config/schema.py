@@ -45,7 +45,9 @@ def _top_level() -> dict[str, Schema]:
     return {
         **_values(options_of(Config)),
         "chip": {"anyOf": chips, "description": "May be left out where a card is present."},
-        "kernel": {"type": "string", "description": "file.py:function, a kernel of your own."},
+        "kernel": {"type": "string", "description": "Your own: file.cpp or file.py:function."},
+        "include": _texts("Folders of headers, for your own Ascend C."),
+        "constraints": _texts("Conditions on the knobs, m, n and k, such as block_m <= m."),
         "problems": _one_or_list(item),
         "space": {"type": ["object", "null"], "description": "The values that each knob may take."},
         "search": {"$ref": "#/definitions/search"},
@@ -103,6 +105,11 @@ def _has(key: str) -> Schema:
 def _one_or_list(item: Schema) -> Schema:
     forms = [item, {"type": "array", "items": item, "minItems": 1}]
     return {"anyOf": forms, "description": item["description"]}
+
+
+def _texts(description: str) -> Schema:
+    kinds = ["string", "array", "null"]
+    return {"type": kinds, "items": {"type": "string"}, "description": description}
 
 
 def _spelt(words: list[str], prefix: str = "") -> Schema:

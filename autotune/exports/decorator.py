@@ -14,9 +14,9 @@ from autotune.cache.files import memo
 from autotune.cache.lookup import Best, NotTuned, look_up
 from autotune.errors import UserError
 from autotune.exports.targets import TARGETS, tails, target_name
-from autotune.kernels import GENERATED, Kernel, PythonFunction
+from autotune.kernels import GENERATED, Kernel, find_kernel
 from autotune.runner.declarations import declarations
-from autotune.space import DEFAULT_CHIP, Problem
+from autotune.space import Problem
 from autotune.space.options import did_you_mean
 from autotune.space.plan import check
 from autotune.space.problem import FIELDS
@@ -134,13 +134,17 @@ class _Filler:
         return self._own(problem, best, given)
 
     def _kernel_and_chip(self, device: Any) -> tuple[Kernel, str]:
-        if self.to:
-            return GENERATED, self.chip or _device_name("npu") or DEFAULT_CHIP
-        here = Path(inspect.getfile(inspect.unwrap(self.function))).resolve()
-        file, _, function = (self.kernel or self._name).rpartition(":")
+        kernel: Kernel = GENERATED
+        if not self.to:
+            here = Path(inspect.getfile(inspect.unwrap(self.function))).resolve()
+            file, _, function = (self.kernel or self._name).rpartition(":")
+            is_here = not file and function.isidentifier()
+            kernel = find_kernel(f"{here}:{function}" if is_here else str(self.kernel), here.parent)
+        if kernel.default_chip:
+            return kernel, self.chip or _device_name("npu") or kernel.default_chip
         kinds = [device.type] if device else ["npu", "cuda", "xpu"]
         chip = self.chip or next(filter(None, map(_device_name, kinds)), "cpu")
-        return PythonFunction(here.parent / (file or here), function), chip
+        return kernel, chip
 
     def _generated(self, to: str, problem: Problem, best: Best, given: Keywords) -> Keywords:
         exported, kept, _ = TARGETS[to](check(problem, best.schedule, best.result.chip))

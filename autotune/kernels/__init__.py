@@ -6,13 +6,13 @@ What only a search needs is in `variants`.
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from autotune.errors import UserError
 from autotune.home import digest
 from autotune.runtime.toolchain import find_cann, user_toolchain
-from autotune.space import Problem, Schedule, find_chip
+from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
 from autotune.space.options import Option
 from autotune.space.plan import check
 from autotune.space.rules import RULES
@@ -20,7 +20,12 @@ from autotune.space.schedule import KNOBS, Knobs
 from autotune.version import GENERATOR
 
 if TYPE_CHECKING:
+    from autotune.cache import Result
     from autotune.kernels.variants import Variants
+    from autotune.space.constraints import Constraints
+
+_ASCEND_C = (".cpp", ".cc", ".cxx", ".cp", ".c++", ".c", ".asc", ".cce", ".h", ".hpp")
+_NO_ASCEND_C = "A function that returns Ascend C is a `def` whose first parameters are m, n and k."
 
 
 class Kernel(ABC):
@@ -28,24 +33,40 @@ class Kernel(ABC):
 
     is_generated = False  # then a winner holds Ascend C, which our commands and torch ops can run
     name: str | None  # with `version`, the part of a stored key that names the code
-    suffix: str  # of its source
     knobs: Mapping[str, Option] | None = None  # None: any keywords
+    default_chip: str | None = None  # None: it runs on any torch device
+    include: tuple[str, ...] | None = ()  # folders of headers; None: those that it was tuned with
 
     @property
     @abstractmethod
     def version(self) -> int | str: ...
 
     @abstractmethod
-    def toolchain(self) -> str | None:
-        """What compiles it here. With None no measurement counts as out of date."""
-
-    @abstractmethod
     def backend(self, asked: str) -> str:
         """What runs it when the config asks for that backend."""
 
     @abstractmethod
-    def variants(self, problem: Problem, chip: str, listed: dict[str, list[Any]]) -> "Variants":
+    def variants(
+        self, problem: Problem, chip: str, listed: dict[str, list[Any]], constraints: "Constraints"
+    ) -> "Variants":
         """What a search needs, for one problem and the config's `space`."""
+
+    def toolchain(self) -> str | None:
+        """What compiles it here. With None no measurement counts as out of date."""
+        cann = find_cann()
+        return cann.version if cann else None
+
+    def including(self, entries: Sequence[str], start: str | os.PathLike[str] = "") -> "Kernel":
+        """With these folders of headers. Relative ones begin at `start`, or else at its file."""
+        raise UserError(f"include: it needs `kernel` to be your own Ascend C. {_NO_ASCEND_C}")
+
+    def check_knob(self, name: str, values: list[Any]) -> str | None:
+        """Raises a UserError if it cannot take them. Returns a warning, if there is one."""
+        return None
+
+    def serves(self, winner: "Result", problem: Problem) -> bool:
+        """Whether a winner that may be of another M or version is still worth using."""
+        return True
 
     def chip_name(self, name: str) -> str:
         try:
@@ -74,11 +95,7 @@ class Kernel(ABC):
 
 
 class Generated(Kernel):
-    is_generated, suffix, knobs, name, version = True, ".cpp", KNOBS, None, GENERATOR
-
-    def toolchain(self) -> str | None:
-        cann = find_cann()
-        return cann.version if cann else None
+    is_generated, default_chip, knobs, name, version = True, DEFAULT_CHIP, KNOBS, None, GENERATOR
 
     def backend(self, asked: str) -> str:
         if asked == "torch":
@@ -87,10 +104,12 @@ class Generated(Kernel):
             )
         return asked
 
-    def variants(self, problem: Problem, chip: str, listed: dict[str, list[Any]]) -> "Variants":
+    def variants(
+        self, problem: Problem, chip: str, listed: dict[str, list[Any]], constraints: "Constraints"
+    ) -> "Variants":
         from autotune.kernels.variants import GeneratedVariants
 
-        return GeneratedVariants(problem, chip, listed)
+        return GeneratedVariants(problem, chip, listed, constraints)
 
     def chip_name(self, name: str) -> str:
         return find_chip(name).name
@@ -122,8 +141,6 @@ class Generated(Kernel):
 class PythonFunction(Kernel):
     """A function over torch tensors. Its key survives moving its file, but not editing it."""
 
-    suffix = ".py"
-
     def __init__(self, file: str | os.PathLike[str], function: str) -> None:
         self.file, self.function = os.fspath(file), function
         self.name: str = f"{os.path.basename(file)}:{function}"
@@ -141,30 +158,50 @@ class PythonFunction(Kernel):
 
     def backend(self, asked: str) -> str:
         if asked == "emulator":
-            raise UserError("backend: the emulator runs Ascend C, not a Python kernel; use auto")
+            raise UserError(
+                "backend: the emulator runs Ascend C, not a Python kernel over tensors; use auto. "
+                + _NO_ASCEND_C
+            )
         return "torch"
 
-    def variants(self, problem: Problem, chip: str, listed: dict[str, list[Any]]) -> "Variants":
+    def variants(
+        self, problem: Problem, chip: str, listed: dict[str, list[Any]], constraints: "Constraints"
+    ) -> "Variants":
         from autotune.kernels.variants import FunctionVariants
 
-        return FunctionVariants(self, listed)
+        return FunctionVariants(self, listed, constraints)
 
 
 GENERATED = Generated()
 
 
 def kernel_named(name: str | None) -> Kernel:
-    """The kernel of a stored key. Its file is not at hand."""
-    file, _, function = (name or "").rpartition(":")
-    return PythonFunction(file, function) if name else GENERATED
+    """The kernel of a stored key. Its file is not at hand, so all users' kernels look alike."""
+    if not name:
+        return GENERATED
+    file, _, function = name.rpartition(":")
+    kernel = PythonFunction(file, function)
+    kernel.name = name
+    return kernel
 
 
 def find_kernel(text: str, folder: str | os.PathLike[str]) -> Kernel:
-    """`file.py:function`, where a relative path starts at `folder`."""
-    file, _, function = text.rpartition(":")
-    if not file or not function.strip().isidentifier():
-        raise UserError(f"kernel: expected file.py:function, got {text!r}")
-    path = os.path.join(folder, os.path.expanduser(file.strip()))
+    """`file.cpp` or `file.py:function`, where a relative path starts at `folder`."""
+    from autotune.kernels.ascend_c import AscendC, SourceFunction, takes_sizes
+
+    file, _, function = map(str.strip, text.rpartition(":"))
+    if text.lower().endswith(_ASCEND_C):
+        file, function = text, ""
+    elif file.lower().endswith(_ASCEND_C):
+        raise UserError(
+            f"kernel: name only the file {file}; its entry point is gemm_launch or call"
+        )
+    elif not file or not function.isidentifier():
+        raise UserError(f"kernel: expected file.py:function or file.cpp, got {text!r}")
+    path = os.path.join(folder, os.path.expanduser(file))
     if not os.path.isfile(path):
         raise UserError(f"kernel: there is no file {os.path.abspath(path)}")
-    return PythonFunction(os.path.realpath(path), function.strip())
+    path = os.path.realpath(path)
+    if not function:
+        return AscendC(path)
+    return (SourceFunction if takes_sizes(path, function) else PythonFunction)(path, function)

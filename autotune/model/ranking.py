@@ -82,7 +82,8 @@ class _Ranking:
     def cost(self, config: Knobs) -> float:
         if (key := self._key(config)) not in self._costs:
             plan = self.space.plan(config)
-            self._costs[key] = cost_us(plan, self.constants) if is_legal(plan) else math.inf
+            is_open = self.space.constraints.allow(config) and is_legal(plan)
+            self._costs[key] = cost_us(plan, self.constants) if is_open else math.inf
         return self._costs[key]
 
     def sort(self, configs: Iterable[Knobs]) -> list[Knobs]:

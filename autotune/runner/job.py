@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from autotune.errors import Failure, Status, UserError
+from autotune.runtime.headers import Headers, size_macros
 from autotune.space import Problem
 
 if TYPE_CHECKING:
@@ -62,7 +63,24 @@ class UserKernel:
     config: Mapping[str, Any]
 
 
-Code: TypeAlias = "str | Source | UserKernel"  # text is Ascend C
+@dataclass(frozen=True)
+class UserSource:
+    """A user's Ascend C with all that it needs, since a worker may be on another machine."""
+
+    text: str
+    name: str  # what messages call it
+    headers: Headers
+    problem: Problem
+    knobs: dict[str, Any]
+    has_fixed_m: bool
+
+    @property
+    def defines(self) -> dict[str, Any]:
+        return size_macros(self.problem) | self.knobs
+
+
+# Text is generated Ascend C. A Failure stands for a variant whose text could not be made.
+Code: TypeAlias = "str | Source | UserSource | UserKernel | Failure"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from autotune.errors import Failure, UserError
 from autotune.model.constants import active_constants
 from autotune.runner import worker as jobs
 from autotune.runner.hosts import Host, WorkerGroup
-from autotune.runner.job import Code, Outcome, Settings
+from autotune.runner.job import Code, Outcome, Settings, UserSource
 from autotune.runner.validation import Check, trial_checks, winner_checks
 from autotune.space import CHIPS, Problem, find_chip
 from autotune.space.schedule import Knobs
@@ -68,7 +68,8 @@ class Pool(AbstractContextManager["Pool"]):
         """A winner's extra checks. Its `knobs` say where the tiles' edges are."""
         chip = CHIPS.get(self.target.chip)
         others = _OTHER_DEVICE_CORES if self.target.is_timed else 1  # an interpreter has one
-        checks = winner_checks(problem, knobs, chip.cores if chip else others)
+        has_fixed_m = isinstance(code, UserSource) and code.has_fixed_m
+        checks = winner_checks(problem, knobs, chip.cores if chip else others, has_fixed_m)
         return self._threads.submit(self._run, jobs.validate, problem, code, checks)
 
     def compare(self, problem: Problem, variants: Sequence["Code | None"]) -> Future[list[Outcome]]:
@@ -118,7 +119,9 @@ class Pool(AbstractContextManager["Pool"]):
         return outcomes
 
     def _build(self, code: Code, checks: Sequence[Check]) -> jobs.Built:
-        if not (self._builders and isinstance(code, str)):
+        if isinstance(code, Failure):
+            raise code
+        if not (self._builders and isinstance(code, str | UserSource)):
             return code, None
         job = partial(jobs.build, code, checks, self.target)
         return code, self._builders.call(job, None)

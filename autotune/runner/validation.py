@@ -82,9 +82,11 @@ def trial_checks(problem: Problem) -> list[Check]:
     return [Check(problem, Draw(seed=seed, mirrored=side)) for seed in seeds for side in mirrors]
 
 
-def winner_checks(problem: Problem, knobs: Knobs, cores: int) -> list[Check]:
+def winner_checks(
+    problem: Problem, knobs: Knobs, cores: int, has_fixed_m: bool = False
+) -> list[Check]:
     """Other M, other groups and harder values, for a kernel that has passed `trial_checks`."""
-    block_m = _size(knobs, tile_knob(knobs, "m"), 128)
+    block_m = tile_height(knobs)
     others = {1, block_m - 1, block_m + 1, ragged_waves(problem, knobs, cores)}
     checks = [
         Check(replace(problem, m=m), Draw(seed=1, uneven_groups=True), f"at M = {m}: ")
@@ -101,13 +103,15 @@ def winner_checks(problem: Problem, knobs: Knobs, cores: int) -> list[Check]:
         checks.append(Check(problem, Draw(uneven_groups=True), "with uneven groups: "))
     if m := repack_rounds(problem, knobs, cores):
         checks.append(Check(replace(problem, m=m), Draw(), f"at M = {m}: ", has_values=False))
+    if has_fixed_m:  # it is served at no other M
+        checks = [check for check in checks if check.problem.m == problem.m]
     # A problem has one winner, and keeping these would push out the cases that trials share.
     return [replace(check, keep=False) for check in checks]
 
 
 def ragged_waves(problem: Problem, knobs: Knobs, cores: int) -> int:
     """An M that gives each core several tiles and ends inside a fractal, if memory allows."""
-    height = _size(knobs, tile_knob(knobs, "m"), 128) * _size(knobs, "step_m", 1)
+    height = tile_height(knobs) * _size(knobs, "step_m", 1)
     width = _size(knobs, tile_knob(knobs, "n"), 256) * _size(knobs, "step_n", 1)
     across = ceil_div(problem.n, width)
     down = max(ceil_div(_WAVES * cores, across * problem.batch), 2)
@@ -127,6 +131,10 @@ def repack_rounds(problem: Problem, knobs: Knobs, cores: int) -> int:
         pieces * REPACK_BYTES // row_bytes, CACHED_BYTES // problem.c_dtype.nbytes(problem.n)
     )
     return min(ceil_div(rows, problem.batch), problem.max_m)
+
+
+def tile_height(knobs: Knobs) -> int:
+    return _size(knobs, tile_knob(knobs, "m"), 128)
 
 
 def _size(knobs: Knobs, name: str | None, default: int) -> int:

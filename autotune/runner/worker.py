@@ -4,20 +4,22 @@ A variant's own faults are raised as `Failure`. What the user has to fix, such a
 compiler or another chip than the config names, is raised as a `UserError`.
 """
 
+import json
 import math
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from autotune.child import Child, deadline
 from autotune.emulator.build import build_library
 from autotune.emulator.kernel import EmulatedKernel, Source
-from autotune.errors import Failure, MachineError
+from autotune.errors import Failure, MachineError, first_error
 from autotune.model.constants import active_constants
 from autotune.runner.inputs import Draw
-from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target, UserKernel
+from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target, UserSource
 from autotune.runner.validation import (
     Case,
     Check,
@@ -28,6 +30,7 @@ from autotune.runner.validation import (
 )
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import outlines
+from autotune.runtime.headers import with_own_paths
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
 from autotune.space.tensor import round_up
 
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
 
 Built = tuple[Code, bytes | None]  # a variant's code, and what `build` made of it
 
+_REASON_CHARS = 6000
 _SLOWEST_MACS = 2e8  # a second; the smallest tiles are emulated at several times that
 _KNOWN_GOOD = Problem(m=512, n=512, k=512, dtype="fp16")
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -63,9 +67,7 @@ class EmulatorBackend:
         return 15 + rows * round_up(problem.n, 16) * round_up(problem.k, 32) / _SLOWEST_MACS
 
     def load(self, problem: Problem, code: Code, binary: bytes | None = None) -> EmulatedKernel:
-        if isinstance(code, UserKernel):
-            raise MachineError("The emulator runs Ascend C, and no Python kernel.")
-        return EmulatedKernel(code, self._chip)
+        return EmulatedKernel(_as_source(code), self._chip)
 
     def library(self, problem: Problem) -> LoadedKernel | None:
         """The vendor library's kernel, if it has one."""
@@ -121,30 +123,60 @@ def _open_device(settings: Settings, index: int) -> "DeviceBackend":
     return DeviceBackend(settings, index)
 
 
-def build(source: str, checks: Sequence[Check], target: Target) -> bytes:
+def _as_source(code: Code) -> Source:
+    if isinstance(code, UserSource):
+        root = code.headers.copied()
+        folders = [Path(root + folder) for folder in code.headers.folders]
+        return Source(code.text, code.name, folders, code.defines, flags_need_replies=False)
+    if not isinstance(code, str | Source):
+        raise MachineError("The emulator runs Ascend C, and no Python kernel.")
+    return Source(code) if isinstance(code, str) else code
+
+
+@contextmanager
+def _readable_failures() -> Iterator[None]:
+    """A template library's errors can fill megabytes, and only the first ones help."""
+    try:
+        yield
+    except Failure as failure:
+        reason = with_own_paths(failure.reason)
+        if len(reason) > _REASON_CHARS:
+            start = max(reason.find(first_error(reason)) - _REASON_CHARS // 2, 0)
+            reason = "..." * bool(start) + reason[start : start + _REASON_CHARS] + "..."
+        raise Failure(failure.status, reason) from None
+
+
+@_readable_failures()
+def build(code: Code, checks: Sequence[Check], target: Target) -> bytes:
     """In an emulator's worker, ahead of the card: only what passes here may touch a card."""
+    source = _as_source(code)
     with EmulatedKernel(source, find_chip(target.chip)) as kernel:
         _pass(kernel, [replace(check, has_values=False) for check in checks])
-    return compile_binary(source, target)
+    options = [f"-I{folder}" for folder in source.include_dirs]
+    options += [f"-D{macro}={value}" for macro, value in source.defines.items()]
+    place = f"#line 1 {json.dumps(source.name, ensure_ascii=False)}\n" if options else ""
+    return compile_binary(place + source.text + source.entry.launcher, target, options)
 
 
-def compile_binary(source: str, target: Target) -> bytes:
+def compile_binary(source: str, target: Target, options: Sequence[str] = ()) -> bytes:
     """Needs CANN but no card, so it runs ahead of the card on the CPUs."""
     if (version := bisheng.require_cann().version) != target.toolchain:
         raise MachineError(f"This machine has CANN {version}, and the card {target.toolchain}.")
     try:
-        return bisheng.build(source).read_bytes()
+        return bisheng.build(source, options).read_bytes()
     except Failure:
         bisheng.check_compiler()  # or a broken one would have every variant blamed
         raise
 
 
+@_readable_failures()
 def validate(problem: Problem, built: Built, checks: Sequence[Check]) -> Outcome:
     with _backend.load(problem, *built) as kernel:
         _pass(kernel, checks)
         return Outcome(binary_hash=kernel.binary_hash)
 
 
+@_readable_failures()
 def trial(
     problem: Problem, built: Built, checks: Sequence[Check], give_up_above_us: float | None = None
 ) -> Outcome:

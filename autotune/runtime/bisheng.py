@@ -5,6 +5,7 @@ import fcntl
 import os
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from autotune.errors import Failure, MachineError
@@ -82,10 +83,13 @@ def flags(cann: Cann) -> list[str]:
     ]
 
 
-def build(source: str) -> Path:
-    """The shared library for `source`. Of processes that ask at once, one compiles."""
+def build(source: str, options: Sequence[str] = ()) -> Path:
+    """The shared library for `source`. Of processes that ask at once, one compiles.
+
+    A folder in `options` must be named for its contents, which are not looked at here.
+    """
     cann = require_cann()
-    key = digest([source, cann.version, *flags(cann)])
+    key = digest([source, cann.version, *flags(cann), *options])
     folder = build_dir() / "npu"
     binary = folder / f"{key[:32]}.so"
     if binary.exists():
@@ -97,17 +101,17 @@ def build(source: str) -> Path:
     with (folder / f"{key[:2]}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not binary.exists():
-            _compile(cann, source, binary)
+            _compile(cann, source, binary, options)
             _prune(folder)
     return binary
 
 
-def _compile(cann: Cann, source: str, binary: Path) -> None:
+def _compile(cann: Cann, source: str, binary: Path, options: Sequence[str] = ()) -> None:
     with tempfile.TemporaryDirectory(dir=binary.parent) as scratch:
         Path(scratch, "kernel.cpp").write_text(source, encoding="utf-8")
         try:
             done = subprocess.run(
-                [str(cann.bisheng), *flags(cann), "kernel.cpp", "-o", "kernel.so"],
+                [str(cann.bisheng), *flags(cann), *options, "kernel.cpp", "-o", "kernel.so"],
                 cwd=scratch,
                 capture_output=True,
                 text=True,

@@ -3,15 +3,18 @@
 import itertools
 import math
 import random
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autotune.space.chip import DEFAULT_CHIP, Chip, find_chip
+from autotune.space.constraints import Constraints
 from autotune.space.plan import Plan, faults, is_legal
 from autotune.space.problem import Problem
 from autotune.space.schedule import KNOBS, Schedule
 
 SURVEY_SIZE = 4000
+
+Verdict = tuple[dict[str, Any], dict[str, str]]  # a config, and by kind why it is ruled out
 
 
 class Survey(NamedTuple):
@@ -21,6 +24,15 @@ class Survey(NamedTuple):
     legal_share: float
     rejections: dict[str, dict[str, Any]]  # by kind: their count, and one's reason as an example
     dropped: dict[str, dict[int, str]]  # by listed knob: its values that are never legal, and why
+
+    @staticmethod
+    def of(verdicts: Sequence[Verdict]) -> "Survey":
+        rejections: dict[str, dict[str, Any]] = {}
+        for _, found in verdicts:
+            for kind, reason in found.items():
+                rejections.setdefault(kind, {"count": 0, "example": reason})["count"] += 1
+        legal = sum(not found for _, found in verdicts)
+        return Survey(len(verdicts), legal / len(verdicts), rejections, {})
 
     def rejected(self) -> list[str]:
         commonest = sorted(self.rejections.items(), key=lambda item: -item[1]["count"])
@@ -36,11 +48,31 @@ class Survey(NamedTuple):
         ]
 
 
+def some_configs(
+    knobs: Mapping[str, Sequence[Any]],
+    count: int,
+    draw: Callable[[random.Random], dict[str, Any]] | None = None,
+) -> Iterator[dict[str, Any]]:
+    """Every config if there are no more than `count`, else that many at random."""
+    if math.prod(map(len, knobs.values())) <= count:
+        for values in itertools.product(*knobs.values()):
+            yield dict(zip(knobs, values, strict=True))
+        return
+    rng = random.Random(0)
+    for _ in range(count):
+        yield draw(rng) if draw else {knob: rng.choice(values) for knob, values in knobs.items()}
+
+
 class Space:
     def __init__(
-        self, problem: Problem, chip: Chip | str, listed: Mapping[str, Sequence[int]] | None = None
+        self,
+        problem: Problem,
+        chip: Chip | str,
+        listed: Mapping[str, Sequence[int]] | None = None,
+        constraints: Constraints | None = None,
     ) -> None:
         self.problem, self.chip = problem, find_chip(chip)
+        self.constraints = constraints or Constraints((), problem)
         self.listed = {
             knob: sorted({KNOBS[knob].parse(knob, value) for value in values})
             for knob, values in (listed or {}).items()
@@ -53,13 +85,16 @@ class Space:
         return Plan(self.problem, Schedule(**config), self.chip)
 
     def legal(self, config: Mapping[str, int]) -> bool:
-        return is_legal(self.plan(config))
+        return self.constraints.allow(config) and is_legal(self.plan(config))
+
+    def faults(self, config: Mapping[str, int]) -> list[tuple[str, str]]:
+        return [*faults(self.plan(config)), *self.constraints.faults(config)]
 
     def contains(self, schedule: Schedule) -> bool:
         """Whether the config allows a schedule: a knob left out allows any legal value."""
         plan = Plan(self.problem, schedule, self.chip)
         config = schedule.to_dict() | {"cores": plan.cores}
-        return is_legal(plan) and all(
+        return self.legal(schedule.to_dict()) and all(
             config[knob] in self.knobs[knob] or getattr(schedule, knob) in self.knobs[knob]
             for knob in self._bound
         )
@@ -91,34 +126,20 @@ class Space:
                 config[knob] = rng.choice(values)
         return config
 
-    def configs(self, count: int, seed: int = 0) -> Iterator[dict[str, int]]:
-        """Every config if there are no more than `count`, else that many at random."""
-        if math.prod(map(len, self.knobs.values())) <= count:
-            for values in itertools.product(*self.knobs.values()):
-                yield dict(zip(self.knobs, values, strict=True))
-        else:
-            rng = random.Random(seed)
-            yield from (self.draw(rng) for _ in range(count))
+    def configs(self, count: int) -> Iterator[dict[str, int]]:
+        return some_configs(self.knobs, count, self.draw)
 
     def survey(self) -> Survey:
-        rejections: dict[str, dict[str, Any]] = {}
-        verdicts = []
-        for config in self.configs(SURVEY_SIZE):
-            found = dict(faults(self.plan(config)))
-            verdicts.append((config, found))
-            for kind, reason in found.items():
-                rejections.setdefault(kind, {"count": 0, "example": reason})["count"] += 1
+        verdicts = [(config, dict(self.faults(config))) for config in self.configs(SURVEY_SIZE)]
         legal = [config for config, found in verdicts if not found]
         dropped = {
             knob: unused
             for knob in self.listed
             if (unused := self._dropped(knob, verdicts, {config[knob] for config in legal}))
         }
-        return Survey(len(verdicts), len(legal) / len(verdicts), rejections, dropped)
+        return Survey.of(verdicts)._replace(dropped=dropped)
 
-    def _dropped(
-        self, knob: str, verdicts: list[tuple[dict[str, int], dict[str, str]]], used: set[int]
-    ) -> dict[int, str]:
+    def _dropped(self, knob: str, verdicts: list[Verdict], used: set[int]) -> dict[int, str]:
         """Tries each unused value beside the configs that came closest, so a sample is not the
         only evidence against it."""
         closest = sorted(verdicts, key=lambda verdict: len(verdict[1]))[:200]
@@ -126,7 +147,7 @@ class Space:
         others = [smallest, *(config for config, _ in closest)]
         dropped = {}
         for value in set(self.knobs[knob]) - used:
-            attempts = (list(faults(self.plan(config | {knob: value}))) for config in others)
+            attempts = (self.faults(config | {knob: value}) for config in others)
             if fewest := min(attempts, key=len):
                 dropped[value] = "; ".join(reason for _, reason in fewest)
         return dict(sorted(dropped.items()))

@@ -9,8 +9,9 @@ from itertools import combinations
 import yaml
 
 from autotune.home import home_dir
+from autotune.kernels.variants import Reproducer
 from autotune.runner.job import Outcome
-from autotune.runner.validation import ragged_waves, repack_rounds
+from autotune.runner.validation import ragged_waves, repack_rounds, tile_height
 from autotune.space import Problem, find_chip
 from autotune.space.schedule import Knobs, mask_knobs
 from autotune.tuning.record import Study, Trial
@@ -82,23 +83,21 @@ def save_failure(task: Task, config: Knobs, reason: str, certifying: bool) -> st
     """Returns the command. `certifying` says that it failed one of a winner's checks."""
     study, problem, variant = task.study, task.study.problem, task.variants.build(config)
     folder = home_dir() / "failures" / f"{problem.shape}-{study.id[:6]}-{variant.digest[:6]}"
-    files = {
-        "reason.txt": f"{problem}\n{study.kind.describe(config)}\n{reason}\n",
-        task.variants.file_name: variant.source,
-    }
+    folder.mkdir(parents=True, exist_ok=True)
+    saved = task.variants.save(config, folder)
+    files = {"reason.txt": f"{problem}\n{study.kind.describe(config)}\n{reason}\n"}
     if study.target.backend == "emulator":
-        commands = _checks(study, config, certifying)
+        commands = _checks(study, saved, certifying)
     else:  # `autotune check` knows only the emulator
-        files["config.yaml"], commands = _search(task, config)
+        files["config.yaml"], commands = _search(study, saved)
     script = ["#!/bin/sh", "set -e", 'cd "$(dirname "$0")"', *commands, ""]
     files["reproduce.sh"] = "\n".join(script)
-    folder.mkdir(parents=True, exist_ok=True)
     for file, text in files.items():
         (folder / file).write_text(text, encoding="utf-8", errors="surrogateescape")
     return shlex.join(["sh", str(folder / "reproduce.sh")])
 
 
-def _checks(study: Study, config: Knobs, certifying: bool) -> list[str]:
+def _checks(study: Study, saved: Reproducer, certifying: bool) -> list[str]:
     problem, chip = study.problem, find_chip(study.target.chip)
 
     def command(problem: Problem, *more: str) -> str:
@@ -106,20 +105,23 @@ def _checks(study: Study, config: Knobs, certifying: bool) -> list[str]:
             "--" + name.replace("_", "-") + ("" if value is True else f"={value}")
             for name, value in problem.to_dict().items()
         ]
-        return shlex.join(["autotune", "check", "kernel.cpp", *flags, f"--chip={chip.name}", *more])
+        return shlex.join(
+            ["autotune", "check", *saved.arguments, *flags, f"--chip={chip.name}", *more]
+        )
 
     if not certifying:
         return [command(problem)]
     # These two M follow from the whole schedule, of which --certify knows only the tile's height.
-    sizes = (find(problem, config, chip.cores) for find in (ragged_waves, repack_rounds))
-    others = [command(replace(problem, m=m)) for m in sizes if m]
-    return [command(problem, "--certify", f"--block-m={config['block_m']}"), *others]
+    sizes = (find(problem, saved.knobs, chip.cores) for find in (ragged_waves, repack_rounds))
+    others = [command(replace(problem, m=m)) for m in sizes if m and not saved.has_fixed_m]
+    return [command(problem, "--certify", f"--block-m={tile_height(saved.knobs)}"), *others]
 
 
-def _search(task: Task, config: Knobs) -> tuple[str, list[str]]:
+def _search(study: Study, saved: Reproducer) -> tuple[str, list[str]]:
     """A config of this one variant, and its search in a new home, which has no record of it."""
-    keys, commands = task.variants.reproducer(task.study.target)
-    space = {knob: [value] for knob, value in config.items()}
-    search = {"name": "reproduce", "problems": [task.study.problem.to_dict()], "space": space}
-    commands.append('AUTOTUNE_HOME="$(mktemp -d)" autotune search config.yaml')
-    return yaml.safe_dump(search | keys, sort_keys=False), commands
+    space = {knob: [value] for knob, value in saved.knobs.items()}
+    search = {"name": "reproduce", "problems": [study.problem.to_dict()], "space": space}
+    if study.target.backend == "npu":
+        search |= {"chip": study.target.chip, "backend": "npu"}
+    commands = [*saved.setup, 'AUTOTUNE_HOME="$(mktemp -d)" autotune search config.yaml']
+    return yaml.safe_dump(search | saved.keys, sort_keys=False), commands

@@ -52,7 +52,7 @@ def preview(config: Config, only: Sequence[str]) -> Iterator[dict[str, Any]]:
             "seconds": options[problem].seconds,
             "device_bytes": problem.operand_bytes,
             "worker_bytes": worker_bytes(problem),
-            **config.kernel.variants(problem, chip, config.space).survey(),
+            **config.variants(problem, chip).survey(),
         }
 
 

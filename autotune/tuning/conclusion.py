@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from autotune.cache import Result, store
+from autotune.errors import first_error
 from autotune.home import digest
 from autotune.runner.job import NO_LIBRARY, Outcome
 from autotune.space.schedule import Knobs, mask_knobs
@@ -23,7 +24,7 @@ def conclude(task: Task, names: tuple[str, ...], new_trials: int) -> Result:
     result, trials = _decide(task), task.trials_in_space()
     if result.time_us:
         source = result.source * result.kind.is_generated  # a user's file stays the user's
-        winner = replace(result, source=source)
+        winner = replace(result, source=source, include=task.variants.include)
         kept = store(winner, retimed=[trial.config for trial in trials])
         if kept is not winner:
             task.notes.append(
@@ -137,6 +138,9 @@ def notes_on(task: Task, result: Result) -> list[str]:
 
 def _failures(trials: list[Trial]) -> list[str]:
     failed = [trial.outcome for trial in trials if not trial.outcome.ok]
+    errors = {first_error(each.reason) for each in failed if each.status == "compile_error"}
+    if len(trials) > 1 == len(errors) and all(t.outcome.status == "compile_error" for t in trials):
+        return [f"All {len(trials)} trials fail to compile with the same error: {errors.pop()}"]
     first = {outcome.status: outcome.reason for outcome in reversed(failed)}
     return [
         f"{count} of {len(trials)} trials ended as {status!r}. The first: {first[status]}"

@@ -148,7 +148,7 @@ class Coordinator:
 
     def _open(self, entry: Entry) -> Task:
         target, kernel = self.pool.target, self.config.kernel
-        variants = kernel.variants(entry.problem, target.chip, self.config.space)
+        variants = self.config.variants(entry.problem, target.chip)
         key = (entry.problem, target, kernel.name, str(kernel.version))
         study = self.record.open_study(self.config.name, *key)
         if self.retry_failed:

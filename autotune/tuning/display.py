@@ -11,7 +11,8 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from rich.table import Table
 
 from autotune.cache import Result
-from autotune.runner.job import Target
+from autotune.errors import first_error
+from autotune.runner.job import Outcome, Target
 from autotune.tuning.record import Study, Trial
 
 _FIRST_USE = "(first use compiles the emulator)"
@@ -56,6 +57,7 @@ class Display:
         self._starting = self._bars.add_task("Starting the workers", total=None, state=_FIRST_USE)
         self._problems, self._ended = problems, 0
         self._rows: dict[str, _Row] = {}
+        self._errors: dict[str, str] = {}  # where each compile error was shown
         self._lock = Lock()
 
     def __enter__(self) -> "Display":
@@ -92,11 +94,21 @@ class Display:
             best = f", best {_took(row.best_us, study.target.origin)}" if row.best_us else ""
             self._bars.update(row.bar, completed=row.trials, state=row.count + best)
             which = "baseline" if trial.is_baseline else f"trial {row.count}"
+            place = f"{study.problem.shape}, {which}"
             line = f"{study.problem}, {which}: {study.kind.describe(trial.config)}"
             if not outcome.ok:
-                self.say(f"{line}: {outcome.status}. {outcome.reason}")
+                self.say(f"{line}: {outcome.status}. {self._said_once(outcome, place)}")
             elif not self._console.is_interactive:
                 self.say(f"{line}: {_took(outcome.time_us, study.target.origin)}")
+
+    def _said_once(self, outcome: Outcome, place: str) -> str:
+        """A mistake in a user's file gives every variant the same pages of errors."""
+        if outcome.status != "compile_error":
+            return outcome.reason
+        if shown := self._errors.get(error := first_error(outcome.reason)):
+            return f"The same error as at {shown}."
+        self._errors[error] = place
+        return outcome.reason
 
     def end(self, study: Study, result: Result) -> None:
         with self._lock:

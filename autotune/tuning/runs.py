@@ -136,7 +136,8 @@ class Runs:
         tags["mlflow.note.content"] = _summary(parent, study, result)
         self._log(parent.run_id, {}, metrics, tags, int(time.time() * 1e3))
         if result.config:
-            self._client.log_text(parent.run_id, result.source, f"winner{study.kind.suffix}")
+            file = "winner.cpp" if study.target.backend in ("emulator", "npu") else "winner.py"
+            self._client.log_text(parent.run_id, result.source, file)
             self._client.log_dict(parent.run_id, result.config, "winner.json")
         self._client.set_terminated(parent.run_id, "FINISHED" if result.config else "FAILED")
 

@@ -22,6 +22,17 @@ int gemm_launch(void* stream, int64_t m, %(parameters)s) {
 SIZER = "int64_t gemm_workspace_bytes(int64_t m) { return standin_workspace_bytes(text, m); }"
 
 
+def with_headers(text, source, folders):
+    """The card has only the text, so the user's headers go into it. CANN's stay as they are."""
+
+    def pasted(match):
+        paths = (Path(folder, match[1]) for folder in (Path(source).parent, *folders))
+        path = next(filter(Path.is_file, paths), None)
+        return with_headers(path.read_text(encoding="utf-8"), path, folders) if path else match[0]
+
+    return re.sub(r'#include ["<](.*)[">]', pasted, text)
+
+
 def main(arguments):
     output = arguments.pop(arguments.index("-o") + 1)
     arguments.remove("-o")
@@ -36,6 +47,9 @@ def main(arguments):
     text = Path(source).read_text(encoding="utf-8")
     with (Path(__file__).parents[1] / "compiled.log").open("a") as log:
         print(source, file=log)
+    if options := [word for word in arguments if word[:2] == "-D"]:
+        text = with_headers(text, source, [word[2:] for word in arguments if word[:2] == "-I"])
+        text = "".join(f"#define {word[2:].replace('=', ' ', 1)}\n" for word in options) + text
     launcher = re.search(r'extern "C" int gemm_launch\(([^)]*)\)', text)
     if "standin: refuse" in text or not launcher or "<<<" not in text:
         return f"{source}:1:1: error: the stand-in refuses this text"
