@@ -37,7 +37,7 @@ void touch(Use use, const Global& at, int64_t length, int64_t count, int64_t str
 
 void touch_lanes(Use use, const Local* at, const Lanes& lanes, int64_t step, int64_t repeat_step) {
     if (at)
-        touch(use, *at, step ? lanes.count * bytes_of(at->type) : 32, lanes.repeats,
+        touch(use, *at, step ? lanes.mask.count * bytes_of(at->type) : 32, lanes.repeats,
               32 * repeat_step);
 }
 
@@ -163,13 +163,18 @@ void fixpipe(const Global& dst, const Local& src, const Local* scales, CO2Layout
     touch(kWrite, dst, p.nSize * size, p.mSize, p.dstStride * size);
 }
 
-void vector(const VectorCall& call, const Lanes& lanes, const Site&) {
+void vector(VectorOp, const Operands& call, const Lanes& lanes, const Site&) {
     const BinaryRepeatParams p = lanes.strides ? *lanes.strides : BinaryRepeatParams();
     say("start", PIPE_V);
     touch_lanes(kRead, call.left, lanes, p.src0BlkStride, p.src0RepStride);
     touch_lanes(kRead, call.right, lanes, p.src1BlkStride, p.src1RepStride);
     touch_lanes(kWrite, call.dst, lanes, p.dstBlkStride, p.dstRepStride);
 }
+void cast(RoundMode, const Operands& call, const Lanes& lanes, const Site& at) {
+    vector(VectorOp::kCopy, call, lanes, at);
+}
+void set_mask(const Mask&, const Site&) {}
+void set_counter_mode(bool) {}
 void broadcast(const Local& dst, const Local& src, int64_t repeats, const BrcbRepeatParams&,
                const Site&) {
     say("start", PIPE_V);

@@ -70,10 +70,10 @@ __global__ __aicore__ void Multiply(GM_ADDR a, GM_ADDR b, GM_ADDR c, GM_ADDR bia
     using AType = Gemm::GemmType<IN, LayoutA>;
     using BType = Gemm::GemmType<IN, LayoutB>;
     using BiasType = Gemm::GemmType<BIAS_TYPE, layout::VectorLayout>;
-    using Copy =
+    using Copies =
         Gemm::Tile::TileCopy<Chip, AType, BType, Gemm::GemmType<Sum, layout::RowMajor>, BiasType>;
-    using LoadA = typename Copy::CopyL1ToL0A;
-    using LoadB = typename Copy::CopyL1ToL0B;
+    using LoadA = typename Copies::CopyL1ToL0A;
+    using LoadB = typename Copies::CopyL1ToL0B;
 
     Arch::Resource<Chip> memories;
     auto l1_a = memories.l1Buf.GetBufferByByte<IN>(0);
@@ -97,18 +97,18 @@ __global__ __aicore__ void Multiply(GM_ADDR a, GM_ADDR b, GM_ADDR c, GM_ADDR bia
         const uint32_t mmad_m = RoundUp<Gemm::helper::L1AlignHelper<IN, LayoutA>::M_ALIGNED>(rows);
         const uint32_t mmad_n =
             RoundUp<Gemm::helper::L1AlignHelper<IN, LayoutB>::N_ALIGNED>(columns);
-        typename Copy::CopyGmToL1Bias()(l1_bias, Global<BIAS_TYPE>(bias)[column], bias_layout,
-                                        bias_layout);
+        typename Copies::CopyGmToL1Bias()(l1_bias, Global<BIAS_TYPE>(bias)[column], bias_layout,
+                                          bias_layout);
         Sync<HardEvent::MTE2_MTE1>();
-        typename Copy::CopyL1ToBT()(table, l1_bias, bias_layout, bias_layout);
+        typename Copies::CopyL1ToBT()(table, l1_bias, bias_layout, bias_layout);
         for (uint32_t k = 0; k < k_total; k += kL1K) {
             const uint32_t depth = min(kL1K, k_total - k);
-            typename Copy::CopyGmToL1A()(l1_a,
-                                         Global<IN>(a)[a_in_gm.GetOffset(MatrixCoord{row, k})],
-                                         a_in_l1, a_in_gm.GetTileLayout(MakeCoord(rows, depth)));
-            typename Copy::CopyGmToL1B()(l1_b,
-                                         Global<IN>(b)[b_in_gm.GetOffset(MatrixCoord{k, column})],
-                                         b_in_l1, b_in_gm.GetTileLayout(MakeCoord(depth, columns)));
+            typename Copies::CopyGmToL1A()(l1_a,
+                                           Global<IN>(a)[a_in_gm.GetOffset(MatrixCoord{row, k})],
+                                           a_in_l1, a_in_gm.GetTileLayout(MakeCoord(rows, depth)));
+            typename Copies::CopyGmToL1B()(
+                l1_b, Global<IN>(b)[b_in_gm.GetOffset(MatrixCoord{k, column})], b_in_l1,
+                b_in_gm.GetTileLayout(MakeCoord(depth, columns)));
             Sync<HardEvent::MTE2_MTE1>();
             for (uint32_t j = 0; j < depth; j += kL0K) {
                 const uint32_t step = min(kL0K, depth - j);

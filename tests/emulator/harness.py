@@ -60,8 +60,9 @@ _BYTES = 65536
 class Snippets:
     """Named bodies of kernels. Messages count lines from each body's start."""
 
-    def __init__(self, bodies):
+    def __init__(self, bodies, is_generated=False):
         self._bodies = bodies
+        self._is_generated = is_generated
 
     @functools.cached_property
     def _kernel(self):
@@ -70,7 +71,8 @@ class Snippets:
             for index, body in enumerate(self._bodies.values())
         )
         names = ", ".join(f"snippet{index}" for index in range(len(self._bodies)))
-        return EmulatedKernel(Source(_TEXT % (functions, names), flags_need_replies=False), CHIP)
+        source = Source(_TEXT % (functions, names), flags_need_replies=self._is_generated)
+        return EmulatedKernel(source, CHIP)
 
     def run(self, name, a=(), b=(), c=(), blocks=1, dtype=np.float32):
         """Returns all of c. The run without arithmetic has to pass too."""

@@ -52,10 +52,6 @@ ORDER = {
         "LoadData(L0A(), L1(), Fractals(1))",
         "reads bytes [0, 512) of L1",
     ),
-    "dependent vector work": (
-        "VECTOR; Duplicate(UB<float>(), 1.f, 64); Muls(UB<float>(), UB<float>(), 2.f, 64)",
-        "a PipeBarrier<PIPE_V> is missing",
-    ),
     "copy onto itself": (
         "DataCopy(L1(), A(), Nd2NzParams(1, 32, 32, 0, 32, 16, 1, 0))",
         "overlaps itself",

@@ -6,11 +6,12 @@
 
 #include "ascendc/cube.h"
 #include "ascendc/kernel.h"
-#include "ascendc/not_emulated.h"
 #include "ascendc/queue.h"
 #include "ascendc/sync.h"
 #include "ascendc/transfer.h"
 #include "ascendc/vector.h"
+#include "ascendc/vector_blocks.h"
+#include "ascendc/vector_reduce.h"
 
 // Kept from the library, where arm_neon.h has a bfloat16_t of its own.
 using half = emu::Float16<emu::Type::kF16>;

@@ -32,7 +32,31 @@ Instruction::Instruction(const char* name, CoreKind kind, pipe_t pipe, const Sit
     if (kind == (core.is_vector() ? CoreKind::kCube : CoreKind::kVector)) {
         refuse(format("only a %s core can run this", core.is_vector() ? "cube" : "vector"));
     }
-    if (checks && access_.stamp % kTrimEvery == 0) core.trim_logs();
+    if ((checks || core.has_auto_sync()) && access_.stamp % kTrimEvery == 0) core.trim_logs();
+}
+
+void Instruction::stall_scalar_unit(pipe_t pipe) const {
+    constexpr int kSpareId = Pipes::kIds - 1;
+    core.pipes.learn_everywhere(core.pipes.after(pipe));
+    if (!program()) return;
+    program()->set_flag(timed(pipe), timed(PIPE_S), kSpareId, at.line);
+    program()->wait_flag(timed(pipe), timed(PIPE_S), kSpareId, at.line);
+}
+
+// Returns whether the compiler puts a barrier or a flag between `earlier` and this instruction.
+bool Instruction::auto_sync_after(const Access& earlier) const {
+    if (!core.has_auto_sync()) return false;
+    if (access_.pipe == PIPE_S) {
+        stall_scalar_unit(earlier.pipe);
+        return true;
+    }
+    if (access_.pipe != PIPE_V || earlier.pipe != PIPE_V || earlier.stamp == access_.stamp)
+        return false;
+    Clock ended{};
+    ended[PIPE_V] = access_.stamp - 1;
+    core.pipes.learn(PIPE_V, ended);
+    if (program()) program()->barrier(timed(PIPE_V), at.line);
+    return true;
 }
 
 void Instruction::refuse(const std::string& why) const {
@@ -106,9 +130,15 @@ Operand Instruction::claim(const Local& tensor, Region region, bool writes) {
     region.begin += tensor.offset;
     check_region(spec.name, region, std::min(tensor.end, spec.bytes), region.end() > spec.bytes);
     LocalMemory& memory = core.memory(tensor.memory);
-    if (checks) {
-        const Race race = memory.log.add(access_, region.merged(), core.pipes.known(access_.pipe));
-        if (race.earlier) report_race(spec.name, race, core.tpipe.hint_at_misuse(tensor));
+    // An estimate needs the log too, to find where the compiler synchronises.
+    if (checks || core.has_auto_sync()) {
+        const Region bytes = region.merged();
+        Race race;
+        do {
+            race = memory.log.find_race(access_, bytes, core.pipes.known(access_.pipe));
+        } while (race.earlier && auto_sync_after(*race.earlier));
+        memory.log.record(access_, bytes);
+        if (race.earlier && checks) report_race(spec.name, race, core.tpipe.hint_at_misuse(tensor));
     }
     return {region, memory.data.data(), &memory.shadow};
 }

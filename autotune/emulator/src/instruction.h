@@ -42,6 +42,9 @@ class Instruction {
     void use_unit_flag(int64_t mode, const Local& l0c, Region region);
     void order_next_mmad() { access_.orders_next_mmad = true; }
 
+    // Nothing more is issued until all that `pipe` was given has ended.
+    void stall_scalar_unit(pipe_t pipe) const;
+
     // These check bounds and races. Regions count from the tensor's start, and are not empty.
     Operand read(const Local& tensor, const Region& region) { return claim(tensor, region, false); }
     Operand write(const Local& tensor, const Region& region) { return claim(tensor, region, true); }
@@ -93,6 +96,7 @@ class Instruction {
                                    int64_t high) const;
     [[noreturn]] void refuse_place(const char* role, const Local& tensor, Memory memory,
                                    int64_t alignment) const;
+    bool auto_sync_after(const Access& earlier) const;
     void report_race(const char* buffer, const Race& race, const std::string& hint = "") const;
     void check_region(const char* buffer, const Region& region, int64_t end, bool is_fatal) const;
     Operand read_past_end(GlobalBuffer& buffer, const Region& region);

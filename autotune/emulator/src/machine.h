@@ -95,6 +95,9 @@ struct Core {
     bool has_flags(AscendC::HardEvent event) const {
         return has_pipe(source_of(event)) && has_pipe(target_of(event));
     }
+    // By default bisheng orders a vector core's vector and scalar instructions (--cce-auto-sync).
+    // Generated kernels are not allowed to rely on that.
+    bool has_auto_sync() const { return is_vector() && !session.flags_need_replies; }
     LocalMemory& memory(Memory which) { return memories[static_cast<int>(which)]; }
     void trim_logs();
     void check_exit() const;

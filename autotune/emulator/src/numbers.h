@@ -13,9 +13,9 @@ constexpr int64_t size_of(Type type) {
 }
 
 inline const char* name_of(Type type) {
-    static const char* const names[] = {"int8_t", "uint8_t",    "int16_t",  "uint16_t",
-                                        "half",   "bfloat16_t", "int32_t",  "uint32_t",
-                                        "float",  "int64_t",    "uint64_t", "this type"};
+    static const char* const names[] = {"int4b_t", "int8_t",     "uint8_t",  "int16_t",  "uint16_t",
+                                        "half",    "bfloat16_t", "int32_t",  "uint32_t", "float",
+                                        "int64_t", "uint64_t",   "this type"};
     return names[static_cast<int>(type)];
 }
 

@@ -26,9 +26,8 @@ bool stands_for(const Access& later, const Access& earlier) {
 
 }  // namespace
 
-Race LocalLog::add(const Access& access, const Region& region, const Clock& known) {
+Race LocalLog::find_race(const Access& access, const Region& region, const Clock& known) const {
     const int64_t end = region.end();
-    Race race;
     for (unsigned pipes = pipes_seen_; pipes; pipes &= pipes - 1) {
         const int pipe = __builtin_ctz(pipes);
         for (int writes = access.writes ? 0 : 1; writes < 2; ++writes) {
@@ -39,13 +38,16 @@ Race LocalLog::add(const Access& access, const Region& region, const Clock& know
                     needs_no_flag(old->access, access))
                     continue;
                 const Region shared = overlap(old->region, region);
-                if (!shared.empty() && !race.earlier) race = {old->access, shared};
+                if (!shared.empty()) return {old->access, shared};
             }
         }
     }
+    return {};
+}
+
+void LocalLog::record(const Access& access, const Region& region) {
     pipes_seen_ |= 1u << access.pipe;
-    entries_[access.pipe][access.writes].push_back({end, region, access});
-    return race;
+    entries_[access.pipe][access.writes].push_back({region.end(), region, access});
 }
 
 void LocalLog::forget(const Clock& known_to_all) {

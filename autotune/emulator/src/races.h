@@ -31,7 +31,8 @@ struct Race {
 // in a pipelined kernel those are the last few, so the cost does not depend on the tile's size.
 class LocalLog {
   public:
-    Race add(const Access& access, const Region& region, const Clock& known);
+    Race find_race(const Access& access, const Region& region, const Clock& known) const;
+    void record(const Access& access, const Region& region);
     // Drops the accesses that every pipe knows to have ended.
     void forget(const Clock& known_to_all);
 

@@ -180,9 +180,9 @@ void copy_local(const Local& dst, const Local& src, const DataCopyParams& p, con
 }
 
 void copy_nd_to_nz(const Local& dst, const Global& src, const Nd2NzParams& p, const Site& at) {
-    if (dst.memory == Memory::kUb) unimplemented("DataCopy from ND to NZ into UB", at);
-    Instruction copy("DataCopy", CoreKind::kCube, PIPE_MTE2, at);
-    copy.check_place("the target", dst, Memory::kL1, kBlock);
+    const bool to_ub = dst.memory == Memory::kUb;
+    Instruction copy("DataCopy", to_ub ? CoreKind::kVector : CoreKind::kCube, PIPE_MTE2, at);
+    copy.check_place("the target", dst, to_ub ? Memory::kUb : Memory::kL1, kBlock);
     if (!check_fields(copy, p, src.type)) return;
     const int64_t size = size_of(src.type);
     for (int64_t matrix = 0; matrix < p.ndNum; ++matrix) {
@@ -195,6 +195,16 @@ void copy_nd_to_nz(const Local& dst, const Global& src, const Nd2NzParams& p, co
             program->read(timed(PIPE_MTE2), transfer, at.line);
         }
     }
+}
+
+DataCopyExtParams widened(const DataCopyParams& p, const Site& at) {
+    if (std::max({p.blockLen, p.srcStride, p.dstStride}) > UINT16_MAX)
+        fail(at, "DataCopyPad: a field of DataCopyParams is over 65535; on a card it wraps");
+    return {p.blockCount, p.blockLen, p.srcStride, p.dstStride, 0};
+}
+
+void set_pad_value(const void* value, Type type) {
+    std::memcpy(&this_core().vector_state.pad_value.emplace(), value, size_of(type));
 }
 
 void copy_in_padded(const Local& dst, const Global& src, const DataCopyExtParams& p,
@@ -212,7 +222,9 @@ void copy_in_padded(const Local& dst, const Global& src, const DataCopyExtParams
     const Operand from = copy.read(src, with_gaps(p.blockCount, p.blockLen, p.srcStride));
     const Operand rows = copy.write(dst, with_gaps(p.blockCount, padded, p.dstStride * kBlock));
     // Rows are filled up to whole blocks, with the value only if some padding was asked for.
-    const bool has_value = padding.isPad && padding.leftPadding + padding.rightPadding > 0;
+    const std::optional<uint64_t>& preset = copy.core.vector_state.pad_value;
+    if (!padding.isPad) value = preset ? &*preset : nullptr;
+    const bool has_value = value && padding.leftPadding + padding.rightPadding > 0;
     for (int64_t row = 0; row < p.blockCount && padded > p.blockLen; ++row) {
         for (const Region& edge :
              {Region{rows.region.start(row), left},

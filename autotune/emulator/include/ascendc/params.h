@@ -57,6 +57,13 @@ struct DataCopyPadExtParams : Padding {
     T paddingValue{};
 };
 
+struct DataCopyPadParams : Padding {
+    DataCopyPadParams() {}
+    DataCopyPadParams(bool pad, Field left, Field right, uint64_t bits)
+        : Padding{pad, left, right}, paddingValue(bits) {}
+    uint64_t paddingValue = 0;
+};
+
 struct Nd2NzParams {
     Nd2NzParams() {}
     Nd2NzParams(Field matrices, Field rows, Field columns, Field src_matrix, Field src_row,

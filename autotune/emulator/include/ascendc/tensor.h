@@ -27,6 +27,8 @@ struct Element {
 
 namespace AscendC {
 
+using int4b_t = emu::Int4;
+
 enum class TPosition : uint8_t {
     GM,
     A1,
@@ -76,7 +78,8 @@ struct LocalTensor : emu::Local {
 
     LocalTensor() : Local{emu::Memory::kNone, emu::kTypeOf<T>, 0, 0} {}
     LocalTensor(TPosition position, uint32_t address, uint32_t count)
-        : Local{MemoryAt(position), emu::kTypeOf<T>, address, address + count * int64_t{sizeof(T)}},
+        : Local{MemoryAt(position), emu::kTypeOf<T>, address,
+                address + count * emu::kBitsOf<T> / 8},
           position(position),
           size_end(end) {}
     LocalTensor(const Local& buffer, TPosition position, int64_t skip_bytes, int64_t size_end)
@@ -86,7 +89,7 @@ struct LocalTensor : emu::Local {
           size_end(size_end) {}
 
     LocalTensor operator[](uint32_t index) const {
-        return {*this, position, index * int64_t{sizeof(T)}, size_end};
+        return {*this, position, index * emu::kBitsOf<T> / 8, size_end};
     }
     template <class U>
     LocalTensor<U> ReinterpretCast() const {
@@ -108,7 +111,7 @@ struct LocalTensor : emu::Local {
     uint64_t GetPhyAddr() const { return offset; }
     uint64_t GetPhyAddr(uint32_t index) const { return (*this)[index].offset; }
     int32_t GetPosition() const { return static_cast<int32_t>(position); }
-    uint32_t GetSize() const { return GetLength() / sizeof(T); }
+    uint32_t GetSize() const { return GetLength() * 8 / emu::kBitsOf<T>; }
     uint32_t GetLength() const { return size_end - offset; }
     void SetSize(uint32_t count) { SetBufferLen(count * sizeof(T)); }
     void SetBufferLen(uint32_t bytes) { size_end = offset + bytes; }
@@ -171,7 +174,7 @@ struct GlobalTensor : emu::Global {
     }
     GlobalTensor operator[](uint64_t index) const {
         GlobalTensor moved = *this;
-        moved.offset += index * sizeof(T);
+        moved.offset += static_cast<int64_t>(index) * emu::kBitsOf<T> / 8;
         return moved;
     }
     T GetValue(uint64_t index, emu::Site at = emu::Site()) const {

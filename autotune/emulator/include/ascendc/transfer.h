@@ -19,6 +19,8 @@ EMU_API void copy_in_padded(const Local& dst, const Global& src,
                             const AscendC::Padding& padding, const void* value, const Site& at);
 EMU_API void copy_out_padded(const Global& dst, const Local& src,
                              const AscendC::DataCopyExtParams& params, const Site& at);
+EMU_API AscendC::DataCopyExtParams widened(const AscendC::DataCopyParams& params, const Site& at);
+EMU_API void set_pad_value(const void* value, Type type);
 EMU_API void fill(const Local& dst, const AscendC::FillParams& params, const void* value,
                   const Site& at);
 
@@ -51,18 +53,18 @@ void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const Nd2Nz
 template <class T>
 void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, uint32_t count,
               emu::Site at = emu::Site()) {
-    emu::copy_in(dst, src, DataCopyParams(1, count * sizeof(T) / 32), at);
+    emu::copy_in(dst, src, DataCopyParams(1, count * emu::kBitsOf<T> / 256), at);
 }
 template <class T>
 void DataCopy(const GlobalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count,
               emu::Site at = emu::Site()) {
-    emu::copy_out(dst, src, DataCopyParams(1, count * sizeof(T) / 32), at);
+    emu::copy_out(dst, src, DataCopyParams(1, count * emu::kBitsOf<T> / 256), at);
 }
 template <class T>
 void DataCopy(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count,
               emu::Site at = emu::Site()) {
     const uint32_t block = dst.memory == emu::Memory::kBiasTable ? 64 : 32;
-    emu::copy_local(dst, src, DataCopyParams(1, count * sizeof(T) / block), at);
+    emu::copy_local(dst, src, DataCopyParams(1, count * emu::kBitsOf<T> / 8 / block), at);
 }
 
 template <class T>
@@ -75,6 +77,27 @@ template <class T>
 void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
                  const DataCopyExtParams& params, emu::Site at = emu::Site()) {
     emu::copy_out_padded(dst, src, params, at);
+}
+// Here blockLen counts bytes too.
+template <class T>
+void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
+                 const DataCopyParams& params, const DataCopyPadParams& padding,
+                 emu::Site at = emu::Site()) {
+    emu::copy_in_padded(dst, src, emu::widened(params, at), padding, &padding.paddingValue, at);
+}
+template <class T>
+void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
+                 const DataCopyParams& params, emu::Site at = emu::Site()) {
+    emu::copy_out_padded(dst, src, emu::widened(params, at), at);
+}
+template <class T>
+void DataCopyPad(const LocalTensor<T>&, const LocalTensor<T>&, const DataCopyExtParams&,
+                 const Nd2NzParams&, emu::Site at = emu::Site()) {
+    emu::unimplemented("DataCopyPad from UB to L1", at);
+}
+template <class T, TPosition = TPosition::MAX>
+void SetPadValue(T value) {
+    emu::set_pad_value(&value, emu::kTypeOf<T>);
 }
 
 template <class T>

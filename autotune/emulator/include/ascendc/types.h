@@ -17,6 +17,7 @@ struct Site {
 };
 
 enum class Type : uint8_t {
+    kI4,
     kI8,
     kU8,
     kI16,
@@ -60,11 +61,17 @@ struct Float16 {
     uint16_t bits;
 };
 
+struct Int4 {
+    Int4(int value = 0) : storage(value & 15) {}
+    uint8_t storage;
+};
+
 template <class T>
 constexpr Type kTypeOf = Type::kOther;
 #define EMU_TYPE(T, type) \
     template <>           \
     inline constexpr Type kTypeOf<T> = Type::type
+EMU_TYPE(Int4, kI4);
 EMU_TYPE(int8_t, kI8);
 EMU_TYPE(uint8_t, kU8);
 EMU_TYPE(int16_t, kI16);
@@ -77,6 +84,9 @@ EMU_TYPE(float, kF32);
 EMU_TYPE(int64_t, kI64);
 EMU_TYPE(uint64_t, kU64);
 #undef EMU_TYPE
+
+template <class T>
+constexpr int64_t kBitsOf = kTypeOf<T> == Type::kI4 ? 4 : 8 * sizeof(T);
 
 [[noreturn]] EMU_API void unimplemented(const char* what, const Site& at);
 
