@@ -14,7 +14,7 @@ from autotune.cache.files import memo
 from autotune.cache.lookup import Best, NotTuned, look_up
 from autotune.errors import UserError
 from autotune.exports.targets import TARGETS, tails, target_name
-from autotune.kernels import GENERATED, Kernel, find_kernel
+from autotune.kernels import GENERATED, Kernel, find_kernel, kernel_in
 from autotune.runner.declarations import declarations
 from autotune.space import Problem
 from autotune.space.options import did_you_mean
@@ -137,9 +137,10 @@ class _Filler:
         kernel: Kernel = GENERATED
         if not self.to:
             here = Path(inspect.getfile(inspect.unwrap(self.function))).resolve()
-            file, _, function = (self.kernel or self._name).rpartition(":")
-            is_here = not file and function.isidentifier()
-            kernel = find_kernel(f"{here}:{function}" if is_here else str(self.kernel), here.parent)
+            if self.kernel and "." in self.kernel:
+                kernel = find_kernel(self.kernel, here.parent)
+            else:
+                kernel = kernel_in(str(here), (self.kernel or self._name).lstrip(":"))
         if kernel.default_chip:
             return kernel, self.chip or _device_name("npu") or kernel.default_chip
         kinds = [device.type] if device else ["npu", "cuda", "xpu"]

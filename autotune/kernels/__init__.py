@@ -187,8 +187,6 @@ def kernel_named(name: str | None) -> Kernel:
 
 def find_kernel(text: str, folder: str | os.PathLike[str]) -> Kernel:
     """`file.cpp` or `file.py:function`, where a relative path starts at `folder`."""
-    from autotune.kernels.ascend_c import AscendC, SourceFunction, takes_sizes
-
     file, _, function = map(str.strip, text.rpartition(":"))
     if text.lower().endswith(_ASCEND_C):
         file, function = text, ""
@@ -201,7 +199,12 @@ def find_kernel(text: str, folder: str | os.PathLike[str]) -> Kernel:
     path = os.path.join(folder, os.path.expanduser(file))
     if not os.path.isfile(path):
         raise UserError(f"kernel: there is no file {os.path.abspath(path)}")
-    path = os.path.realpath(path)
+    return kernel_in(os.path.realpath(path), function)
+
+
+def kernel_in(path: str, function: str) -> Kernel:
+    from autotune.kernels.ascend_c import AscendC, SourceFunction, takes_sizes
+
     if not function:
         return AscendC(path)
     return (SourceFunction if takes_sizes(path, function) else PythonFunction)(path, function)
