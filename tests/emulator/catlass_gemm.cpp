@@ -10,7 +10,7 @@ using namespace AscendC;
 using namespace Catlass;
 using Chip = Arch::AtlasA2;
 using Gemm::Tile::ScaleGranularity;
-using Sum = Gemm::helper::ElementAccumulatorSelector<IN, IN>::ElementAccumulator;
+using Accumulator = Gemm::helper::ElementAccumulatorSelector<IN, IN>::ElementAccumulator;
 
 constexpr uint32_t kTileM = 64, kTileN = 96, kL1K = 128, kL0K = 64;
 
@@ -38,7 +38,7 @@ GlobalTensor<T> Global(GM_ADDR address) {
 struct Tile {
     GM_ADDR c;
     MatrixCoord whole, corner, shape;
-    LocalTensor<Sum> sums;
+    LocalTensor<Accumulator> sums;
     layout::zN in_l0c;
     uint8_t unit_flag;
 
@@ -46,7 +46,7 @@ struct Tile {
               ScaleGranularity kScale = ScaleGranularity::NO_QUANT, class... Scale>
     void StoreAs(Scale... scale) const {
         const auto in_gm = Layout::template MakeLayout<Out>(whole.row(), whole.column());
-        Gemm::Tile::CopyL0CToGm<Chip, Sum, Gemm::GemmType<Out, Layout>, kScale, kRelu> copy;
+        Gemm::Tile::CopyL0CToGm<Chip, Accumulator, Gemm::GemmType<Out, Layout>, kScale, kRelu> copy;
         copy.params = {scale...};
         copy(Global<Out>(c)[in_gm.GetOffset(corner)], sums, in_gm.GetTileLayout(shape), in_l0c,
              unit_flag);
@@ -54,8 +54,8 @@ struct Tile {
 
     template <class In>
     void Store(Output output) const {
-        if (output == kSums) return StoreAs<Sum, layout::RowMajor>();
-        if (output == kRectifiedSums) return StoreAs<Sum, layout::RowMajor, true>();
+        if (output == kSums) return StoreAs<Accumulator, layout::RowMajor>();
+        if (output == kRectifiedSums) return StoreAs<Accumulator, layout::RowMajor, true>();
         if constexpr (sizeof(In) == 1) {
             StoreAs<half, layout::RowMajor, false, ScaleGranularity::PER_TENSOR>(0.125f);
         } else if constexpr (sizeof(In) == 2) {
@@ -70,8 +70,8 @@ __global__ __aicore__ void Multiply(GM_ADDR a, GM_ADDR b, GM_ADDR c, GM_ADDR bia
     using AType = Gemm::GemmType<IN, LayoutA>;
     using BType = Gemm::GemmType<IN, LayoutB>;
     using BiasType = Gemm::GemmType<BIAS_TYPE, layout::VectorLayout>;
-    using Copies =
-        Gemm::Tile::TileCopy<Chip, AType, BType, Gemm::GemmType<Sum, layout::RowMajor>, BiasType>;
+    using Copies = Gemm::Tile::TileCopy<Chip, AType, BType,
+                                        Gemm::GemmType<Accumulator, layout::RowMajor>, BiasType>;
     using LoadA = typename Copies::CopyL1ToL0A;
     using LoadB = typename Copies::CopyL1ToL0B;
 
@@ -81,8 +81,8 @@ __global__ __aicore__ void Multiply(GM_ADDR a, GM_ADDR b, GM_ADDR c, GM_ADDR bia
     auto l1_bias = l1_b[kL1K * kTileN].ReinterpretCast<BIAS_TYPE>();
     auto l0_a = memories.l0ABuf.GetBufferByByte<IN>(0);
     auto l0_b = memories.l0BBuf.GetBufferByByte<IN>(0);
-    auto l0_c = memories.l0CBuf.GetBufferByByte<Sum>(0);
-    auto table = memories.btBuf.GetBufferByByte<Sum>(0);
+    auto l0_c = memories.l0CBuf.GetBufferByByte<Accumulator>(0);
+    auto table = memories.btBuf.GetBufferByByte<Accumulator>(0);
     const uint32_t n = options.n, k_total = options.k;
     const auto a_in_gm = LayoutA::template MakeLayout<IN>(m, k_total);
     const auto b_in_gm = LayoutB::template MakeLayout<IN>(k_total, n);

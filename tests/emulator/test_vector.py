@@ -176,8 +176,7 @@ OTHERS = {
         for kind in ("int8_t", "half", "float")
     },
     "short padded copies": on(
-        "SetPadValue(9.f);"
-        "DataCopyPad(z, A<float>(), DataCopyParams(2, 12, 4, 0), {false, 1, 1, 0})"
+        "SetPadValue(9.f);DataCopyPad(z, A<float>(), DataCopyParams(2, 12, 4, 0), {false, 1, 1, 0})"
     ),
     "chain": on("Adds(z, x, 1.f, 64); Mul(z, z, z, 64); z.SetValue(64, z.GetValue(3))"),
     "dropped lanes": on(
