@@ -6,6 +6,7 @@ it starts end with it.
 """
 
 import fcntl
+import gc
 import os
 import pickle
 import signal
@@ -206,6 +207,7 @@ def serve(descriptor: int) -> None:
     """The child's main loop."""
     global _parent
     _end_with_parent()
+    gc.set_threshold(50_000)  # at the default, collecting is a fifth of a large package's import
     # A job scheduler sends this to every process. Dying of it would be held against a variant.
     signal.signal(signal.SIGTERM, lambda *_: None)
     os.set_inheritable(descriptor, False)

@@ -44,7 +44,8 @@ def _load_apache_tvm() -> None:
     # CANN's own settings would point apache-tvm at the wrong library.
     for name in [name for name in os.environ if name.startswith("TVM_")]:
         del os.environ[name]
-    sys.modules["torch"] = None  # type: ignore[assignment]  # optional for TVM, and slow to load
+    for optional in ("torch", "ml_dtypes"):  # and slow to load
+        sys.modules[optional] = None  # type: ignore[assignment]
     try:
         import_module("tvm")
     except ImportError as error:

@@ -9,11 +9,11 @@ import numpy as np
 
 from autotune.runner.declarations import Bounds
 from autotune.runner.operand import (
-    NUMPY_DTYPES,
     Array,
     Operand,
     blocks,
     fixpipe_precision,
+    numpy_dtype,
     pack_scale,
 )
 from autotune.space import Problem
@@ -119,7 +119,7 @@ def _decoders(problem: Problem, draw: Draw, rng: np.random.Generator) -> tuple[_
             _int8(draw, draw.bounds[1], draw.mirrored and room_a < room_b),
         )
     bounds = draw.bounds[0] or draw.bounds[1]
-    allowed = draw.allowed(bounds).astype(NUMPY_DTYPES[problem.dtype]) if bounds else None
+    allowed = draw.allowed(bounds).astype(numpy_dtype(problem.dtype)) if bounds else None
     peak = max(-bounds[0], bounds[1]) if bounds else 0
     if draw.values == "reals":
         kept = rng.permutation(problem.k) < draw.rounded_terms(problem.k)
@@ -189,7 +189,7 @@ def _cancelling_integers(
     while largest > 1 and problem.k * largest * (peak or largest) > 2**23:
         largest //= 2
     magnitudes = np.arange(128) % largest + 1
-    table = np.concatenate([magnitudes, -magnitudes]).astype(NUMPY_DTYPES[problem.dtype])
+    table = np.concatenate([magnitudes, -magnitudes]).astype(numpy_dtype(problem.dtype))
 
     pairs = max(problem.k - uncancelled, 0) // 2
     firsts, twins = rng.choice(problem.k, (2, pairs), replace=False)

@@ -1,9 +1,9 @@
 """Operands in host memory: laid out as on the device, from a user's arrays or poisoned."""
 
 from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
@@ -20,10 +20,12 @@ Array = NDArray[Any]
 
 GUARD_BYTES = 16384
 ALL = slice(0, None)
-NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
-    name: np.dtype(getattr(ml_dtypes, dtype.array_type, dtype.array_type))
-    for name, dtype in DTYPES.items()
-}
+
+
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    name = DTYPES[dtype].array_type
+    # Importing ml_dtypes takes most of a second, in every process.
+    return np.dtype(getattr(np, name, None) or getattr(import_module("ml_dtypes"), name))
 
 
 class Operand(Buffer):
@@ -33,7 +35,7 @@ class Operand(Buffer):
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
-        self.dtype = NUMPY_DTYPES[tensor.dtype]
+        self.dtype = numpy_dtype(tensor.dtype)
         # NaN in every float type. For integers -1 would be too small to notice in a sum.
         self.poison = 0xFF if tensor.dtype.is_float else 0x81
         self.memory = np.full(tensor.nbytes + 2 * GUARD_BYTES, self.poison, np.uint8)
@@ -129,7 +131,7 @@ def _matrices(tensor: Tensor, array: Array) -> Array:
     if not has_extents or (not tensor.is_vector and array.shape[-2:] != shape[-2:]):
         raise UserError(f"{tensor.name}: expected the shape {shape}, got {array.shape}")
     with np.errstate(invalid="ignore"):
-        converted = array.astype(NUMPY_DTYPES[tensor.dtype], copy=False)
+        converted = array.astype(numpy_dtype(tensor.dtype), copy=False)
     must_be_exact = not tensor.dtype.is_float and converted is not array
     if must_be_exact and not np.array_equal(converted, array):
         raise UserError(f"{tensor.name}: its {array.dtype} values do not fit in {tensor.dtype}")
@@ -149,7 +151,7 @@ def pack_nz(matrix: ArrayLike) -> Array:
     for index, one in enumerate(matrices):
         packed.write(one, index)
     fractals = packed.tensor.pitch // 16, 16, packed.tensor.nz_width
-    return packed.data.view(NUMPY_DTYPES[dtype]).reshape(*leading, -1, *fractals)
+    return packed.data.view(numpy_dtype(dtype)).reshape(*leading, -1, *fractals)
 
 
 def pack_scale(scale: ArrayLike, out_dtype: str = "fp16", offset: ArrayLike = 0) -> Array:

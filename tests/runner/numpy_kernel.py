@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from autotune.runner.operand import NUMPY_DTYPES
+from autotune.runner.operand import numpy_dtype
 
 
 def offsets(tensor):
@@ -72,7 +72,7 @@ class NumpyKernel:
             result = np.maximum(result, 0)
         if problem.out_dtype == "int8":
             result = np.clip(np.rint(result), -128, 127)
-        return result.astype(NUMPY_DTYPES[problem.out_dtype])
+        return result.astype(numpy_dtype(problem.out_dtype))
 
 
 def through_bf16(values):
