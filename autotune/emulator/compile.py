@@ -111,7 +111,7 @@ class _Build:
         file = _write(folder / "k.cpp", as_cpp(rest if header else headers + rest))
         exports, binary = _write(folder / "exports", _EXPORTS), folder / "k.so"
         options = [*self._flags, *defines, *(["-include", str(header)] if header else [])]
-        linking = "-shared", "-nostdlib", "-Xlinker", f"--version-script={exports}"
+        linking = "-shared", "-nodefaultlibs", "-Xlinker", f"--version-script={exports}"
         try:
             run_compiler([*options, *linking, file, "-o", binary], self._command)
         except Failure as failure:
