@@ -9,6 +9,7 @@
 #include "ascendc/queue.h"
 #include "ascendc/sync.h"
 #include "ascendc/transfer.h"
+#include "ascendc/utility.h"
 #include "ascendc/vector.h"
 #include "ascendc/vector_blocks.h"
 #include "ascendc/vector_reduce.h"

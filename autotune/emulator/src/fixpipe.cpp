@@ -54,7 +54,10 @@ void check_fields(const Instruction& store, const FixpipeParamsV220& p, bool is_
         store.refuse(format("quantPre %s %s a tensor of scales", name_of_mode(p.quantPre),
                             has_scales ? "cannot take" : "needs"));
     }
-    if (p.ndNum > 1) unimplemented("Fixpipe of several matrices", store.at);
+    if (!is_nz && p.ndNum > 1) {
+        store.check_field("srcNdStride", p.srcNdStride, 1, 512);
+        store.check_field("dstNdStride", p.dstNdStride, 1, UINT16_MAX);
+    }
     if (p.isChannelSplit || (is_nz && size_of(to) == 1))
         unimplemented("Fixpipe that splits or merges channels", store.at);
     if (is_nz && p.nSize % 16)
@@ -126,18 +129,8 @@ struct Tile {
     }
 };
 
-}  // namespace
-
-void fixpipe(const Global& dst, const Local& src, const Local* scales, AscendC::CO2Layout layout,
-             const FixpipeParamsV220& p, const Site& at) {
-    this_core().pipes.barrier(PIPE_FIX);  // the vendor's wrapper issues one
-    Instruction store("Fixpipe", CoreKind::kCube, PIPE_FIX, at);
-    const Tile tile{layout == AscendC::CO2Layout::NZ, p.mSize, p.nSize, p.srcStride * kL0cRow};
-    store.check_place("the source", src, Memory::kL0C, kL0cRow);
-    if (scales) store.check_place("the scale tensor", *scales, Memory::kL1, kBlock);
-    check_fields(store, p, tile.is_nz, src.type, dst.type, scales);
-    if (p.mSize == 0 || p.nSize == 0 || p.ndNum == 0) return;
-
+void store_matrix(Instruction& store, const Global& dst, const Local& src, const Local* scales,
+                  const Tile& tile, const FixpipeParamsV220& p) {
     const int64_t size = size_of(dst.type), strips = ceil_div(p.nSize, 16);
     const Operand table = scales ? store.read(*scales, {0, strips * 16 * 8}) : Operand{};
     store.use_unit_flag(p.unitFlag, src,
@@ -188,12 +181,54 @@ void fixpipe(const Global& dst, const Local& src, const Local* scales, AscendC::
     store.store(to, dst.type, values, is_sound, marks);
 
     if (auto* program = store.program()) {
-        if (scales) program->load_table(timed(PIPE_FIX), table.region.length, at.line);
+        if (scales && scales->memory == Memory::kL1)
+            program->load_table(timed(PIPE_FIX), table.region.length, store.at.line);
         timing::Transfer transfer = store.transfer(to);
         transfer.core_bytes = strips * from.region.length;
         transfer.converts = !tile.is_nz;
-        program->fixpipe(transfer, src.offset, p.unitFlag, at.line);
+        program->fixpipe(transfer, src.offset, p.unitFlag, store.at.line);
     }
+}
+
+void store_matrices(Instruction& store, Global dst, Local src, const Local* scales, bool is_nz,
+                    const FixpipeParamsV220& p) {
+    store.check_place("the source", src, Memory::kL0C, kL0cRow);
+    check_fields(store, p, is_nz, src.type, dst.type, scales);
+    if (p.mSize == 0 || p.nSize == 0 || p.ndNum == 0) return;
+    for (int64_t matrix = 0; matrix < (is_nz ? 1 : p.ndNum); ++matrix) {
+        store_matrix(store, dst, src, scales, {is_nz, p.mSize, p.nSize, p.srcStride * kL0cRow}, p);
+        src.offset += p.srcNdStride * kFractalRows * kL0cRow;
+        dst.offset += p.dstNdStride * size_of(dst.type);
+    }
+}
+
+}  // namespace
+
+void fixpipe(const Global& dst, const Local& src, const Local* scales, AscendC::CO2Layout layout,
+             const FixpipeParamsV220& p, const Site& at) {
+    this_core().pipes.barrier(PIPE_FIX);  // the vendor's wrapper issues one
+    Instruction store("Fixpipe", CoreKind::kCube, PIPE_FIX, at);
+    if (layout == AscendC::CO2Layout::COLUMN_MAJOR)
+        store.refuse("this chip has no column-major form");
+    if (scales) store.check_place("the scale tensor", *scales, Memory::kL1, kBlock);
+    store_matrices(store, dst, src, scales, layout == AscendC::CO2Layout::NZ, p);
+}
+
+FixpipeRegisters& fixpipe_registers() { return this_core().fixpipe_registers; }
+
+void copy_from_l0c(const Global& dst, const Local& src, const AscendC::DataCopyCO12DstParams& p,
+                   const Site& at) {
+    Instruction store("DataCopy", CoreKind::kCube, PIPE_FIX, at);
+    const FixpipeRegisters& set = store.core.fixpipe_registers;
+    if (p.reluPre > 1) unimplemented("a ReLU with a slope on the way out of L0C", at);
+    if (p.nz2ndEn && set.matrices < 0) store.refuse("nz2ndEn needs SetFixpipeNz2ndFlag first");
+    const Local* scales = is_per_column(p.quantPre) ? &set.scales : nullptr;
+    if (scales)
+        store.check_place("the tensor of SetFixPipeConfig", *scales, Memory::kScaleBuffer, 128);
+    store_matrices(store, dst, src, scales, !p.nz2ndEn,
+                   {p.nSize, p.mSize, p.srcStride, p.dstStride, p.reluPre == 1, p.quantPre,
+                    set.scale, p.nz2ndEn ? set.matrices : 1, set.src_matrix_stride,
+                    set.dst_matrix_stride, p.unitFlag, p.channelSplit});
 }
 
 }  // namespace emu

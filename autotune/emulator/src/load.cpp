@@ -104,6 +104,26 @@ void load_2d(const Local& dst, const Local& src, const AscendC::LoadData2DParams
     record(load, dst, p.repeatTimes);
 }
 
+void load_2d(const Local& dst, const Global& src, const AscendC::LoadData2DParams& p,
+             const Site& at) {
+    Instruction load("LoadData", CoreKind::kCube, PIPE_MTE2, at);
+    const bool in_l0 = dst.memory == Memory::kL0A || dst.memory == Memory::kL0B;
+    load.check_place("the target", dst, in_l0 ? dst.memory : Memory::kL1,
+                     in_l0 ? kFractal : kBlock);
+    check_repeats(load, p);
+    if (p.ifTranspose) load.refuse("a load from global memory cannot transpose");
+    if (p.repeatTimes == 0) return;
+
+    const Operand from =
+        load.read(src, {p.startIndex * kFractal, kFractal, p.repeatTimes, p.srcStride * kFractal});
+    const Operand to = load.write(dst, {0, kFractal, p.repeatTimes, (1 + p.dstGap) * kFractal});
+    load.move(to, from, [&](uint8_t* target, const uint8_t* source) {
+        copy_runs(target, to.region.stride, source, from.region);
+    });
+    if (auto* program = load.program())
+        program->read(timed(PIPE_MTE2), load.transfer(from), at.line);
+}
+
 void load_transposed(const Local& dst, const Local& src,
                      const AscendC::LoadData2dTransposeParams& p, const Site& at) {
     Instruction load("LoadDataWithTranspose", CoreKind::kCube, PIPE_MTE1, at);
@@ -176,6 +196,32 @@ void load_3d(const Local& dst, const Local& src, const Load3dParams& p, const Si
         }
     });
     record(load, dst, to.region.length / kFractal);
+}
+
+void load_3d(const Local& dst, const Local& src, const AscendC::LoadData3DParamsV2Pro& p,
+             const Site& at) {
+    const auto window = [&](int index) { return get<uint16_t>(&p.extConfig, index); };
+    const auto filter = [&](int index) { return get<uint8_t>(&p.filterConfig, index); };
+    const Load3dParams unpacked{{},
+                                0,
+                                0,
+                                p.channelSize,
+                                window(0),
+                                window(1),
+                                window(2),
+                                window(3),
+                                filter(0),
+                                filter(1),
+                                filter(2),
+                                filter(3),
+                                filter(4),
+                                filter(5),
+                                p.enTranspose,
+                                p.enSmallK,
+                                p.filterSizeW,
+                                p.filterSizeH,
+                                p.fMatrixCtrl};
+    load_3d(dst, src, unpacked, at);
 }
 
 }  // namespace emu

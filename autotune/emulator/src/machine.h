@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "ascendc/cube.h"
 #include "ascendc/kernel.h"
 #include "cross_core.h"
 #include "data_cache.h"
@@ -116,6 +117,7 @@ struct Core {
 
     TPipeState tpipe;
     std::array<int64_t, 2> feature_map_rows{-1, -1};  // left and right; -1 until set
+    FixpipeRegisters fixpipe_registers;
     Atomic atomic = Atomic::kNone;
     Type atomic_type = Type::kOther;
     bool hf32 = false;

@@ -89,8 +89,8 @@ void mmad(const Local& c, const Local& a, const Local& b, const Local* bias,
     mmad.check_field("k", params.k, 0, 4095);
     if (params.m == 0 || params.n == 0 || params.k == 0) return;
     const bool clears = params.cmatrixInitVal && (bias || !params.isBias);
-    if (!clears && !bias && params.cmatrixSource)
-        unimplemented("cmatrixSource without a bias tensor", at);
+    const Local table{Memory::kBiasTable, c.type, 0, spec_of(Memory::kBiasTable).bytes};
+    if (!bias && params.cmatrixSource) bias = &table;
 
     Product p{a.type, params.m, params.n, params.k, 0, mmad.core.hf32 && a.type == Type::kF32};
     p.a_row_fractals =

@@ -10,7 +10,7 @@ using AscendC::DataCopyExtParams;
 using AscendC::DataCopyParams;
 using AscendC::Nd2NzParams;
 
-constexpr int64_t kBiasBlock = 64;
+constexpr int64_t kBiasBlock = 64, kScaleBlock = 128;
 
 // Returns false if there is nothing to copy.
 bool check_fields(const Instruction& copy, const DataCopyParams& p) {
@@ -132,6 +132,19 @@ void copy_to_bias_table(const Local& dst, const Local& src, const DataCopyParams
     to.shadow->summarise(to.region);
 }
 
+void copy_to_scale_buffer(const Local& dst, const Local& src, const DataCopyParams& p,
+                          const Site& at) {
+    Instruction copy("DataCopy", CoreKind::kCube, PIPE_FIX, at);
+    copy.check_place("the source", src, Memory::kL1, kBlock);
+    copy.check_place("the target", dst, Memory::kScaleBuffer, kScaleBlock);
+    if (!check_fields(copy, p)) return;
+    if (p.blockCount > 1) unimplemented("a copy of several blocks to the scale buffer", at);
+    const Region bytes{0, p.blockLen * kScaleBlock};
+    const Operand from = copy.read(src, bytes);
+    copy_onto_core(copy, copy.write(dst, bytes), from);
+    if (auto* program = copy.program()) program->load_table(timed(PIPE_FIX), bytes.length, at.line);
+}
+
 }  // namespace
 
 void copy_in(const Local& dst, const Global& src, const DataCopyParams& p, const Site& at) {
@@ -152,7 +165,6 @@ void copy_out(const Global& dst, const Local& src, const DataCopyParams& p, cons
     const bool from_l1 = src.memory == Memory::kL1;
     Instruction copy("DataCopy", from_l1 ? CoreKind::kCube : CoreKind::kVector, PIPE_MTE3, at);
     copy.check_place("the source", src, from_l1 ? Memory::kL1 : Memory::kUb, kBlock);
-    if (from_l1) unimplemented("DataCopy from L1 to global memory", at);
     if (!check_fields(copy, p)) return;
     copy_off_core(copy, dst, with_gaps(p.blockCount, p.blockLen * kBlock, p.dstStride * kBlock),
                   src, with_gaps(p.blockCount, p.blockLen * kBlock, p.srcStride * kBlock));
@@ -160,6 +172,7 @@ void copy_out(const Global& dst, const Local& src, const DataCopyParams& p, cons
 
 void copy_local(const Local& dst, const Local& src, const DataCopyParams& p, const Site& at) {
     if (dst.memory == Memory::kBiasTable) return copy_to_bias_table(dst, src, p, at);
+    if (dst.memory == Memory::kScaleBuffer) return copy_to_scale_buffer(dst, src, p, at);
     if (dst.memory != Memory::kUb || src.memory != Memory::kUb || dst.type != src.type) {
         unimplemented(
             format("DataCopy from %s to %s", spec_of(src.memory).name, spec_of(dst.memory).name)

@@ -89,6 +89,7 @@ struct InitConstValueParams : FillParams {
     InitConstValueParams() {}
     InitConstValueParams(Field repeats, Field blocks, Field gap, T value)
         : FillParams{repeats, blocks, gap}, initValue(value) {}
+    InitConstValueParams(Field repeats, T value) : InitConstValueParams(repeats, 0, 0, value) {}
     T initValue{};
 };
 
@@ -134,7 +135,55 @@ struct Load3dParams {
 template <class T>
 struct LoadData3DParamsV2 : Load3dParams {
     LoadData3DParamsV2() {}  // no aggregate, or a braced list for a 2D load would match it too
+    LoadData3DParamsV2(const uint8_t padding[4], Field height, Field width, Field channels, Field k,
+                       Field m, Field k_start, Field m_start, Field stride_w, Field stride_h,
+                       Field filter_w, Field filter_h, Field dilation_w, Field dilation_h,
+                       bool transposes, bool small_k, T value, bool wide_filter = false,
+                       bool high_filter = false, bool right_side = false)
+        : Load3dParams{{padding[0], padding[1], padding[2], padding[3]},
+                       height,
+                       width,
+                       channels,
+                       k,
+                       m,
+                       k_start,
+                       m_start,
+                       stride_w,
+                       stride_h,
+                       filter_w,
+                       filter_h,
+                       dilation_w,
+                       dilation_h,
+                       transposes,
+                       small_k,
+                       wide_filter,
+                       high_filter,
+                       right_side},
+          padValue(value) {}
     T padValue{};
+};
+
+// The same load, with its fields packed as the instruction takes them.
+struct LoadData3DParamsV2Pro {
+    LoadData3DParamsV2Pro() {}
+    LoadData3DParamsV2Pro(Field channels, bool transposes, bool small_k, bool wide_filter,
+                          bool high_filter, bool right_side, uint64_t window, uint64_t filter)
+        : channelSize(channels),
+          enTranspose(transposes),
+          enSmallK(small_k),
+          filterSizeW(wide_filter),
+          filterSizeH(high_filter),
+          fMatrixCtrl(right_side),
+          extConfig(window),
+          filterConfig(filter) {}
+    Field channelSize = 0;
+    bool enTranspose = false, enSmallK = false, filterSizeW = false, filterSizeH = false;
+    bool fMatrixCtrl = false;
+    uint64_t extConfig = 0, filterConfig = 0x0101'0101'0101;
+};
+
+struct LoadDataRepeatParam {
+    Field repeatStride = 0, repeatTime = 1, repeatMode = 0;
 };
 
 struct IsResetLoad3dConfig {
@@ -147,16 +196,19 @@ struct MmadParams {
     MmadParams() {}
     MmadParams(Field m, Field n, Field k, Field unit_flag, bool from_table, bool clear)
         : m(m), n(n), k(k), unitFlag(unit_flag), cmatrixSource(from_table), cmatrixInitVal(clear) {}
+    MmadParams(Field m, Field n, Field k, bool accumulates, Field, bool, bool, bool)
+        : m(m), n(n), k(k), isBias(accumulates) {}
     Field m = 0, n = 0, k = 0, unitFlag = 0;
     bool cmatrixSource = false, cmatrixInitVal = true, isBias = false, kDirectionAlign = false;
 };
 
-enum class CO2Layout : uint8_t { NZ, ROW_MAJOR };
+enum class CO2Layout : uint8_t { NZ, ROW_MAJOR, COLUMN_MAJOR };
 struct FixpipeConfig {
     CO2Layout format;
 };
 inline constexpr FixpipeConfig CFG_NZ = {CO2Layout::NZ};
 inline constexpr FixpipeConfig CFG_ROW_MAJOR = {CO2Layout::ROW_MAJOR};
+inline constexpr FixpipeConfig CFG_COLUMN_MAJOR = {CO2Layout::COLUMN_MAJOR};
 
 struct FixpipeParamsV220 {
     FixpipeParamsV220() {}
@@ -182,6 +234,24 @@ struct FixpipeParamsV220 {
     QuantMode_t quantPre = NoQuant;
     uint64_t deqScalar = ~uint64_t{0};  // the vendor's has no default; this one is refused as NaN
     bool reluEn = false, isChannelSplit = false;
+};
+
+// A Fixpipe as a DataCopy. Its scales and its count of matrices are set beforehand.
+struct DataCopyCO12DstParams {
+    DataCopyCO12DstParams() {}
+    DataCopyCO12DstParams(Field n, Field m, Field dst_stride, Field src_stride, QuantMode_t mode,
+                          Field relu, bool splits_channels, bool to_rows)
+        : nSize(n),
+          mSize(m),
+          dstStride(dst_stride),
+          srcStride(src_stride),
+          reluPre(relu),
+          quantPre(mode),
+          channelSplit(splits_channels),
+          nz2ndEn(to_rows) {}
+    Field nSize = 0, mSize = 0, dstStride = 0, srcStride = 0, unitFlag = 0, reluPre = 0, sid = 0;
+    QuantMode_t quantPre = NoQuant;
+    bool channelSplit = false, nz2ndEn = false;
 };
 
 struct UnaryRepeatParams {

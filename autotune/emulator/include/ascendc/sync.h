@@ -130,6 +130,9 @@ inline void SetHF32Mode(bool on, emu::Site at = emu::Site()) { emu::set_hf32(on,
 inline void SetHF32Mode(HF32Mode mode, emu::Site at = emu::Site()) {
     emu::set_hf32(mode == HF32Mode::ENABLE, at);
 }
+enum class HF32TransMode { NEAREST_ZERO, NEAREST_EVEN };
+inline void SetHF32TransMode(HF32TransMode) {}  // the modes differ only on ties
+inline void SetHF32TransMode(bool) {}
 
 // The order in which the cube fills L0C changes no value.
 inline void SetMMLayoutTransform(bool) {}

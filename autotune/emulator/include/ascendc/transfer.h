@@ -63,7 +63,9 @@ void DataCopy(const GlobalTensor<T>& dst, const LocalTensor<T>& src, uint32_t co
 template <class T>
 void DataCopy(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint32_t count,
               emu::Site at = emu::Site()) {
-    const uint32_t block = dst.memory == emu::Memory::kBiasTable ? 64 : 32;
+    const uint32_t block = dst.memory == emu::Memory::kBiasTable     ? 64
+                           : dst.memory == emu::Memory::kScaleBuffer ? 128
+                                                                     : 32;
     emu::copy_local(dst, src, DataCopyParams(1, count * emu::kBitsOf<T> / 8 / block), at);
 }
 
