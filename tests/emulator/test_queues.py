@@ -1,10 +1,14 @@
 """TPipe, its queues and event ids, SyncAll, and the scalar unit's access to global memory."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from tests.cli.running import run
 from tests.emulator.harness import Snippets
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "queue_gemm.cpp"
 QUEUES = """VECTOR; TPipe pipe; TQue<TPosition::VECIN, 1> in; TQue<TPosition::VECOUT, 1> out;\
 pipe.InitBuffer(in, 2, 256); pipe.InitBuffer(out, 2, 256);"""
 # One statement to a line, so that a test can drop each and look for the line in the message.
@@ -185,3 +189,9 @@ def test_flushed_scalar_reaches_a_copy():
 def test_misuse_is_reported(name):
     message = snippets.error(name, blocks=2 if name in SHARED_FAULTS else 1)
     assert (FAULTS | SHARED_FAULTS)[name][1] in message
+
+
+@pytest.mark.parametrize("knobs", [(), ("-DTILE_M=16", "-DTILE_N=32", "-DL0C_BUFFERS=2")])
+def test_example_is_right_at_any_m(knobs):
+    problem = "--m", 33, "--n", 70, "--k", 300, "--layout-b", "col"
+    assert "is right" in run("check", EXAMPLE, *problem, "--certify", *knobs).output

@@ -31,6 +31,8 @@ CrossCoreFlags& cross_core_flags(const Core& core, int64_t id, const Site& at) {
              "cross-core flags do not work in a cube-only kernel; declare a mixed type with "
              "KERNEL_TASK_TYPE_DEFAULT");
     }
+    if (const std::optional<Site>& wrong = core.wrong_sync_address_at)
+        fail(*wrong, "SetSyncBaseAddr needs the address that rtGetC2cCtrlAddr gave the launcher");
     if (id < 0 || id >= CrossCoreFlags::kIds)
         fail(at, "cross-core flag id %ld is out of range; use 0 to 15", id);
     return *core.launch.cross_core;
@@ -105,8 +107,7 @@ void barrier(pipe_t pipe, const Site& at) {
 }
 
 void set_sync_address(uint64_t address, const Site& at) {
-    if (address != kSyncAddress)
-        fail(at, "SetSyncBaseAddr needs the address that rtGetC2cCtrlAddr gave the launcher");
+    this_core().wrong_sync_address_at = address == kSyncAddress ? std::nullopt : std::optional(at);
 }
 
 void cross_set(int mode, pipe_t pipe, int64_t id, const Site& at) {

@@ -47,6 +47,14 @@ void hazard(const Site& at, const char* pattern, ...) {
 
 std::string describe(const Site& at) { return format("%s:%d", at.file, at.line); }
 
+void report_assertion(const Site& at, const char* pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    const std::string text = format_list(pattern, arguments);
+    va_end(arguments);
+    hazard(at, "the vendor's own check fails: %s", text.c_str());
+}
+
 void unimplemented(const char* what, const Site& at) {
     fail(at, "the emulator does not implement %s", what);
 }

@@ -122,6 +122,7 @@ struct Core {
     Type atomic_type = Type::kOther;
     bool hf32 = false;
     Site atomic_at, hf32_at;
+    std::optional<Site> wrong_sync_address_at;  // harmless until a cross-core flag needs it
 };
 
 Session& current_session();

@@ -110,6 +110,7 @@ void retire_rings(const Pool* pool, const Site& at) {
 void forget_allocations(Core& core) {
     core.tpipe.buffers = 0;
     core.tpipe.allocated = {};
+    core.tpipe.shared = {};
     core.tpipe.ids_taken = {};
     core.atomic = Atomic::kNone;
     core.vector_state = {};
@@ -182,6 +183,21 @@ void allocate(Pool& pool, Local& tensor, int64_t bytes, const Site& at) {
 void reset_pool(Pool& pool, const Site& at) {
     retire_rings(&pool, at);
     pool.used = 0;
+}
+
+void begin_sharing(Memory memory, int64_t bytes, bool takes_upper_half) {
+    int64_t& allocated = this_core().tpipe.allocated[static_cast<int>(memory)];
+    std::optional<Region>& shared = this_core().tpipe.shared[static_cast<int>(memory)];
+    shared = shared ? Region{shared->begin, allocated - shared->begin} : Region{allocated, bytes};
+    allocated = shared->begin + (takes_upper_half ? bytes / 2 : 0);
+    for (const Memory whole : {Memory::kL0A, Memory::kL0B, Memory::kBiasTable})
+        this_core().tpipe.allocated[static_cast<int>(whole)] = 0;
+}
+
+void end_sharing(Memory memory) {
+    TPipeState& tpipe = this_core().tpipe;
+    if (const std::optional<Region>& shared = tpipe.shared[static_cast<int>(memory)])
+        tpipe.allocated[static_cast<int>(memory)] = shared->end();
 }
 
 int8_t free_event_id(HardEvent event, bool takes, const Site& at) {
@@ -285,6 +301,10 @@ void free_events(const Queue& queue, const Site& at) {
 
 Local buffer_of_slot(const Queue& queue, int32_t number, const Site& at) {
     return slot_of(queue, number, "GetBufferAddr", at).bytes;
+}
+
+AscendC::TBufState state_of_slot(const Queue& queue, int32_t number, const Site& at) {
+    return AscendC::TBufState(number ? slot_of(queue, number, "GetState", at).state : Slot::kFree);
 }
 
 QueueCounts count_buffers(const Queue& queue, const Site& at) {

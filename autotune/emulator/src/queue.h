@@ -2,17 +2,19 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "ascendc/queue.h"
+#include "region.h"
 
 namespace emu {
 
 struct TPipeState {
     // One buffer of a queue.
     struct Slot {
-        enum State { kFree, kAllocated, kQueued, kDequeued } state;
+        enum State { kFree, kAllocated, kQueued, kDequeued } state;  // as TBufState
         Local bytes;
         Site changed_at;
         // The flag that the next DeQue waits for, and that for the next AllocTensor. -1: none.
@@ -40,6 +42,7 @@ struct TPipeState {
     std::array<int64_t, static_cast<int>(Memory::kNone) + 1> allocated{};
     std::array<uint8_t, 64> ids_taken{}, ids_seen{};  // for each event, a bit for each id
     std::vector<Ring> rings;
+    std::array<std::optional<Region>, static_cast<int>(Memory::kNone)> shared;  // by Matmul objects
 };
 
 }  // namespace emu

@@ -16,6 +16,7 @@ struct MrgSortSrcList {
     LocalTensor<T> src1, src2, src3, src4;
 };
 struct GatherMaskParams {
+    GatherMaskParams(Field = 1, Field = 0, Field = 8, Field = 8) {}
     Field src0BlockStride, repeatTimes, src0RepeatStride, src1RepeatStride;
 };
 struct GatherRepeatParams {

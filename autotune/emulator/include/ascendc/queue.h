@@ -4,6 +4,10 @@
 #include "sync.h"
 #include "tensor.h"
 
+namespace AscendC {
+enum class TBufState : uint8_t { FREE, OCCUPIED, ENQUE, DEQUE };
+}
+
 namespace emu {
 
 using AscendC::TPosition;
@@ -32,6 +36,9 @@ EMU_API void* current_pipe(const Site& at);
 EMU_API void allocate(Local& tensor, int64_t bytes, const Site& at);
 EMU_API void allocate(Pool& pool, Local& tensor, int64_t bytes, const Site& at);
 EMU_API void reset_pool(Pool& pool, const Site& at);
+// Between these two, every Matmul object is given the same bytes of L1, or of L0C.
+EMU_API void begin_sharing(Memory memory, int64_t bytes, bool takes_upper_half);
+EMU_API void end_sharing(Memory memory);
 
 EMU_API int8_t free_event_id(AscendC::HardEvent event, bool takes, const Site& at);
 EMU_API void release_event_id(AscendC::HardEvent event, int32_t id, const Site& at);
@@ -45,6 +52,7 @@ EMU_API Local dequeue(const Queue& route, int32_t slot_at_depth_0, const Site& a
 EMU_API void free_tensor(const Queue& queue, int32_t slot, const Site& at);
 EMU_API void free_events(const Queue& queue, const Site& at);
 EMU_API Local buffer_of_slot(const Queue& queue, int32_t slot, const Site& at);
+EMU_API AscendC::TBufState state_of_slot(const Queue& queue, int32_t slot, const Site& at);
 EMU_API QueueCounts count_buffers(const Queue& queue, const Site& at);
 
 // The two ends of a TQue at each position.
@@ -131,6 +139,10 @@ class TQueBind : public emu::Queue {
         const emu::Local bytes = emu::buffer_of_slot(*this, reinterpret_cast<intptr_t>(buffer), at);
         return {uint32_t(bytes.end - bytes.offset), uint32_t(bytes.offset), buffer,
                 uint8_t(kPosition)};
+    }
+    template <class T>
+    TBufState GetState(const LocalTensor<T>& tensor, Site at = Site()) const {
+        return emu::state_of_slot(*this, tensor.slot, at);
     }
     int32_t GetTensorCountInQue(Site at = Site()) { return emu::count_buffers(*this, at).queued; }
     bool HasTensorInQue(Site at = Site()) { return GetTensorCountInQue(at) > 0; }

@@ -148,3 +148,6 @@ inline void set_flag(pipe_t from, pipe_t to, int32_t id, emu::Site at = emu::Sit
 inline void wait_flag(pipe_t from, pipe_t to, int32_t id, emu::Site at = emu::Site()) {
     emu::wait_flag(static_cast<AscendC::HardEvent>(from * 8 + to), id, at);
 }
+inline void set_ffts_base_addr(uint64_t address, emu::Site at = emu::Site()) {
+    emu::set_sync_address(address, at);
+}

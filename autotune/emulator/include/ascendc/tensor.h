@@ -123,6 +123,17 @@ struct LocalTensor : emu::Local {
         SetBufferLen(address.dataLen);
     }
 
+    // Stands for the vendor's member `address_`.
+    struct Address {
+        operator TBuffAddr() const {
+            return {tensor.GetLength(), uint32_t(tensor.offset), tensor.GetBufferHandle(), uint8_t(tensor.position)};
+        }
+        void operator=(const TBuffAddr& address) { tensor.SetAddr(address); }
+        void operator=(const Address& other) { tensor.SetAddr(other); }
+        LocalTensor& tensor;
+    };
+    Address address() const { return {const_cast<LocalTensor&>(*this)}; }
+
     TPosition position = TPosition::GM;
     int64_t size_end = 0;  // only for GetSize: a card lets an instruction use all of the buffer
 };
@@ -189,6 +200,7 @@ struct GlobalTensor : emu::Global {
         return {(*this)[index], at};
     }
     T* GetPhyAddr(uint64_t index = 0) const { return reinterpret_cast<T*>(base + offset) + index; }
+    T* address() const { return GetPhyAddr(); }
     uint64_t GetSize() const { return size_end > offset ? (size_end - offset) / sizeof(T) : 0; }
     template <CacheRwMode = CacheRwMode::RW>
     void SetL2CacheHint(CacheMode) {}  // as on a device built without L2_CACHE_HINT

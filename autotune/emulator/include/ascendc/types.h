@@ -89,6 +89,7 @@ template <class T>
 constexpr int64_t kBitsOf = kTypeOf<T> == Type::kI4 ? 4 : 8 * sizeof(T);
 
 [[noreturn]] EMU_API void unimplemented(const char* what, const Site& at);
+EMU_API void report_assertion(const Site& at, const char* pattern, ...);
 
 // A parameter that takes any argument, and notes the place of the call.
 struct Anything {

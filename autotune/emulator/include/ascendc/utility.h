@@ -7,6 +7,9 @@
 #define unlikely(condition) (condition)
 #define ASSERT(...)  // as on a card
 
+// Only the mixed mode of Matmul reads the workspace that the framework sets aside.
+inline uint8_t* GetSysWorkSpacePtr() { return nullptr; }
+
 namespace AscendC {
 
 constexpr int32_t BLOCK_CUBE = 16, CUBE_MAX_SIZE = 256, BYTE_PER_FRACTAL = 512;
