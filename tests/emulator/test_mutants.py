@@ -1,6 +1,7 @@
 """Quick slices of the two experiments that prove the validator."""
 
 import random
+import re
 from collections import Counter
 from contextlib import closing
 from functools import partial
@@ -10,10 +11,11 @@ import pytest
 import autotune
 from autotune import Problem, Schedule
 from autotune.errors import Failure
+from autotune.runner.validation import repack_rounds
 from experiments.mutants import Mutant, draw_mutants, judge
 from experiments.mutation.edits import EDITS, drop_barrier, drop_flag_pair
 from experiments.mutation.harmless import compare_with_original
-from experiments.random_variants import Variant, emulator_worker, failures
+from experiments.random_variants import CHIP, Variant, emulator_worker, failures
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +61,13 @@ def test_each_kind_of_edit_is_caught_and_then_cannot_be_shown_harmless(worker, m
 def test_a_needless_barrier_is_shown_harmless(worker, mixed):
     source = mixed.source.replace("PipeBarrier<PIPE_ALL>();", "")
     assert judge(worker, Mutant(0, mixed, "drop_barrier", source)) == ("harmless", "")
+
+
+def test_a_fault_in_reusing_the_last_repack_slot_is_caught_as_a_winner(worker):
+    problem = Problem(m=16, n=32, k=1001, dtype="fp16")
+    schedule = Schedule(block_m=16, block_n=32, block_k=64, l1_k=256, repack=1)
+    variant = Variant(problem, schedule, autotune.generate(problem, schedule))
+    source = re.sub(r"\w+Flag<HardEvent::MTE3_MTE2>\(FLAG_REPACK \+ 3\);", "", variant.source)
+    fate, reason = judge(worker, Mutant(0, variant, "drop_flag_pair", source))
+    assert fate == "caught as a winner"
+    assert f"at M = {repack_rounds(problem, schedule.to_dict(), CHIP.cores)}: " in reason
