@@ -108,7 +108,7 @@ def build(source: str, options: Sequence[str] = ()) -> Path:
 
 def _compile(cann: Cann, source: str, binary: Path, options: Sequence[str] = ()) -> None:
     with tempfile.TemporaryDirectory(dir=binary.parent) as scratch:
-        Path(scratch, "kernel.cpp").write_text(source, encoding="utf-8")
+        Path(scratch, "kernel.cpp").write_text(source, "utf-8", "backslashreplace")
         try:
             done = subprocess.run(
                 [str(cann.bisheng), *flags(cann), *options, "kernel.cpp", "-o", "kernel.so"],

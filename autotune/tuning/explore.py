@@ -130,7 +130,7 @@ class Exploration:
 
     def _attempt(self, attempt: _Attempt, before: _Attempt | None) -> None:
         try:
-            variant = self._task.variants.build(attempt.config)
+            variant = self._task.build(attempt.config)
             if before:  # of two configs with one text, the one asked for first is the trial
                 before.claimed.wait()
             attempt.digest, attempt.is_repeat = variant.digest, variant.digest in self._times

@@ -2,10 +2,12 @@
 
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass, field, replace
+from threading import Thread
 from typing import TypeVar
 
-from autotune.kernels.variants import Variants
+from autotune.kernels.variants import Variant, Variants
 from autotune.runner.pool import Pool
+from autotune.space.schedule import Knobs
 from autotune.tuning.record import Record, Study, Trial
 
 T = TypeVar("T")
@@ -29,6 +31,20 @@ class Task:
             job.cancel()
             raise CancelledError
         return job.result()
+
+    def build(self, config: Knobs) -> Variant:
+        """As `wait`, since a user's function that makes the text may hang."""
+        job: Future[Variant] = Future()
+        job.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                job.set_result(self.variants.build(config))
+            except Exception as error:
+                job.set_exception(error)
+
+        Thread(target=work, daemon=True).start()  # a pool's thread would hold up the exit
+        return self.wait(job)
 
     def trials_in_space(self) -> list[Trial]:
         """The recorded variants that the configured space holds, each under a config from it."""

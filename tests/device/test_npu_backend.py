@@ -1,17 +1,21 @@
 """The npu backend's own code, on the stand-in CANN and torch_npu."""
 
+import json
 import os
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import autotune
+from autotune.config import load
 from autotune.errors import MachineError
 from autotune.runner.job import NO_LIBRARY, UserKernel
 from autotune.runner.pool import Pool
 from autotune.space import Problem, Schedule
+from tests import own_source
 from tests.device.kinds import W8A8, WITH_LIBRARY, WITHOUT_LIBRARY
 
 PROBLEM = Problem(m=20, n=48, k=200, dtype="int8", layout_b="col")
@@ -39,6 +43,28 @@ def test_the_hosts_cost_of_a_launch_stays_out_of_the_time(pool):
     """On the stand-in a kernel takes its estimate, and launching it takes the host 300 µs."""
     outcome = pool.trial(PROBLEM, autotune.generate(PROBLEM, SCHEDULE)).result()
     assert outcome.time_us == pytest.approx(autotune.estimate(PROBLEM, SCHEDULE).time_us, rel=0.05)
+
+
+def test_a_users_ascend_c_is_checked_and_then_compiled_with_its_headers(pool, tmp_path):
+    """It has TileLang's entry point, and its files are gone, as on another node of a cluster."""
+    project = own_source.write_project(tmp_path / "project")
+    text = own_source.SMALL_GEMM.partition('extern "C" int')[0] + (
+        'extern "C" void call(uint8_t* A, uint8_t* B, uint8_t* C, aclrtStream stream) {\n'
+        "    gemm<<<2, nullptr, stream>>>(A, B, C, AUTOTUNE_M);\n}\n"
+    )
+    (project / "GEMM.ASC").write_text(f'#include "acl/acl.h"\n{text}')
+    keys = {"kernel": "GEMM.ASC", "include": "lib/include", "problems": own_source.PROBLEM}
+    (project / "job.yaml").write_text(json.dumps(keys))
+    problem = Problem(**own_source.PROBLEM)
+    variants = load(project / "job.yaml").variants(problem, pool.target.chip)
+    right, unsafe = (variants.build({"STEP": step}).code for step in (32, 24))
+    shutil.rmtree(project)
+
+    outcome = pool.trial(problem, right).result()
+    assert outcome.time_us > 0 and outcome.binary_hash
+    compiled = (log := Path(os.environ["ASCEND_HOME_PATH"], "compiled.log")).read_text()
+    assert pool.trial(problem, unsafe).result().status == "wrong"
+    assert log.read_text() == compiled
 
 
 def test_two_kernels_of_one_call_are_summed(pool):

@@ -59,7 +59,8 @@ def main(arguments):
         "parameters": ", ".join(f"void* {name}" for name in names),
         "names": ", ".join(names),
     }
-    shim += SIZER if "gemm_workspace_bytes" in text else ""
+    is_left_out = "#ifdef WORKSPACE_BYTES" in text and "#define WORKSPACE_BYTES" not in text
+    shim += SIZER if "gemm_workspace_bytes" in text and not is_left_out else ""
     libraries = [word for word in arguments if word[:2] in ("-L", "-l")]
     command = ["cc", "-xc", "-", "-shared", "-fPIC", "-Wl,--no-undefined", "-o", output, *libraries]
     return subprocess.run(command, input=shim, text=True).returncode
