@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from autotune.kernels.variants import Variants
     from autotune.space.constraints import Constraints
 
-_ASCEND_C = (".cpp", ".cc", ".cxx", ".cp", ".c++", ".c", ".asc", ".cce", ".h", ".hpp")
-_NO_ASCEND_C = "A function that returns Ascend C is a `def` whose first parameters are m, n and k."
+ASCEND_C_SUFFIXES = (".cpp", ".cc", ".cxx", ".cp", ".c++", ".c", ".asc", ".cce", ".h", ".hpp")
+_CONVENTION = "A function that returns Ascend C is a `def` whose first parameters are m, n and k."
 
 
 class Kernel(ABC):
@@ -58,7 +58,7 @@ class Kernel(ABC):
 
     def including(self, entries: Sequence[str], start: str | os.PathLike[str] = "") -> "Kernel":
         """With these folders of headers. Relative ones begin at `start`, or else at its file."""
-        raise UserError(f"include: it needs `kernel` to be your own Ascend C. {_NO_ASCEND_C}")
+        raise UserError(f"include: it needs `kernel` to be your own Ascend C. {_CONVENTION}")
 
     def check_knob(self, name: str, values: list[Any]) -> str | None:
         """Raises a UserError if it cannot take them. Returns a warning, if there is one."""
@@ -160,7 +160,7 @@ class PythonFunction(Kernel):
         if asked == "emulator":
             raise UserError(
                 "backend: the emulator runs Ascend C, not a Python kernel over tensors; use auto. "
-                + _NO_ASCEND_C
+                + _CONVENTION
             )
         return "torch"
 
@@ -188,9 +188,9 @@ def kernel_named(name: str | None) -> Kernel:
 def find_kernel(text: str, folder: str | os.PathLike[str]) -> Kernel:
     """`file.cpp` or `file.py:function`, where a relative path starts at `folder`."""
     file, _, function = map(str.strip, text.rpartition(":"))
-    if text.lower().endswith(_ASCEND_C):
+    if text.lower().endswith(ASCEND_C_SUFFIXES):
         file, function = text, ""
-    elif file.lower().endswith(_ASCEND_C):
+    elif file.lower().endswith(ASCEND_C_SUFFIXES):
         raise UserError(
             f"kernel: name only the file {file}; its entry point is gemm_launch or call"
         )

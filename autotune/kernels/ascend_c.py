@@ -1,8 +1,9 @@
 """Ascend C of the user's own: a file whose knobs are macros, or a function that returns it."""
 
+import ast
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from autotune.emulator.dialect import tilelang_entry
 from autotune.errors import UserError
 from autotune.home import digest
-from autotune.kernels import Kernel
+from autotune.kernels import ASCEND_C_SUFFIXES, Kernel
 from autotune.runtime.headers import (
     HeaderFinder,
     Headers,
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from autotune.space.constraints import Constraints
 
 _LOWERING_PACKAGES = ("tilelang", "tilelang-ascend", "pyasc")
+_TEMPLATES = (*ASCEND_C_SUFFIXES, ".in", ".j2", ".jinja", ".tmpl")
 _MACRO_NAME = re.compile(r"(?!AUTOTUNE_|__|defined$)[A-Za-z_]\w*", re.ASCII)
 # Enough for a type or a constant. Nothing here can end a statement, or open a string or a comment.
 _MACRO_TEXT = re.compile(r"[\w:.,<>()+*| -]+", re.ASCII)
@@ -141,9 +143,10 @@ class SourceFunction(AscendC):
 
     @cached_property
     def headers(self) -> Headers:
-        """All that its text may include, since look-up cannot run it to see."""
+        """All that its text may come from or include, since look-up cannot run it to see."""
         here, *others = self.folders
-        return self.finder.included_by(self.text, [*headers_in(here), *headers_under(others)])
+        paths = [*_neighbours(self.file), *headers_in(here), *headers_under(others)]
+        return self.finder.included_by(self.text, paths)
 
     @cached_property
     def version(self) -> str:
@@ -175,15 +178,41 @@ class SourceFunction(AscendC):
 
 def takes_sizes(file: str, function: str) -> bool:
     """Whether the file defines it with m, n and k first. It is not imported, which takes long."""
-    import ast
-
-    try:
-        with open(file, "rb") as text:
-            statements = ast.parse(text.read(), file).body
-    except (SyntaxError, ValueError) as error:
-        raise UserError(f"kernel: {file} is not valid Python: {error}") from None
+    statements = _parsed(file).body
     defined = {each.name: each.args for each in statements if isinstance(each, ast.FunctionDef)}
     if not (found := defined.get(function)):
         return False
     parameters = [*found.posonlyargs, *found.args, *found.kwonlyargs]
     return [each.arg.lower() for each in parameters[:3]] == ["m", "n", "k"]
+
+
+def _neighbours(file: str) -> list[str]:
+    """The modules near a Python file that it imports, and the sources that any of them names."""
+    found = [file]
+    for path in found:  # it grows
+        names = _files_named(_parsed(path)) if path.endswith(".py") else ()
+        folders = os.path.dirname(file), os.path.dirname(path)
+        paths = (os.path.normpath(os.path.join(at, name)) for name in names for at in folders)
+        found += [
+            each for each in dict.fromkeys(paths) if each not in found and os.path.isfile(each)
+        ]
+    return found[1:]
+
+
+def _files_named(module: ast.Module) -> Iterator[str]:
+    for node in ast.walk(module):
+        if isinstance(node, ast.Constant) and str(node.value).lower().endswith(_TEMPLATES):
+            yield str(node.value)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            package = getattr(node, "module", None) or ""
+            for name in (package, *(f"{package}.{alias.name}" for alias in node.names)):
+                if stem := name.strip(".").replace(".", "/"):
+                    yield from (f"{stem}.py", f"{stem}/__init__.py")
+
+
+def _parsed(file: str) -> ast.Module:
+    try:
+        with open(file, "rb") as text:
+            return ast.parse(text.read(), file)
+    except (SyntaxError, ValueError) as error:
+        raise UserError(f"kernel: {file} is not valid Python: {error}") from None

@@ -81,3 +81,17 @@ def test_a_functions_version_leaves_out_our_own_copies(read, home, monkeypatch):
     kernel = read("kernel: make.py:text\ninclude: .").kernel
     assert kernel.headers.copied().startswith(str(home))
     assert read("kernel: make.py:text\ninclude: .").kernel.version == kernel.version
+
+
+@pytest.mark.parametrize(
+    ("edited", "is_covered"),
+    [("parts/tiles.py", True), ("gemm.cpp", True), ("lib/detail/step.h", True), ("x.py", False)],
+)
+def test_a_functions_version_covers_what_its_text_comes_from(read, tmp_path, edited, is_covered):
+    (tmp_path / "make.py").write_text(f"from parts import tiles\n{FUNCTIONS}")
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/tiles.py").write_text("import make\nTEXT = open('gemm.cpp').read()")
+    before = read("kernel: make.py:text\ninclude: lib/include").kernel.version
+    (tmp_path / edited).write_text("# edited")
+    after = read("kernel: make.py:text\ninclude: lib/include").kernel.version
+    assert (after != before) == is_covered
