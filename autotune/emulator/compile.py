@@ -49,7 +49,8 @@ class Source:
     name: str = "kernel.cpp"
     include_dirs: Sequence[Path] = ()
     defines: Mapping[str, object] = field(default_factory=dict)
-    flags_need_replies: bool = True  # the vendor's code repeats a set and its wait with no reply
+    # Generated kernels may neither reuse an id with no reply, nor rely on bisheng's auto-sync.
+    flags_need_replies: bool = True
     keeps_going: bool = False  # after a hazard, which is then listed in the kernel's `hazards`
 
     @property

@@ -64,11 +64,6 @@ ORDER = {
 FLAGS = {
     "wait without set": ("SET(M_FIX, 0); WAIT(M_FIX, 1)", "can never end: flag M_FIX id 1"),
     "set twice": ("SET(M_FIX, 0);\nSET(M_FIX, 0)", "set twice before its wait; it was first set"),
-    "can be set twice": (
-        "for (int i = 0; i < 2; ++i) {"
-        "SET(M_FIX, 0); DataCopy(L1(512 * i), A(), 256); WAIT(M_FIX, 0); }",
-        "can be set twice",
-    ),
     "left set": ("\nALL;\nSET(FIX_M, 2)", "snippet:2: flag FIX_M id 2 is left set"),
     "reserved id": ("SET(M_FIX, 6)", "id 6 is reserved"),
     "TPipe still holds it": ("TPipe pipe; SET(M_MTE1, 0)", "set twice"),
@@ -240,6 +235,8 @@ SOUND = {
         if (GetBlockIdx() == 1) {STORE % "16, 16"}
         CrossCoreSetFlag<0, PIPE_FIX>(0); CrossCoreWaitFlag(0);
         if (GetBlockIdx() == 0) {STORE % "16, 16"}""",
+    "id reused once its wait is issued": "for (int i = 0; i < 2; ++i) {"
+    "SET(M_FIX, 0); DataCopy(L1(512 * i), A(), 256); WAIT(M_FIX, 0); }",
     "counter up to 15": COUNTING % (15, 15),
     "TPipe destroyed first": "TPipe pipe; pipe.Destroy(); SYNC(M_MTE1)",
     "nothing to do": "DataCopy(L1(), A(1 << 30), {0, 1, 0, 0});"

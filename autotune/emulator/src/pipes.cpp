@@ -30,7 +30,6 @@ void Pipes::set_flag(AscendC::HardEvent event, int id, const Site& at) {
     flag.is_set = true;
     flag.set_at = at;
     flag.clock = after(source);
-    flag.instructions_at_set = instructions_;
 }
 
 bool Pipes::wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at) {
@@ -42,8 +41,8 @@ bool Pipes::wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const 
     }
     flag.is_set = false;
     flag.waited_at = at;
-    // The vendor's kernels repeat a set with its wait right behind it, on one id and with no reply.
-    flag.wait = !needs_reply && flag.instructions_at_set == instructions_ ? 0 : ++issued_[target];
+    // The vendor's queues and kernels reuse an id as soon as its wait is issued, with no reply.
+    flag.wait = needs_reply ? ++issued_[target] : 0;
     if (target == PIPE_S) learn_everywhere(flag.clock);
     learn(target, flag.clock);
     return true;

@@ -30,7 +30,6 @@ const char* name_of(pipe_t pipe);
 class Pipes {
   public:
     Stamp issue(pipe_t pipe) {
-        ++instructions_;
         ++issued_[pipe];
         if (pipe == PIPE_S) learn_everywhere(after(PIPE_S));  // later ones are issued after its end
         return issued_[pipe];
@@ -52,10 +51,6 @@ class Pipes {
     void set_flag(AscendC::HardEvent event, int id, const Site& at);
     // False for a wait that can never end.
     bool wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at);
-    // Lets the next set of this flag go ahead with nothing that orders it after the last wait.
-    void waive_reply(AscendC::HardEvent event, int id) {
-        flags_[static_cast<int>(event)][id].wait = 0;
-    }
     void barrier(pipe_t pipe);
     void check_exit() const;
 
@@ -66,13 +61,11 @@ class Pipes {
         bool is_set = false;
         Site set_at, waited_at;
         Clock clock{};
-        uint64_t instructions_at_set = 0;
         Stamp wait = 0;  // the wait that must end before the next set
     };
 
     Clock issued_{};
     std::array<Clock, kPipes> known_{};
-    uint64_t instructions_ = 0;
     Flag flags_[kPipes * 8][kIds];
 };
 

@@ -39,16 +39,13 @@ HardEvent filling_event(const Queue& queue, const Site& at) {
 
 HardEvent reversed(HardEvent event) { return HardEvent(target_of(event) * 8 + source_of(event)); }
 
-// A queue reuses an id as soon as it has issued the wait, with no reply from the waiting pipe. Its
-// flags are dropped on the kind of core that lacks them.
+// A queue's flags are dropped on the kind of core that lacks them.
 void raise_flag(HardEvent event, int id, const Site& at) {
-    this_core().pipes.waive_reply(event, id);
     if (this_core().has_flags(event)) set_flag(event, id, at);
 }
 
 void await_flag(HardEvent event, int id, const Site& at) {
     if (this_core().has_flags(event)) wait_flag(event, id, at);
-    this_core().pipes.waive_reply(event, id);
 }
 
 // In a queue of depth 0 a buffer keeps its ids.
