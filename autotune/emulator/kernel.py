@@ -81,7 +81,13 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
     def workspace_bytes(self, m: int) -> int | None:
         """None if the launcher takes no workspace."""
         address = self._modules.addresses("gemm_workspace_bytes")[0]
-        return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(address)(m) if address else None
+        if not address:
+            return None
+        size = ctypes.c_int64()
+        arguments = ctypes.c_void_p(address), ctypes.c_int64(m), ctypes.byref(size)
+        if load_library().autotune_size_workspace(*arguments):
+            raise Failure("crash", f"{self.source.name}: gemm_workspace_bytes crashed at m = {m}")
+        return size.value
 
     def run(self, m: int, buffers: Sequence[Buffer]) -> None:
         """Computes the outputs in place, with every check."""

@@ -194,8 +194,10 @@ def test_an_empty_vector_half_costs_no_time():
 def test_a_division_by_zero_goes_on_as_on_a_card():
     sums = " + ".join(f"{t}(m) % {t}(m - 9) + {t}(m) / zeros[m]" for t in ("int", "uint64_t"))
     text = f'int zeros[99]; extern "C" int gemm_launch(void*, long m) {{ return {sums}; }}'
+    kernel = compiled(f'{text} extern "C" long gemm_workspace_bytes(long m) {{ return {sums}; }}')
+    assert kernel.workspace_bytes(9) == 18
     with pytest.raises(Failure, match=r"with status 18$"):
-        compiled(text).check(9, [])
+        kernel.check(9, [])
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,12 @@ void execute(Call& call, Hazards* hazards) {
 
 }  // namespace
 
+// Returns the signal of a crash, or 0. Guarded, since CATLASS's host code divides by zero too.
+extern "C" EMU_API int autotune_size_workspace(int64_t (*size)(int64_t), int64_t m,
+                                               int64_t* bytes) {
+    return guarded([&] { *bytes = size(m); }).signal;
+}
+
 extern "C" EMU_API void autotune_execute(Call* call) {
     Hazards hazards;
     try {
