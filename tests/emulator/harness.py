@@ -60,7 +60,8 @@ _BYTES = 65536
 class Snippets:
     """Named bodies of kernels. Messages count lines from each body's start."""
 
-    def __init__(self, bodies, is_generated=False):
+    def __init__(self, bodies, is_generated=False, header="kernel_operator.h"):
+        self._include = f'#include "{header}"'
         self._bodies = bodies
         self._is_generated = is_generated
 
@@ -71,7 +72,9 @@ class Snippets:
             for index, body in enumerate(self._bodies.values())
         )
         names = ", ".join(f"snippet{index}" for index in range(len(self._bodies)))
-        source = Source(_TEXT % (functions, names), flags_need_replies=self._is_generated)
+        source = Source(
+            self._include + _TEXT % (functions, names), flags_need_replies=self._is_generated
+        )
         return EmulatedKernel(source, CHIP)
 
     def run(self, name, a=(), b=(), c=(), blocks=1, dtype=np.float32):

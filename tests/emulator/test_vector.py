@@ -170,6 +170,10 @@ OTHERS = {
     "all": on(
         "ReduceSum(z, x, y, 300); ReduceMax(z[2], x, y, 300, true); ReduceMin(z[4], x, y, 9, 3, 2)"
     ),
+    "spread": on(
+        "uint32_t tile[] = {3, 8}, wide[] = {3, 11}, row[] = {1, 8}, column[] = {3, 1};"
+        "Broadcast<float, 2, 0>(z, x, tile, row); Broadcast<float, 2, 1>(z[24], x, wide, column)"
+    ),
     "tile": on("Transpose(z, x)", "half"),
     **{
         ("lists", kind): on(f"{LISTS} TransDataTo5HD<{kind}>(to, from, {{true, false, 2, 16, 1}})")
@@ -203,6 +207,7 @@ FAULTS = {
     "wide mask": (on("Relu(z, x, 65, 1, {})"), "the mask is 65"),
     "counter left on": (on("SetMaskCount(); Relu(z, x, 40, 1, {})"), "in counter mode"),
     "shifted target": (on("Relu(x[8], x, 64)"), "partly overlaps"),
+    "sorting": (on("Sort32(z, x, y, 1)"), "snippet:4: the emulator does not implement Sort32"),
     "type": (on("Exp(z, x, 8)", "int32_t"), "int32_t is not a legal type"),
     "shift": (on("ShiftLeft(z, x, 33, 8)", "int32_t"), "the shift is 33"),
     "no such cast": (on("Cast(z, x, {}, 8)", "float", "int8_t"), "not a legal cast"),
@@ -216,7 +221,8 @@ snippets = Snippets(
     | CASTS
     | OTHERS
     | {name: on(call) for name, (call, *_) in MASKS.items()}
-    | {name: body for name, (body, _) in FAULTS.items()}
+    | {name: body for name, (body, _) in FAULTS.items()},
+    header="ascendc/catlass_support.h",
 )
 X, Y, Z = rng.integers(-50, 50, (3, 1024)).astype(np.float32)
 
@@ -344,6 +350,10 @@ def test_reductions_of_repeats_and_of_tensors():
 
 def test_sums_round_at_each_level_of_a_tree():
     assert result("tree", np.float16([2048, 1, 1, 1]), z=np.zeros(1, "f2")) == 2050
+
+
+def test_broadcast_of_a_row_and_of_a_column():
+    assert (result("spread") == np.r_[np.tile(X[:8], 3), X[:3].repeat(11), Z[57:]]).all()
 
 
 def test_transposes():

@@ -85,9 +85,10 @@ void compute(VectorOp op, const Operands& call, const Walks& walks, Type from) {
     const Type to = call.dst->type;
     const int64_t count = walks.pass.lanes();
     uint8_t *ub = walks.target.values(), *result = room_for(Side::kTarget);
+    const uint8_t *left = room_for(Side::kLeft), *right = room_for(Side::kRight);
     spread_scalar(call, from, walks.pass);
     for (int64_t repeat = 0; repeat < walks.pass.repeats; ++repeat) {
-        const auto [left, right] = gather_sources(walks.sources, ub, repeat);
+        gather_sources(walks.sources, ub, repeat);
         if (op == VectorOp::kDuplicate || op == VectorOp::kCopy) {
             walks.target.scatter(ub, call.left ? left : right, repeat);
             continue;

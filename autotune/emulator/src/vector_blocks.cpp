@@ -93,6 +93,42 @@ void transpose_tile(const Local& dst, const Local& src, const Site& at) {
     transpose_blocks("Transpose", dst.type, targets, sources, {false, false, 1, 0, 0}, at);
 }
 
+// The vendor's is several instructions and a barrier. Their work space is not modelled.
+void broadcast_matrix(const Local& dst, const Extent& to, const Local& src, const Extent& from,
+                      bool along_rows, const Site& at) {
+    Instruction spread("Broadcast", CoreKind::kVector, PIPE_V, at);
+    const int64_t size = size_of(dst.type), row_bytes = to.columns * size;
+    spread.check_place("the target", dst, Memory::kUb, kBlock);
+    spread.check_place("the source", src, Memory::kUb, kBlock);
+    spread.check_type(dst.type, {Type::kI8, Type::kU8, Type::kF16, Type::kF32});
+    spread.check_field("the count of rows", to.rows, 1, UB_BYTES);
+    spread.check_field("the count of columns", to.columns, 1, UB_BYTES);
+    const bool spreads_row = !along_rows && from.rows == 1 && to.rows > 1;
+    const bool spreads_column = along_rows && from.columns == 1;
+    const bool is_scalar = from.rows * from.columns == 1;
+    if (!is_scalar &&
+        ((from.rows != to.rows && !spreads_row) || (from.columns != to.columns && !spreads_column)))
+        spread.refuse("the shapes may differ only on the axis, where the source's must be 1");
+    if (spreads_row && !is_scalar && row_bytes % kBlock)
+        spread.refuse("on axis 0, a row must fill whole 32-byte blocks");
+
+    const Operand source = spread.read(src, {0, from.rows * from.columns * size});
+    const Operand target = spread.write(dst, {0, to.rows * row_bytes});
+    if (!overlap(target.region, source.region).empty())
+        spread.refuse("the target overlaps the source");
+    spread.move(target, source, [&](uint8_t* row, const uint8_t* values) {
+        for (int64_t i = 0; i < to.rows; ++i, row += row_bytes) {
+            const uint8_t* first = values + i % from.rows * from.columns * size;
+            if (from.columns == 1) repeat_value(row, row_bytes, first, size);
+            if (from.columns > 1) std::memcpy(row, first, row_bytes);
+        }
+    });
+    spread.core.vector_state.reset_mask();
+    if (auto* program = spread.program())
+        program->vector(to.rows * ceil_div(row_bytes, 8 * kBlock), at.line);
+    barrier(PIPE_V, at);
+}
+
 // Each repeat takes 8 elements and fills a block with each.
 void broadcast(const Local& dst, const Local& src, int64_t repeats,
                const AscendC::BrcbRepeatParams& p, const Site& at) {

@@ -18,10 +18,16 @@ void load_mask(VectorState& state, const Mask& mask, int64_t width) {
 
 std::vector<Pass::Run> runs_of(const VectorState& state, int64_t width) {
     std::vector<Pass::Run> runs;
-    for (int64_t lane = 0; lane < width; ++lane) {
-        if (!(state.mask[lane / 64] >> lane % 64 & 1)) continue;
-        if (runs.empty() || runs.back().lane + runs.back().count < lane) runs.push_back({lane, 0});
-        ++runs.back().count;
+    for (int64_t first = 0; first < width; first += 64) {
+        for (uint64_t word = state.mask[first / 64] & low_bits(width - first); word;) {
+            const int64_t begin = __builtin_ctzll(word);
+            const uint64_t gaps = ~(word | low_bits(begin));
+            const int64_t end = gaps ? __builtin_ctzll(gaps) : 64;
+            if (runs.empty() || runs.back().lane + runs.back().count < first + begin)
+                runs.push_back({first + begin, 0});
+            runs.back().count += end - begin;
+            word &= ~low_bits(end);
+        }
     }
     return runs;
 }
@@ -55,6 +61,7 @@ std::vector<Pass> passes_of(const Instruction& instruction, const Lanes& lanes, 
     VectorState& state = instruction.core.vector_state;
     const bool has_count = !lanes.strides && lanes.sets_mask;
     int64_t count = lanes.mask.count;
+    std::vector<Pass> passes;
     if (lanes.strides) check_strides(instruction, lanes, limits);
     if (has_count) {
         state.counts = false;
@@ -65,8 +72,9 @@ std::vector<Pass> passes_of(const Instruction& instruction, const Lanes& lanes, 
             load_mask(state, lanes.mask, width);
         }
         if (!state.counts) {
-            const Pass pass{0, lanes.repeats, runs_of(state, width)};
-            return std::vector<Pass>(pass.repeats && !pass.runs.empty(), pass);
+            Pass pass{0, lanes.repeats, runs_of(state, width)};
+            if (pass.repeats && !pass.runs.empty()) passes.push_back(std::move(pass));
+            return passes;
         }
         count = state.mask[0];
     }
@@ -76,14 +84,13 @@ std::vector<Pass> passes_of(const Instruction& instruction, const Lanes& lanes, 
     if (counted == Counted::kEachRepeat)
         return std::vector<Pass>(lanes.repeats > 0, {0, lanes.repeats, {{0, count}}});
     if (counted == Counted::kOneRow && !lanes.strides) return {{0, 1, {{0, count}}}};
-    std::vector<Pass> passes;
     if (count >= width) passes.push_back({0, count / width, {{0, width}}});
     if (count % width) passes.push_back({count / width, 1, {{0, count % width}}});
     return passes;
 }
 
 Walk::Walk(const Local& tensor, Side side, const Pass& pass, const Lanes& lanes, int64_t width)
-    : tensor(tensor), side(side) {
+    : tensor(tensor), room_(room_for(side)) {
     const int64_t bits = bits_of(tensor.type);
     block_stride_ = kBlock;
     repeat_stride_ = width * bits / 8;
@@ -93,6 +100,7 @@ Walk::Walk(const Local& tensor, Side side, const Pass& pass, const Lanes& lanes,
         block_stride_ = blocks[static_cast<int>(side)] * kBlock;
         repeat_stride_ = repeats[static_cast<int>(side)] * kBlock;
     }
+    pieces_.reserve(kRepeatBytes / kBlock);
     for (const Pass::Run& run : pass.runs) {
         const int64_t end = (run.lane + run.count) * bits / 8;
         for (int64_t byte = run.lane * bits / 8, next; byte < end; byte = next) {
@@ -105,7 +113,6 @@ Walk::Walk(const Local& tensor, Side side, const Pass& pass, const Lanes& lanes,
 }
 
 void Walk::claim(Instruction& instruction, bool writes) {
-    claimed_.clear();
     for (const Region& piece : pieces_) {
         const bool is_read_again = !writes && piece.begin == pieces_[0].begin &&
                                    piece.length <= pieces_[0].length && !claimed_.empty();
@@ -153,10 +160,15 @@ Mark* Walk::marks() const {
 }
 
 uint8_t* Walk::gather(const uint8_t* ub, int64_t repeat) const {
-    uint8_t* packed = room_for(side);
-    for (const Region& piece : pieces_)
-        packed = std::copy_n(ub + tensor.offset + piece.start(repeat), piece.length, packed);
-    return room_for(side);
+    uint8_t* packed = room_;
+    for (const Region& piece : pieces_) {
+        const uint8_t* bytes = ub + tensor.offset + piece.start(repeat);
+        // A known length is copied without a call.
+        if (piece.length == kBlock) std::memcpy(packed, bytes, kBlock);
+        if (piece.length != kBlock) std::memcpy(packed, bytes, piece.length);
+        packed += piece.length;
+    }
+    return room_;
 }
 
 void Walk::scatter(uint8_t* ub, const uint8_t* packed, int64_t repeat) const {
@@ -176,6 +188,7 @@ float* floats_for(Side side) { return reinterpret_cast<float*>(room_for(side) + 
 Walks::Walks(Instruction& instruction, const Operands& call, const Pass& pass, const Lanes& lanes,
              int64_t width, bool reads_target)
     : pass(pass), reads_target(reads_target), target(*call.dst, Side::kTarget, pass, lanes, width) {
+    sources.reserve(2);
     if (call.left) sources.emplace_back(*call.left, Side::kLeft, pass, lanes, width);
     if (call.right) sources.emplace_back(*call.right, Side::kRight, pass, lanes, width);
     for (Walk& source : sources) source.claim(instruction, false);
@@ -206,10 +219,8 @@ void Walks::propagate_marks() const {
     target.summarise();
 }
 
-std::array<const uint8_t*, 2> gather_sources(const std::vector<Walk>& sources, const uint8_t* ub,
-                                             int64_t repeat) {
+void gather_sources(const std::vector<Walk>& sources, const uint8_t* ub, int64_t repeat) {
     for (const Walk& source : sources) source.gather(ub, repeat);
-    return {room_for(Side::kLeft), room_for(Side::kRight)};
 }
 
 void spread_scalar(const Operands& call, Type type, const Pass& pass) {

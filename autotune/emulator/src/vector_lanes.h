@@ -97,9 +97,9 @@ class Walk {
     void scatter(uint8_t* ub, const uint8_t* packed, int64_t repeat) const;
 
     const Local& tensor;
-    const Side side;
 
   private:
+    uint8_t* room_;
     int64_t block_stride_, repeat_stride_;
     std::vector<Region> pieces_;  // from the tensor's start
     std::vector<Operand> claimed_;
@@ -123,9 +123,8 @@ struct Walks {
     std::vector<Walk> sources;
 };
 
-// The packed lanes of the two sources in one repeat. `ub` holds values or marks.
-std::array<const uint8_t*, 2> gather_sources(const std::vector<Walk>& sources, const uint8_t* ub,
-                                             int64_t repeat);
+// Packs one repeat of each source into its side's room. `ub` holds values or marks.
+void gather_sources(const std::vector<Walk>& sources, const uint8_t* ub, int64_t repeat);
 // Lays the call's scalar, if it has one, where the right source is gathered.
 void spread_scalar(const Operands& call, Type type, const Pass& pass);
 Mark worst_of(const Mark* marks, int64_t index, int64_t size);

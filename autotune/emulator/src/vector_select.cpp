@@ -38,9 +38,10 @@ void compare(CMPMODE mode, const Operands& call, const Lanes& lanes, const Site&
     if (call.right) sources.emplace_back(*call.right, Side::kRight, pass, lanes, width);
     for (Walk& source : sources) source.claim(instruction, false);
     const Operand bits = instruction.write(*call.dst, {0, pass.repeats * width / 8});
+    const uint8_t *left = room_for(Side::kLeft), *right = room_for(Side::kRight);
     spread_scalar(call, type, pass);
     for (int64_t repeat = 0; repeat < pass.repeats && instruction.computes; ++repeat) {
-        const auto [left, right] = gather_sources(sources, bits.memory, repeat);
+        gather_sources(sources, bits.memory, repeat);
         uint8_t* bytes = bits.data() + repeat * width / 8;
         std::fill_n(bytes, width / 8, 0);
         for (int64_t i = 0; i < width; ++i)
@@ -55,7 +56,7 @@ void compare(CMPMODE mode, const Operands& call, const Lanes& lanes, const Site&
     sources.back().marks();
     Mark* marks = bits.marks();
     for (int64_t repeat = 0; repeat < pass.repeats; ++repeat) {
-        const auto [left, right] = gather_sources(sources, ub, repeat);
+        gather_sources(sources, ub, repeat);
         for (int64_t i = 0; i < width; ++i) {
             const Mark mark =
                 std::max(worst_of(left, i, size), call.right ? worst_of(right, i, size) : Mark{0});
@@ -89,15 +90,16 @@ void choose(SELMODE mode, const Local& choices, const Operands& call, const Lane
             return bits.data()[repeat * step + lane / 8] >> lane % 8 & 1;
         };
         uint8_t* result = room_for(Side::kTarget);
+        const uint8_t *left = room_for(Side::kLeft), *right = room_for(Side::kRight);
         if (select.checks) {
             const Mark* bit_marks = bits.marks();
             for (const Walk& source : walks.sources) source.marks();
             Mark* ub = walks.target.marks();
             for (int64_t repeat = 0; repeat < pass.repeats; ++repeat) {
-                const auto marks = gather_sources(walks.sources, ub, repeat);
+                gather_sources(walks.sources, ub, repeat);
                 pass.for_lanes([&](int64_t lane, int64_t i) {
-                    const Mark a = worst_of(marks[0], i, size);
-                    const Mark b = call.right ? worst_of(marks[1], i, size) : 0;
+                    const Mark a = worst_of(left, i, size);
+                    const Mark b = call.right ? worst_of(right, i, size) : 0;
                     // A run without values cannot tell which lane is dropped.
                     const Mark kept = !select.computes           ? std::min(a, b)
                                       : takes_left(repeat, lane) ? a
@@ -111,9 +113,10 @@ void choose(SELMODE mode, const Local& choices, const Operands& call, const Lane
         }
         spread_scalar(call, type, pass);
         for (int64_t repeat = 0; repeat < pass.repeats && select.computes; ++repeat) {
-            const auto values = gather_sources(walks.sources, bits.memory, repeat);
+            gather_sources(walks.sources, bits.memory, repeat);
             pass.for_lanes([&](int64_t lane, int64_t i) {
-                std::memcpy(result + i * size, values[!takes_left(repeat, lane)] + i * size, size);
+                std::memcpy(result + i * size, (takes_left(repeat, lane) ? left : right) + i * size,
+                            size);
             });
             walks.target.scatter(bits.memory, result, repeat);
         }

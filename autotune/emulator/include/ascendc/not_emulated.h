@@ -1,5 +1,4 @@
-// Names of the vendor's API that CATLASS and TileLang mention and no GEMM needs. Each says so when
-// called.
+// Calls that CATLASS and TileLang mention, and that are not emulated. Each says so when called.
 #pragma once
 
 #include "params.h"
@@ -35,21 +34,28 @@ struct ShapeInfo {
 };
 
 EMU_NOT_EMULATED(ArithProgression)
-EMU_NOT_EMULATED(Broadcast)
+EMU_NOT_EMULATED(BilinearInterpolation)
 EMU_NOT_EMULATED(ClampMax)
 EMU_NOT_EMULATED(ClampMin)
+EMU_NOT_EMULATED(Cos)
 EMU_NOT_EMULATED(CreateVecIndex)
+EMU_NOT_EMULATED(Divs)
 EMU_NOT_EMULATED(DumpTensor)
 EMU_NOT_EMULATED(Gather)
 EMU_NOT_EMULATED(GatherMask)
 EMU_NOT_EMULATED(Gatherb)
 EMU_NOT_EMULATED(LoadDataWithSparse)
 EMU_NOT_EMULATED(MrgSort)
+EMU_NOT_EMULATED(Power)
 EMU_NOT_EMULATED(Prelu)
+EMU_NOT_EMULATED(Round)
 EMU_NOT_EMULATED(Sigmoid)
 EMU_NOT_EMULATED(Silu)
+EMU_NOT_EMULATED(Sin)
 EMU_NOT_EMULATED(Sort32)
+EMU_NOT_EMULATED(Subs)
 EMU_NOT_EMULATED(Sum)
+EMU_NOT_EMULATED(Xor)
 EMU_REFUSED(ReduceSum, class, class, auto...)
 EMU_REFUSED(ReduceMax, class, class, auto...)
 EMU_REFUSED(ReduceMin, class, class, auto...)

@@ -19,6 +19,8 @@ constexpr uint16_t ONE_BLK_SIZE = 32, ONE_REPEAT_BYTE_SIZE = 256;
 constexpr uint32_t TOTAL_L1_SIZE = 512 << 10, TOTAL_UB_SIZE = 192 << 10;
 constexpr uint32_t TOTAL_L0A_SIZE = 64 << 10, TOTAL_L0B_SIZE = 64 << 10, TOTAL_L0C_SIZE = 128 << 10;
 
+inline void ICachePreLoad(int64_t) {}  // a hint
+
 constexpr uint32_t DivCeil(uint32_t value, uint32_t step) { return (value + step - 1) / step; }
 constexpr uint32_t Ceil(uint32_t value, uint32_t step) { return DivCeil(value, step); }
 constexpr uint32_t ConstCeil(uint32_t value, uint32_t step) { return DivCeil(value, step); }

@@ -31,6 +31,12 @@ struct BlockList {
     const void* addresses;
 };
 
+struct Extent {
+    int64_t rows, columns;
+};
+
+EMU_API void broadcast_matrix(const Local& dst, const Extent& to, const Local& src,
+                              const Extent& from, bool along_rows, const Site& at);
 EMU_API void broadcast(const Local& dst, const Local& src, int64_t repeats,
                        const AscendC::BrcbRepeatParams& params, const Site& at);
 EMU_API void transpose_tile(const Local& dst, const Local& src, const Site& at);
