@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from autotune.emulator.dialect import tilelang_entry
 from autotune.errors import UserError
@@ -157,7 +157,8 @@ class SourceFunction(AscendC):
         """One for all problems, so that the file is imported once."""
         from autotune.runner.factory import Factory
 
-        return Factory(self.file, self.function)
+        # From Python 3.12 on, several threads may get here at once.
+        return cast(Factory, vars(self).setdefault("factory", Factory(self.file, self.function)))
 
     def has_fixed_m(self, config: Knobs) -> bool:
         return True
