@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -33,7 +34,10 @@ def test_it_has_the_readers_keys():
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
-def test_shipped_configs_pass_both(path):
+def test_shipped_configs_pass_both(path, tmp_path, monkeypatch):
+    for variable, folder in re.findall(r"\$(\w+)([\w/.-]*)", path.read_text()):  # others' headers
+        monkeypatch.setenv(variable, str(tmp_path))
+        Path(f"{tmp_path}{folder}").mkdir(parents=True, exist_ok=True)
     assert load(path).problems
     assert is_valid(path.read_text())
 
