@@ -65,7 +65,7 @@ FLAGS = {
     "wait without set": ("SET(M_FIX, 0); WAIT(M_FIX, 1)", "can never end: flag M_FIX id 1"),
     "set twice": ("SET(M_FIX, 0);\nSET(M_FIX, 0)", "set twice before its wait; it was first set"),
     "left set": ("\nALL;\nSET(FIX_M, 2)", "snippet:2: flag FIX_M id 2 is left set"),
-    "reserved id": ("SET(M_FIX, 6)", "id 6 is reserved"),
+    "no such id": ("SET(M_FIX, 8)", "id 8 is out of range"),
     "TPipe still holds it": ("TPipe pipe; SET(M_MTE1, 0)", "set twice"),
     "vector flag on a cube core": ("SYNC(MTE2_V)", "a cube core has no MTE2_V"),
     "scalar barrier": ("PipeBarrier<PIPE_S>()", "PIPE_S"),
@@ -237,6 +237,7 @@ SOUND = {
         if (GetBlockIdx() == 0) {STORE % "16, 16"}""",
     "id reused once its wait is issued": "for (int i = 0; i < 2; ++i) {"
     "SET(M_FIX, 0); DataCopy(L1(512 * i), A(), 256); WAIT(M_FIX, 0); }",
+    "last id": "SET(M_FIX, 7); WAIT(M_FIX, 7)",
     "counter up to 15": COUNTING % (15, 15),
     "TPipe destroyed first": "TPipe pipe; pipe.Destroy(); SYNC(M_MTE1)",
     "nothing to do": "DataCopy(L1(), A(1 << 30), {0, 1, 0, 0});"
@@ -257,3 +258,8 @@ def test_sound_kernel_raises_no_alarm(name):
 
 def test_barrier_over_more_blocks_than_cores_never_ends():
     assert "the chip has 20 cores" in snippets.error("turns by a barrier", blocks=21)
+
+
+def test_generated_kernels_keep_off_the_last_two_ids():
+    generated = Snippets({"id": "SET(M_FIX, 6); WAIT(M_FIX, 6)"}, is_generated=True)
+    assert "id 6 is reserved" in generated.error("id")

@@ -9,7 +9,7 @@ namespace {
 using AscendC::HardEvent;
 
 constexpr uint64_t kSyncAddress = 0xff75'0000'0000;
-constexpr int kUsableIds = 6;  // the other two are only for TPipe to hand out
+constexpr int kUsableIds = 6;  // the vendor advises against the other two, but TileLang uses them
 // The cross-core flags that the vendor's SyncAll uses.
 constexpr int kCubesMet = 11, kVectorsArrived = 12, kVectorsReleased = 13, kOwnKindMet = 14;
 
@@ -21,7 +21,7 @@ void check_flag(const Core& core, HardEvent event, int32_t id, const Site& at) {
              name_of(target_of(event)));
     }
     if (id < 0 || id >= Pipes::kIds) fail(at, "flag id %d is out of range; use 0 to 5", id);
-    if (id >= kUsableIds && !core.tpipe.has_handed_out(event, id))
+    if (id >= kUsableIds && core.session.flags_need_replies)
         fail(at, "flag id %d is reserved; use 0 to 5", id);
 }
 

@@ -206,7 +206,6 @@ int8_t free_event_id(HardEvent event, bool takes, const Site& at) {
              name_of(source_of(event)), name_of(target_of(event)));
     }
     taken |= takes << id;
-    tpipe.ids_seen[static_cast<int>(event)] |= 1 << id;
     return id;
 }
 

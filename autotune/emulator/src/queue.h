@@ -31,16 +31,13 @@ struct TPipeState {
     // A slot's number is its ring's, from 1, times this, plus its place in the ring.
     static constexpr int kMostBuffers = 64;
 
-    bool has_handed_out(AscendC::HardEvent event, int id) const {
-        return ids_seen[static_cast<int>(event)] >> id & 1;
-    }
     // For a message about a race on `tensor`. Empty unless its queue is misused.
     std::string hint_at_misuse(const Local& tensor) const;
 
     void* object = nullptr;
     int buffers = 0;
     std::array<int64_t, static_cast<int>(Memory::kNone) + 1> allocated{};
-    std::array<uint8_t, 64> ids_taken{}, ids_seen{};  // for each event, a bit for each id
+    std::array<uint8_t, 64> ids_taken{};  // for each event, a bit for each id
     std::vector<Ring> rings;
     std::array<std::optional<Region>, static_cast<int>(Memory::kNone)> shared;  // by Matmul objects
 };

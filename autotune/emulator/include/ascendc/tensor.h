@@ -126,7 +126,8 @@ struct LocalTensor : emu::Local {
     // Stands for the vendor's member `address_`.
     struct Address {
         operator TBuffAddr() const {
-            return {tensor.GetLength(), uint32_t(tensor.offset), tensor.GetBufferHandle(), uint8_t(tensor.position)};
+            return {tensor.GetLength(), uint32_t(tensor.offset), tensor.GetBufferHandle(),
+                    uint8_t(tensor.position)};
         }
         void operator=(const TBuffAddr& address) { tensor.SetAddr(address); }
         void operator=(const Address& other) { tensor.SetAddr(other); }
@@ -163,7 +164,7 @@ class LocalMemAllocator {
     uint32_t GetCurAddr() const { return used_; }
 
   private:
-    static constexpr TPosition kPositions[] = {
+    static constexpr TPosition kPositions[7] = {
         TPosition::A1, TPosition::A2,        TPosition::B2,     TPosition::CO1,
         TPosition::C2, TPosition::C2PIPE2GM, TPosition::VECCALC};
     int64_t used_ = 0;
