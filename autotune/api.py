@@ -89,7 +89,7 @@ def estimate(
     """The modelled `.time_us` and `.busy_us` per pipe. No operand is allocated or multiplied."""
     plan, l2 = check(problem, schedule, chip), L2.parse("l2", l2)
     found = trace_schedule(problem, schedule, plan.chip).estimate(plan.chip, l2)
-    return replace(found, notes=missing_evidence(plan))
+    return replace(found, roofline_us=roofline_us(problem, chip, l2), notes=missing_evidence(plan))
 
 
 def explain_schedule(
@@ -110,7 +110,7 @@ def explain_schedule(
         "l2": l2,
         "origin": "estimated",
         **asdict(replace(found, notes=notes, timeline=())),
-        "roofline_us": roofline_us(problem, chip, l2, constants),
+        "roofline_us": roofline_us(problem, chip, l2),
         "buffers": {name: {"used": used, "size": size} for name, (used, size) in buffers.items()},
         "bound": bound.name,
         "reason": bound.reason,

@@ -3,6 +3,7 @@
 # `count` is the number of layers that call each GEMM.
 name: llm_w8a8
 chip: Ascend910B3
+l2: served  # as inside a model: weights from HBM, activations in L2
 
 x-w8a8: &w8a8
   m: [1, 16, 64, 256, 1024, 4096]

@@ -41,12 +41,6 @@ class Tuned:
         return roofline_us(self.problem, CHIP) / self.time_us
 
     @property
-    def share_of_cube_launch(self) -> float:
-        """Against a roofline that charges nothing for starting the vector cores."""
-        extra = Constants().mixed_us * bool(self.problem.fixpipe_limit)
-        return self.share - extra / self.time_us
-
-    @property
     def has_idle_cores(self) -> bool:
         baseline = check(self.problem, Schedule.vendor_default(self.problem), CHIP)
         return Workload(baseline, Constants()).cores < CHIP.cores
@@ -89,8 +83,7 @@ def summarise(results: list[Tuned]) -> None:
     for name, group in groups.items():
         print(
             f"{name:24}{len(group):3} problems: "
-            f"{geometric_mean(r.share for r in group):.1%} of the roofline "
-            f"({geometric_mean(r.share_of_cube_launch for r in group):.1%} with a cube launch), "
+            f"{geometric_mean(r.share for r in group):.1%} of the roofline, "
             f"{geometric_mean(r.speed_up for r in group):.3f}x the baseline, "
             f"{min(r.speed_up for r in group):.3f}x at least"
         )

@@ -41,7 +41,9 @@ _CertifyOption = Annotated[
 _TileOption = Annotated[
     int, typer.Option("--block-m", min=1, metavar="N", help="The tile's height, for --certify.")
 ]
-_CacheOption = Annotated[str, typer.Option("--l2", metavar="cold|warm", help="For the estimate.")]
+_CacheOption = Annotated[
+    str, typer.Option("--l2", metavar="cold|warm|served", help="For the estimate.")
+]
 
 
 @expand_flags
@@ -109,7 +111,7 @@ def explain(
     asked: Config,
     schedule: Schedule | None,
     l2: Annotated[
-        str | None, typer.Option("--l2", metavar="NAME", help="cold, or warm. Default: as tuned.")
+        str | None, typer.Option("--l2", metavar="cold|warm|served", help="Default: as tuned.")
     ] = None,
     timeline: Annotated[
         Path,

@@ -114,7 +114,8 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
 
     def trace(self, m: int, buffers: Sequence[Buffer]) -> Trace:
         """Records the instructions. Races and unwritten data are not looked for."""
-        return Trace(load_library(), self._call(_TRACE, m, buffers).trace)
+        sizes = {buffer.name: buffer.nbytes for buffer in buffers}
+        return Trace(load_library(), self._call(_TRACE, m, buffers).trace, sizes)
 
     def _address_of(self, name: str) -> int | None:
         if not self._unload.alive:

@@ -7,18 +7,20 @@ from dataclasses import asdict, dataclass
 from autotune.home import calibration_name, digest, write_atomically
 from autotune.space import Chip
 
-# Raise it when a change to the replay makes stored calibrations or estimates meaningless.
-MODEL_VERSION = 1
+MODEL_VERSION = 2  # raise it when a change to the replay makes stored estimates incomparable
+_FORMAT = 1  # of a stored calibration
+
+SHORTEST_LAUNCH_US = 1.9  # of any GEMM ever published
 
 
 @dataclass(frozen=True)
 class Constants:
     """docs/estimates.md gives each one's source; experiments/fit_timing.py repeats the fit."""
 
-    launch_us: float = 1.9  # any launch
+    launch_us: float = SHORTEST_LAUNCH_US  # any launch
     cold_us: float = 2.21  # more if L2 does not hold the kernel's code either
     block_us: float = 0.14  # more for each block that starts
-    mixed_us: float = 7.19  # more if both cube and vector cores start
+    mixed_us: float = 6.72  # more if 48 vector cores start with them; for fewer, in proportion
     cross_core_us: float = 0.5  # from CrossCoreSetFlag to its wait
     issue_cycles: float = 4.0  # scalar work for one instruction
     pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result
@@ -45,7 +47,7 @@ class Constants:
     def start_us(self, cores: int, is_mixed: bool, l2: str) -> float:
         """The whole launch, as the replay charges it."""
         first = self.launch_us + self.cold_us * (l2 == "cold")
-        return first + self.block_us * cores + self.mixed_us * is_mixed
+        return first + cores * (self.block_us + self.mixed_us / 24 * is_mixed)
 
     def hbm_bytes_per_us(self, chip: Chip) -> float:
         return chip.hbm_bytes_per_us * self.hbm_share
@@ -72,8 +74,8 @@ def active_constants() -> Constants:
 
 def _parse(text: str) -> Constants:
     stored = json.loads(text)
-    if stored["version"] != MODEL_VERSION:
-        raise ValueError(f"its version is {stored['version']}, not {MODEL_VERSION}")
+    if stored["version"] != _FORMAT:
+        raise ValueError(f"its version is {stored['version']}, not {_FORMAT}")
     constants = Constants(**stored["constants"])
     for name, value in asdict(constants).items():
         if not 1e-6 < value < 1e9:
@@ -82,5 +84,5 @@ def _parse(text: str) -> Constants:
 
 
 def store_constants(constants: Constants) -> None:
-    stored = {"version": MODEL_VERSION, "constants": asdict(constants)}
+    stored = {"version": _FORMAT, "constants": asdict(constants)}
     write_atomically(calibration_name(), json.dumps(stored, indent=2).encode() + b"\n")

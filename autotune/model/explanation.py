@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from autotune.model.constants import Constants, active_constants
+from autotune.model.constants import SHORTEST_LAUNCH_US, Constants
 from autotune.model.replay import PIPE_JOBS, Estimate, Span
 from autotune.space import Chip, Problem, find_chip
 from autotune.space.plan import Plan, Store
@@ -16,35 +16,27 @@ _UNEVEN = 1.1
 _TRACKS = ("mte2", "mte1", "cube", "fixpipe", "vector", "mte3")  # in the order that data flows
 
 
-def roofline_us(
-    problem: Problem, chip: Chip | str, l2: str = "cold", constants: Constants | None = None
-) -> float:
-    """The launch, and then the cube at its peak or the inputs at the rate of L2 and of HBM.
+def roofline_us(problem: Problem, chip: Chip | str, l2: str = "cold") -> float:
+    """What no kernel can beat: the shortest launch, and then the longer of the cube at its peak
+    and the bytes that must come from HBM. Nothing in it is fitted.
 
-    Each core makes the launch longer, so this takes the best number of them. The output is not
-    counted: it may stay in L2 until after the kernel ends.
+    The output is not counted: it may stay in L2 until after the kernel ends.
     """
-    chip, constants = find_chip(chip), constants or active_constants()
-    nbytes = _input_bytes(problem)
-    from_hbm = nbytes if l2 == "cold" else nbytes - chip.l2_mib * 2**20 * max(constants.l2_share, 1)
-    hbm_us = from_hbm / constants.hbm_bytes_per_us(chip)
-    shared_us = max(hbm_us, nbytes / constants.l2_bytes_per_us(chip))
-    peak = problem.a_dtype.macs_per_cycle * max(constants.cube_share, 1)
-    cycles = max(problem.flops / 2 / peak, nbytes / constants.read_bytes_per_cycle)
-    return min(
-        constants.start_us(cores, bool(problem.fixpipe_limit), l2)
-        + max(cycles / chip.mhz / cores, shared_us)
-        for cores in range(1, chip.cores + 1)
-    )
+    chip, (a, b) = find_chip(chip), _input_bytes(problem)
+    in_l2 = min({"cold": 0, "served": a, "warm": a + b}[l2], chip.l2_mib * 2**20)
+    # The library may multiply fp32 as HF32, at twice the rate.
+    macs = problem.a_dtype.macs_per_cycle * (2 if problem.dtype == "fp32" else 1)
+    cube_us = problem.flops / 2 / (macs * chip.cores * chip.mhz)
+    return SHORTEST_LAUNCH_US + max(cube_us, (a + b - in_l2) / chip.hbm_bytes_per_us)
 
 
-def _input_bytes(problem: Problem) -> float:
+def _input_bytes(problem: Problem) -> tuple[float, float]:
     """The rows of A and the columns of B that the result depends on."""
     short = min(problem.m, problem.n)
     rows = problem.batch * (short if problem.triangle == "upper" else problem.m)
     cols = short if problem.triangle == "lower" else problem.n
     cols *= min(problem.groups, problem.m) or problem.batch
-    return problem.k * (rows * problem.a_dtype.bytes + cols * problem.b_dtype.bytes)
+    return problem.k * rows * problem.a_dtype.bytes, problem.k * cols * problem.b_dtype.bytes
 
 
 def missing_evidence(plan: Plan) -> tuple[str, ...]:

@@ -2,16 +2,17 @@
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, fields
 from typing import NamedTuple
 
 from autotune.errors import Failure
 from autotune.model.constants import Constants, active_constants
-from autotune.space.chip import Chip
+from autotune.space.chip import ACTIVATIONS, Chip
 
 TIMELINE_LIMIT = 300_000  # spans; a viewer opens that many in seconds
 
+_L2_STATES = ("cold", "warm", "served")  # in the order of machine.h
 # In the order of trace.h.
 _PIPES = ("scalar", "mte2", "mte1", "cube", "fixpipe", "vector", "mte3")
 _OPS = ("read GM", "write GM", "load L0A", "load L0B", "load table", "move", "Mmad", "vector")
@@ -54,6 +55,7 @@ class Estimate:
     instructions: int
     gm_bytes: int  # moved between the cores and global memory
     hbm_bytes: int  # of those, what L2 did not hold
+    roofline_us: float | None = None  # of the problem; a trace alone does not know it
     notes: tuple[str, ...] = ()  # where no published measurement backs this estimate
     timeline: tuple[Span, ...] = field(default=(), repr=False)  # if asked for
 
@@ -84,9 +86,14 @@ _Machine = ctypes.c_double * (4 + len(fields(Constants)))
 
 
 class Trace:
-    """The instructions of one launcher call. Takes ownership of a `timing::Trace*`."""
+    """The instructions of one launcher call. Takes ownership of a `timing::Trace*`.
 
-    def __init__(self, library: ctypes.CDLL, pointer: int) -> None:
+    `sizes` has the bytes of each of the launcher's buffers by name, in their order.
+    """
+
+    def __init__(self, library: ctypes.CDLL, pointer: int, sizes: Mapping[str, int]) -> None:
+        fresh = [nbytes * (name in ACTIVATIONS) for name, nbytes in sizes.items()]
+        self._activations = (ctypes.c_int64 * len(fresh))(*fresh)
         self._pointer = ctypes.c_void_p(pointer)
         self._replay = library.autotune_replay
         self._replay.restype = ctypes.c_bool
@@ -104,7 +111,9 @@ class Trace:
         spans = (_Span * (TIMELINE_LIMIT if timeline else 0))()
         totals = _Totals()
         results = ctypes.byref(totals), spans, ctypes.c_int64(len(spans))
-        if not self._replay(self._pointer, machine, ctypes.c_bool(l2 == "cold"), *results):
+        if not self._replay(
+            self._pointer, machine, _L2_STATES.index(l2), self._activations, *results
+        ):
             raise Failure("timing_error", "its pipes wait for each other for ever")
         return Estimate(
             time_us=totals.time_us,

@@ -1,4 +1,7 @@
-"""The Atlas A2 and A3 chips. Figures are from the vendor's platform_config/Ascend910*.ini."""
+"""The Atlas A2 and A3 chips, from the vendor's platform_config/Ascend910*.ini.
+
+The HBM rates and the 910B4's clock are not from there; docs/estimates.md gives their sources.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,7 +12,12 @@ from autotune.space.options import Choice, did_you_mean, spelt
 KIB = 1024
 DEFAULT_CHIP = "Ascend910B3"
 
-L2 = Choice("Whether the operands are in L2 when the timing starts.", spelt("cold", "warm"))
+L2 = Choice(
+    "What L2 holds when the timing starts: nothing, all operands, or the activations alone.",
+    spelt("cold", "warm", "served"),
+)
+# Inside a model the op before has just written these, so `served` finds them in L2.
+ACTIVATIONS = ("a", "token_scale", "group_ends")
 
 
 @dataclass(frozen=True)
@@ -19,6 +27,7 @@ class Chip:
     mhz: int
     l2_mib: int
     hbm_gib: int
+    hbm_bytes_per_us: float = 1.49e6  # the best rate measured
 
     # All of it, as CATLASS claims: the SDK's top 128 bytes serve only its Matmul message queue.
     l1_bytes: ClassVar[int] = 512 * KIB
@@ -31,11 +40,6 @@ class Chip:
     ub_bytes: ClassVar[int] = 192 * KIB
     ub_reserved_bytes: ClassVar[int] = 8 * KIB  # at the top, for some of the vendor's vector calls
 
-    @property
-    def hbm_bytes_per_us(self) -> float:
-        """1.49 TB/s is measured on a 64 GiB part; the vendor rates the 32 GiB parts at half."""
-        return 1.49e6 * self.hbm_gib / 64
-
 
 CHIPS = {
     chip.name: chip
@@ -44,15 +48,15 @@ CHIPS = {
         Chip("Ascend910B2", 24, 1800, 192, 64),
         Chip("Ascend910B2C", 24, 1800, 192, 64),
         Chip("Ascend910B3", 20, 1800, 192, 64),
-        Chip("Ascend910B4", 20, 1500, 96, 32),
-        Chip("Ascend910B4-1", 20, 1500, 168, 32),
+        Chip("Ascend910B4", 20, 1650, 96, 32, 0.745e6),
+        Chip("Ascend910B4-1", 20, 1650, 168, 32, 1.45e6),
         Chip("Ascend910_9391", 24, 1850, 192, 64),
         Chip("Ascend910_9392", 24, 1850, 192, 64),
         Chip("Ascend910_9381", 24, 1800, 192, 64),
         Chip("Ascend910_9382", 24, 1800, 192, 64),
         Chip("Ascend910_9372", 20, 1800, 192, 64),
         Chip("Ascend910_9362", 20, 1500, 168, 64),
-        Chip("Ascend910_9363", 20, 1500, 168, 32),
+        Chip("Ascend910_9363", 20, 1500, 168, 32, 1.45e6),
     )
 }
 

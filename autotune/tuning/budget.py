@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from autotune.config import Config, SearchOptions, select
-from autotune.model.constants import active_constants
 from autotune.model.explanation import roofline_us
 from autotune.runner.job import worker_bytes
 from autotune.space import DEFAULT_CHIP, Problem
@@ -20,9 +19,8 @@ def budgets(config: Config) -> dict[Problem, SearchOptions]:
     """Where problems have counts, half of the budget is dealt by their share of the total time."""
     if all(entry.weight == 1 for entry in config.problems):
         return {entry.problem: config.search for entry in config.problems}
-    chip, constants = DEFAULT_CHIP, active_constants()  # shares hardly depend on the chip
-    loads = {
-        e.problem: e.weight * roofline_us(e.problem, chip, config.l2, constants)
+    loads = {  # shares hardly depend on the chip
+        e.problem: e.weight * roofline_us(e.problem, DEFAULT_CHIP, config.l2)
         for e in config.problems
     }
     mean = sum(loads.values()) / len(loads)

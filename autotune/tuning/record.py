@@ -16,7 +16,6 @@ from autotune.cache import Result
 from autotune.errors import MachineError, UserError
 from autotune.home import home_dir
 from autotune.kernels import Kernel, kernel_named
-from autotune.model.constants import active_constants
 from autotune.model.explanation import roofline_us
 from autotune.runner.job import Outcome, Target
 from autotune.space import CHIPS, Problem
@@ -66,15 +65,13 @@ class Study:
 
     @cached_property
     def roofline_us(self) -> float | None:
-        """With today's constants. Users' kernels also run on devices that we have no model of."""
+        """Users' kernels also run on devices that we have no model of."""
         chip = CHIPS.get(self.target.chip)
         return roofline_us(self.problem, chip, self.target.l2) if chip else None
 
     def result(self, **found: Any) -> Result:
         target = self.target
-        # An estimate made under other constants keeps the roofline that went with them.
-        if target.constants in ("", active_constants().id):
-            found["roofline_us"] = self.roofline_us
+        found["roofline_us"] = self.roofline_us  # earlier releases stored one with fitted terms
         return Result(
             problem=self.problem,
             chip=target.chip,

@@ -41,6 +41,12 @@ def test_the_hosts_cost_of_a_launch_stays_out_of_the_time(pool):
     assert outcome.time_us == pytest.approx(autotune.estimate(PROBLEM, SCHEDULE).time_us, rel=0.05)
 
 
+def test_reading_the_activations_stays_out_of_a_served_time(module_with_card):
+    with Pool("auto", l2="served", workers=1) as pool:
+        [outcome] = pool.compare(Problem(m=20, n=48, k=200), [None]).result()
+    assert (pool.target.l2, outcome.time_us) == ("served", pytest.approx(50))
+
+
 def test_two_kernels_of_one_call_are_summed(pool):
     problem = Problem(m=20, n=48, k=200, relu=True)
     [outcome] = pool.compare(problem, [None]).result()

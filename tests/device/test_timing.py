@@ -2,9 +2,11 @@ import math
 import random
 
 import pytest
+import torch
+from torch.overrides import TorchFunctionMode
 
 from autotune.errors import Failure
-from autotune.runner.device.timing import time_call, time_interleaved
+from autotune.runner.device.timing import clock_for, time_call, time_interleaved
 from autotune.runner.job import Outcome
 
 
@@ -101,3 +103,21 @@ def test_missing_or_impossible_readings_give_no_time(spoil, from_launch):
     clock = NoisyClock(0)
     with pytest.raises(Failure):
         time_interleaved(spoilt, [costing(100), costing(105)])
+
+
+@pytest.mark.parametrize(
+    ("l2", "before"), [("cold", [4096]), ("warm", ["call"]), ("served", [4096, 100, 0])]
+)
+def test_each_launch_follows_the_reads_that_set_up_its_l2_state(l2, before):
+    done = []
+
+    class Reads(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            done.append(args[0].nbytes)
+            return function(*args)
+
+    activations = [torch.zeros(size, dtype=torch.uint8) for size in (101, 3)]
+    clock = clock_for(torch.ones(1024), l2, activations)
+    with Reads():
+        clock([lambda: done.append("call")] * 2)
+    assert done == [*before, "call"] * 2

@@ -24,11 +24,11 @@ FLAGS = ["--m=16", "--n=8192", "--k=8192", "--dtype=int8", "--layout-b=col"]
 SLOW_START = replace(Constants(), block_us=20.0)
 
 
-@pytest.mark.parametrize("l2", ["cold", "warm"])
+@pytest.mark.parametrize("l2", ["cold", "warm", "served"])
 def test_no_estimate_beats_the_roofline_of_its_own_l2_state(l2):
     for problem in (DECODE, *(random_problem(random.Random(seed)) for seed in range(8))):
         estimate = autotune.estimate(problem, autotune.best_config(problem).schedule, l2=l2)
-        assert roofline_us(problem, CHIP, l2) < estimate.time_us, problem
+        assert roofline_us(problem, CHIP, l2) == estimate.roofline_us < estimate.time_us, problem
 
 
 def test_a_warm_explanation_shows_the_warm_roofline(tmp_path):
@@ -36,7 +36,7 @@ def test_a_warm_explanation_shows_the_warm_roofline(tmp_path):
     assert facts["roofline_us"] < facts["time_us"] < roofline_us(DECODE, CHIP, "cold")
 
 
-def test_a_calibration_moves_the_roofline_and_the_untuned_pick():
+def test_a_calibration_moves_the_untuned_pick_and_not_the_roofline():
     def cores_used():
         schedule = autotune.best_config(PROBLEM).schedule
         return autotune.estimate(PROBLEM, schedule).blocks
@@ -44,7 +44,7 @@ def test_a_calibration_moves_the_roofline_and_the_untuned_pick():
     shipped, cores = roofline_us(PROBLEM, CHIP), cores_used()
     store_constants(SLOW_START)
     time.sleep(RECHECK_S)
-    assert roofline_us(PROBLEM, CHIP) > shipped + 15
+    assert roofline_us(PROBLEM, CHIP) == shipped
     assert cores_used() < cores
 
 

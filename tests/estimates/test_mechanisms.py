@@ -62,6 +62,18 @@ def test_cold_inputs_come_from_hbm_once_and_warm_ones_never():
     assert warm.time_us < cold.time_us
 
 
+def test_served_weights_come_from_hbm_and_activations_from_l2():
+    served, cold, warm = (estimate(SQUARE, TILING, l2=l2) for l2 in ("served", "cold", "warm"))
+    assert served.hbm_bytes == 2 * SQUARE.n * SQUARE.k
+    assert served.launch_us == warm.launch_us < cold.launch_us
+    assert warm.time_us < served.time_us < cold.time_us
+
+
+def test_served_activations_that_outgrow_l2_come_from_hbm():
+    problem = replace(SQUARE, m=16384, n=16, k=4096)
+    assert estimate(problem, TILING, "910B4", "served").hbm_bytes > (128 - 96) * 2**20
+
+
 def test_output_reaches_hbm_only_when_it_outgrows_l2():
     problem = Problem(m=8192, n=16384, k=64, dtype="fp16")
     found = estimate(problem, replace(TILING, l1_k=64))
@@ -113,7 +125,7 @@ def test_vector_work_and_its_launch_count():
     plain = estimate(on_cube, INT8_TILING)
     mixed = estimate(replace(on_cube, token_scale=True), INT8_TILING)
     assert "vector" not in plain.busy_us
-    assert mixed.launch_us == pytest.approx(plain.launch_us + Constants().mixed_us)
+    assert mixed.launch_us == pytest.approx(plain.launch_us + Constants().mixed_us * 40 / 48)
     assert mixed.time_us - mixed.launch_us > mixed.busy_us["vector"] + plain.busy_us["cube"]
 
 

@@ -55,7 +55,7 @@ def test_one_tile_with_a_deep_k_is_split():
     assert analytic_pick(Problem(m=128, n=256, k=8192, dtype="int8"), CHIP, Constants()).split_k > 1
 
 
-@pytest.mark.parametrize("l2", ["cold", "warm"])
+@pytest.mark.parametrize("l2", ["cold", "warm", "served"])
 @pytest.mark.parametrize("scale", [None, "channel"])
 def test_the_closed_form_charges_the_launch_that_the_replay_does(l2, scale):
     problem = Problem(m=16, n=256 * 7, k=64, dtype="int8", scale=scale)

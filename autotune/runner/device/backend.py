@@ -28,6 +28,7 @@ from autotune.runtime.library import has_library_call, library_call
 from autotune.runtime.tensors import named_views
 from autotune.runtime.toolchain import user_toolchain
 from autotune.space import Problem
+from autotune.space.chip import ACTIVATIONS
 
 if TYPE_CHECKING:
     from autotune.runtime.launch import Launcher
@@ -115,7 +116,8 @@ class DeviceBackend:
     ) -> list[Outcome]:
         """Times the kernels interleaved, on the case's operands and workspaces of its own."""
         data = inside_guards(self._card.upload([*case.operands.values()]))
-        clock = clock_for(self._filler, cold=self.target.l2 == "cold")
+        fresh = [at for name, at in zip(case.operands, data, strict=True) if name in ACTIVATIONS]
+        clock = clock_for(self._filler, self.target.l2, fresh)
         with self._card.blaming_the_variant():
             calls = [cast(DeviceKernel, kernel).bind(case.problem.m, data) for kernel in kernels]
             if give_up_above_us is None:  # a time that counts: a finalist's, or a first trial's

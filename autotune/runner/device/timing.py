@@ -110,20 +110,30 @@ def cache_filler(device: torch.device) -> torch.Tensor:
     return torch.ones(3 * size // 4, dtype=torch.float32, device=device)
 
 
-def clock_for(filler: torch.Tensor, cold: bool) -> Clock:
-    return (HostClock if filler.device.type == "cpu" else EventClock)(filler, cold)
+def clock_for(filler: torch.Tensor, l2: str, activations: Sequence[torch.Tensor]) -> Clock:
+    """`activations` are the bytes that `served` finds in the cache."""
+    return (HostClock if filler.device.type == "cpu" else EventClock)(filler, l2, activations)
 
 
 class HostClock:
-    def __init__(self, filler: torch.Tensor, cold: bool) -> None:
+    def __init__(self, filler: torch.Tensor, l2: str, activations: Sequence[torch.Tensor]) -> None:
         # Read, not written: the timed kernel would pay for writing dirty lines back.
         self._flush = filler.sum
-        self._cold = cold
+        self._l2 = l2
+        # As floats, since a sum of bytes would first widen them into a copy.
+        self._activations = [each[: len(each) // 4 * 4].view(filler.dtype) for each in activations]
+
+    def _prepare(self, call: Call) -> None:
+        """Leaves in the cache what the call is to find there."""
+        (call if self._l2 == "warm" else self._flush)()
+        if self._l2 == "served":
+            for each in self._activations:
+                each.sum()
 
     def __call__(self, calls: Sequence[Call]) -> list[float]:
         times = []
         for call in calls:
-            (self._flush if self._cold else call)()
+            self._prepare(call)
             start = time.perf_counter()
             call()
             times.append((time.perf_counter() - start) * 1e6)
@@ -138,8 +148,8 @@ class EventClock(HostClock):
     more of it until that no longer happens.
     """
 
-    def __init__(self, filler: torch.Tensor, cold: bool) -> None:
-        super().__init__(filler, cold)
+    def __init__(self, filler: torch.Tensor, l2: str, activations: Sequence[torch.Tensor]) -> None:
+        super().__init__(filler, l2, activations)
         self._module, self._lead = torch.get_device_module(filler.device), 4
 
     def __call__(self, calls: Sequence[Call]) -> list[float]:
@@ -156,7 +166,7 @@ class EventClock(HostClock):
             self._flush()
         ahead = True
         for call, (start, end) in zip(calls, spans, strict=True):
-            (self._flush if self._cold else call)()
+            self._prepare(call)
             start.record()
             call()
             end.record()

@@ -48,6 +48,12 @@ class L2Cache {
         return lookup_;
     }
 
+    // Brings in the first `bytes` of the buffer that `transfer` lies in.
+    void preload(const Transfer& transfer, uint64_t bytes) {
+        touch_range(matrix_of(transfer), 0, bytes);
+        while (held_ > capacity_) evict(patches_[kHead].newer);
+    }
+
   private:
     static constexpr uint64_t kPatchRows = 16;
     static constexpr uint64_t kLineSectors = kLineBytes / kSectorBytes;

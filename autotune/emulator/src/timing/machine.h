@@ -12,6 +12,9 @@ struct Constants {
     double TIMING_CONSTANTS;
 };
 
+// What L2 holds at the start: nothing, what an earlier call left, or the activations.
+enum class L2State : int32_t { kCold, kWarm, kServed };
+
 struct Machine {
     double cores;
     double mhz;

@@ -38,6 +38,7 @@ class Memory {
           cache_(machine.l2_bytes * constants_.l2_share),
           hbm_rate_(machine.hbm_bytes_per_us / machine.mhz * constants_.hbm_share) {}
 
+    void preload(const Transfer& transfer, uint64_t bytes) { cache_.preload(transfer, bytes); }
     void request(const Request& request) { waiting_.push(request); }
     bool idle() const { return waiting_.empty() && flows_.empty(); }
 

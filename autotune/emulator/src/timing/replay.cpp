@@ -32,8 +32,8 @@ class LaunchReplay {
     // Adds this launch to `totals`. False if the cores wait for each other for ever.
     bool run(Totals& totals) {
         const Constants& c = machine_.constants;
-        const double head_us = c.launch_us + c.block_us * (at_once_ / per_block_) +
-                               (counts_[0] && counts_[1] ? c.mixed_us : 0);
+        const size_t blocks = at_once_ / per_block_, helpers = at_once_ - blocks;
+        const double head_us = c.launch_us + c.block_us * blocks + c.mixed_us * helpers / 48;
         totals.launch_us += head_us;
         for (size_t core = 0; core < at_once_; ++core) {
             start(core, (totals.time_us + head_us) * machine_.mhz);
@@ -149,19 +149,39 @@ bool replay(const Trace& trace, const Machine& machine, bool cold, Memory& memor
     return true;
 }
 
+// Puts each buffer's activations into L2. Its first transfer tells the cache how it is laid out.
+void preload(const Trace& trace, const int64_t* activation_bytes, Memory& memory) {
+    uint64_t seen = 0;
+    for (const Launch& launch : trace.launches) {
+        for (const Program& program : launch.programs) {
+            for (const Transfer& transfer : program.transfers) {
+                const uint64_t buffer = transfer.address >> kBufferShift;
+                if (seen >> buffer & 1 || !activation_bytes[buffer]) continue;
+                seen |= uint64_t{1} << buffer;
+                memory.preload(transfer, activation_bytes[buffer]);
+            }
+        }
+    }
+}
+
 }  // namespace
 }  // namespace timing
 
 #pragma GCC visibility push(default)
 
-// A warm estimate is that of a second call, after one that filled L2. False: the kernel hangs.
+// `activation_bytes` has an entry for each of the launcher's buffers. False: the kernel hangs.
 extern "C" bool autotune_replay(const timing::Trace* trace, const timing::Machine* machine,
-                                bool cold, timing::Totals* totals, timing::Span* spans,
-                                int64_t capacity) {
+                                timing::L2State state, const int64_t* activation_bytes,
+                                timing::Totals* totals, timing::Span* spans, int64_t capacity) {
+    using timing::L2State;
     timing::Memory memory(*machine);
     timing::Timeline timeline = {spans, capacity, 0};
-    return (cold || timing::replay(*trace, *machine, true, memory, *totals, timeline)) &&
-           timing::replay(*trace, *machine, cold, memory, *totals, timeline);
+    const auto call = [&](bool cold) {
+        return timing::replay(*trace, *machine, cold, memory, *totals, timeline);
+    };
+    if (state == L2State::kServed) timing::preload(*trace, activation_bytes, memory);
+    if (state == L2State::kWarm && !call(true)) return false;
+    return call(state == L2State::kCold);
 }
 
 extern "C" void autotune_free_trace(timing::Trace* trace) { delete trace; }
