@@ -16,9 +16,6 @@
 
 #define unlikely(condition) (condition)
 
-// A constant on the device, which compiles a kernel once for each kind of core.
-constexpr int32_t g_coreType = AscendC::AIC;
-
 namespace AscendC {
 
 struct int4b_t {};
@@ -40,7 +37,9 @@ struct LoadData3DParamsV2Pro {
 };
 
 struct TransDataTo5HDParams {
-    TransDataTo5HDParams(bool, bool, Field, Field, Field);
+    bool dstHighHalf = false, srcHighHalf = false;
+    Field repeatTimes = 0, dstRepStride = 0, srcRepStride = 0;
+    TransDataTo5HDParams(bool = false, bool = false, Field = 0, Field = 0, Field = 0) {}
 };
 
 #define EMU_ONLY_NAMED(Name)                                        \
