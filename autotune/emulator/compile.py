@@ -17,6 +17,7 @@ from autotune.emulator.dialect import Entry, as_cpp, split_headers, tilelang_ent
 _FLAGS = (
     *("-std=c++17", "-O0", "-w", "-Wno-narrowing", "-fPIC", "-pipe", f"-I{INCLUDE_DIR}"),
     *("-fno-exceptions", "-funwind-tables", "-fno-threadsafe-statics", "-fno-stack-protector"),
+    "-fsanitize-coverage=trace-pc,trace-cmp",  # for src/timing/scalar_work.cpp
 )
 # With all other symbols local, kernels that use the same names cannot see each other's.
 _EXPORTS = "{ global: gemm_launch; gemm_workspace_bytes; local: *; };"

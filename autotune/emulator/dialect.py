@@ -6,8 +6,12 @@ from typing import NamedTuple
 from autotune.errors import Failure
 
 # Comments and strings are matched too, so that what they quote is left alone.
+_QUOTED = r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
+# So are directives, and the uses of `%` that are not the plain operator. See remainder.h.
+_REMAINDER = re.compile(_QUOTED + r"|#(?:\\\r?\n|[^\n])*|operator\s*%|%=|(%)", re.DOTALL)
 _EXTENSIONS = re.compile(
-    r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'
+    _QUOTED
+    + r"""
     |(?P<place>\[\ *(?:host\ *,\ *)?aicore\ *\])
     |\bEMU_KERNEL\((?P<type>[^;{]*?)\)\s*EMU_END(?P<signature>[^;{]*)(?P<end>[;{])
     |(?<![\w:])(?P<kernel>[\w:]+\s*(?:<[^;{}]*?>\s*)?)<<<(?P<grid>[^;]*?)>>>(?P<arguments>[^;]*);""",
@@ -39,7 +43,8 @@ class Entry(NamedTuple):
 
 
 def as_cpp(text: str) -> str:
-    return _EXTENSIONS.sub(_rewritten, text)
+    text = _EXTENSIONS.sub(_rewritten, text)
+    return _REMAINDER.sub(lambda match: "%emu::Counted()%" if match[1] else match[0], text)
 
 
 def _rewritten(match: re.Match[str]) -> str:
@@ -47,7 +52,8 @@ def _rewritten(match: re.Match[str]) -> str:
         return f"emu::launch({match['grid']}, [&] {{ {match['kernel']}{match['arguments']}; }});"
     if match["type"]:
         declared = f" emu::declare_kernel({match['type']}, emu::Site());"
-        return as_cpp(match["signature"]) + match["end"] + (declared if match["end"] == "{" else "")
+        signature = _EXTENSIONS.sub(_rewritten, match["signature"])
+        return signature + match["end"] + (declared if match["end"] == "{" else "")
     return "" if match["place"] else match[0]
 
 

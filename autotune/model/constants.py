@@ -22,7 +22,8 @@ class Constants:
     block_us: float = 0.14  # more for each block that starts
     mixed_us: float = 6.72  # more if 48 vector cores start with them; for fewer, in proportion
     cross_core_us: float = 0.5  # from CrossCoreSetFlag to its wait
-    issue_cycles: float = 4.0  # scalar work for one instruction
+    issue_cycles: float = 2.0  # scalar work for one instruction and its operands
+    step_cycles: float = 0.8  # each comparison that the kernel makes; a remainder counts as four
     pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result
     hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves
     miss_latency_cycles: float = 177.0  # more if HBM does

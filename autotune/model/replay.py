@@ -19,12 +19,12 @@ _OPS = ("read GM", "write GM", "load L0A", "load L0B", "load table", "move", "Mm
 
 # By reported name. The vector cores' pipes start with "vector", and the rest are the cube core's.
 PIPE_JOBS = {
-    "scalar": "issues instructions",
+    "scalar": "loops, addresses and issue",
     "mte2": "GM to L1",
     "mte1": "L1 to L0",
     "cube": "multiplies",
     "fixpipe": "L0C to GM",
-    "vector_scalar": "issues instructions",
+    "vector_scalar": "loops, addresses and issue",
     "vector_mte2": "GM to UB",
     "vector": "scales, sums and casts",
     "vector_mte3": "UB to GM",

@@ -4,6 +4,9 @@
 // each call forwards to the optimised library, with the caller's file and line.
 #pragma once
 
+// First, since any header may hold a remainder.
+#include "ascendc/remainder.h"
+// The API.
 #include "ascendc/cube.h"
 #include "ascendc/kernel.h"
 #include "ascendc/not_emulated.h"

@@ -134,12 +134,19 @@ class Core {
         const size_t first = next_;
         for (; next_ < program_.instructions.size(); ++next_) {
             const Instruction& instruction = program_.instructions[next_];
+            if (std::exchange(prepared_, next_) != next_) {
+                compute(instruction.steps * constants_.step_cycles);
+            }
             const bool scalar = instruction.pipe == Pipe::kScalar || instruction.pipe == Pipe::kAll;
             if (!(scalar ? run_scalar(instruction) : enqueue(instruction))) break;
-            clock_ += constants_.issue_cycles;
+            compute(constants_.issue_cycles);
         }
-        lane_of(Pipe::kScalar).busy += (next_ - first) * constants_.issue_cycles;
         return next_ > first;
+    }
+
+    void compute(double cycles) {
+        clock_ += cycles;
+        lane_of(Pipe::kScalar).busy += cycles;
     }
 
     bool enqueue(const Instruction& instruction) {
@@ -160,6 +167,9 @@ class Core {
 
     bool run_scalar(const Instruction& instruction) {
         switch (instruction.op) {
+            case Op::kScalarWork:
+                compute(instruction.amount * constants_.step_cycles);
+                return true;
             case Op::kBarrier:
                 if (!drained()) return false;
                 clock_ = end();
@@ -304,6 +314,7 @@ class Core {
     Timeline& timeline_;
     bool started_ = false;
     size_t next_ = 0;
+    size_t prepared_ = SIZE_MAX;  // the last instruction whose steps have been charged
     double clock_ = 0;
     std::array<Lane, kPipes> lanes_;
     double flags_[kPipes][kPipes][kEvents];

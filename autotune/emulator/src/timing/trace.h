@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "../error.h"
@@ -25,6 +26,7 @@ enum class Op : uint8_t {
     kBarrier,
     kCrossSet,
     kCrossWait,
+    kScalarWork,  // more steps than the next instruction can hold
 };
 
 // A rectangle of global memory. Addresses must be the same on every run, so they are not the
@@ -50,9 +52,12 @@ struct Instruction {
     Pipe pipe;
     uint8_t mode;  // flags: the other pipe; Mmad and Fixpipe: unitFlag; kCrossSet: its mode
     uint8_t id;    // flags: the event; Mmad and Fixpipe: the L0C address in KiB
-    uint32_t line;
-    uint32_t amount;  // kRead and kWrite: index of the transfer; else bytes, cycles or repeats
+    uint32_t line : 22;
+    uint32_t steps : 10;  // of the kernel's own scalar work, since the instruction before
+    uint32_t
+        amount;  // kRead and kWrite: index of the transfer; else bytes, cycles, repeats or steps
 };
+constexpr uint32_t kMostSteps = (1 << 10) - 1;
 
 // In one launch, shared equally among its blocks. They take 1.2 GB.
 constexpr size_t kMostInstructions = 100'000'000;
@@ -65,6 +70,8 @@ struct Program {
     std::vector<Instruction> instructions;
     std::vector<Transfer> transfers;
 
+    // The scalar unit's own work ahead of the next instruction. A step is one comparison.
+    void work(uint32_t steps) { steps_ += steps; }
     // On kMte2, or on kScalar for GetValue. One call per matrix of an instruction with several.
     void read(Pipe pipe, const Transfer& from, uint32_t line) {
         add(Op::kRead, pipe, keep(from), line);
@@ -105,19 +112,23 @@ struct Program {
 
   private:
     void add(Op op, Pipe pipe, uint32_t amount, uint32_t line, int mode = 0, uint32_t id = 0) {
+        if (steps_ > kMostSteps)
+            add(Op::kScalarWork, Pipe::kScalar, std::exchange(steps_, 0), line);
         if (instructions.size() == room) {
             throw emu::KernelError{emu::format(
                 "too long to estimate: a block issues more than its share of %zu million "
                 "instructions; use larger tiles or a smaller problem",
                 kMostInstructions / 1'000'000)};
         }
-        instructions.push_back(
-            {op, pipe, static_cast<uint8_t>(mode), static_cast<uint8_t>(id), line, amount});
+        instructions.push_back({op, pipe, static_cast<uint8_t>(mode), static_cast<uint8_t>(id),
+                                line, std::exchange(steps_, 0), amount});
     }
     uint32_t keep(const Transfer& transfer) {
         transfers.push_back(transfer);
         return static_cast<uint32_t>(transfers.size() - 1);
     }
+
+    uint32_t steps_ = 0;
 };
 
 // One <<<...>>>. Programs are ordered by block; a block's cube core comes first.
@@ -126,7 +137,7 @@ struct Launch {
 };
 
 // One call of a launcher. The emulator makes it with `new` and hands it to Python, which replays it
-// (autotune_replay) any number of times and frees it (autotune_free_trace); see timing.py.
+// (autotune_replay) any number of times and frees it (autotune_free_trace); see model/replay.py.
 struct Trace {
     std::vector<Launch> launches;
 };
