@@ -18,6 +18,7 @@ _HOMES = {
     "emulate": "autotune.api",
     "validate": "autotune.api",
     "estimate": "autotune.api",
+    "estimate_library": "autotune.library",
     "pack_nz": "autotune.runner.operand",
     "pack_scale": "autotune.runner.operand",
     "best_config": "autotune.cache.lookup",

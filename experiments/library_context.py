@@ -4,26 +4,24 @@ An estimate against a measurement is context, not a win. Ours is the best of the
 first four schedules.
 """
 
-import csv
 from collections import defaultdict
-from pathlib import Path
 from statistics import geometric_mean
 
-from autotune import Problem, estimate
+from library_rows import library_rows
+
+from autotune import estimate
 from autotune.model.constants import Constants
 from autotune.model.ranking import shortlist
 from autotune.space.knobs import Space
 
 CHIP = "Ascend910B2"
-TABLE = Path(__file__).with_name("data") / "library_timings.csv"
 
 
 def main() -> None:
     ratios = defaultdict(list)
     print("published us  estimated us")
-    for row in csv.DictReader(TABLE.read_text().splitlines()):
-        published, source = float(row.pop("time_us")), row.pop("source")
-        problem = Problem(**{name: value for name, value in row.items() if value})
+    for row in (row for row in library_rows() if row.id.startswith("L")):
+        problem, published, source = row.problem, row.time_us, row.source
         schedules = shortlist(Space(problem, CHIP), 4, Constants())
         ours = min(estimate(problem, schedule, CHIP).time_us for schedule in schedules)
         ratios[source].append(ours / published)

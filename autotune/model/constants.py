@@ -39,6 +39,9 @@ class Constants:
     hbm_share: float = 1.0  # of the chip's HBM rate
     hbm_row_bytes: float = 13.6  # HBM time lost at each jump to another row
     cube_share: float = 0.985  # of the cube's peak rate
+    library_start_cycles: float = 2000.0  # the vendor's Matmul object reads its tiling
+    library_tile_cycles: float = 500.0  # its scalar work for each tile
+    library_step_cycles: float = 180.0  # and for each Mmad with its loads
 
     @property
     def id(self) -> str:

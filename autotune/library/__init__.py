@@ -1,0 +1,97 @@
+"""The vendor's library in the timing model. See docs/library.md.
+
+Its host code's choices are worked out again here, and its kernels' instructions are listed
+directly. Nothing comes from our generator or our schedules, so that they cannot move the yardstick.
+"""
+
+from dataclasses import replace
+
+from autotune.errors import UserError
+from autotune.library import grouped, matmul, quant
+from autotune.library.kernel import Kernel
+from autotune.library.programs import assemble
+from autotune.model.constants import Constants, active_constants
+from autotune.model.explanation import roofline_us
+from autotune.model.replay import Estimate, Trace
+from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
+from autotune.space.chip import L2
+from autotune.space.tensor import MAX_STRIDE, ceil_div
+
+_MOST_STEPS = 2**23  # of 128x256 tiles through K; about as many instructions as `estimate` takes
+_MOST_TILES = 2**19
+_MOST_GROUPS = 1024
+
+
+def estimate_library(
+    problem: Problem, chip: str | Chip = DEFAULT_CHIP, l2: str = "cold"
+) -> Estimate:
+    """As `estimate`, for the kernel and tiling that the vendor's library would choose.
+
+    The first of its `.notes` names them. Raises ValueError if the library has no such kernel.
+    """
+    chip, l2 = find_chip(chip), L2.parse("l2", l2)
+    kernel, constants = library_kernel(problem, chip), active_constants()
+    found = assemble(kernel, constants).estimate(chip, l2, constants)
+    notes = (str(kernel), *kernel.notes)
+    return replace(found, roofline_us=roofline_us(problem, chip, l2), notes=notes)
+
+
+def trace_library(problem: Problem, chip: Chip, constants: Constants) -> Trace:
+    return assemble(library_kernel(problem, chip), constants)
+
+
+def library_kernel(problem: Problem, chip: Chip) -> Kernel:
+    if lack := _lack(problem):
+        raise UserError(f"the vendor's library has no kernel for {problem}: {lack}")
+    tiles = problem.batch * (ceil_div(problem.m, 128) + problem.groups) * ceil_div(problem.n, 256)
+    steps = ceil_div(problem.a_dtype.nbytes(problem.k), 128)
+    if tiles > _MOST_TILES or max(tiles, 64) * steps > _MOST_STEPS:
+        raise UserError(f"no estimate of the library for {problem}: it is too long to replay")
+    plain = _plain(problem)
+    family = grouped if problem.groups else quant if problem.dtype == "int8" else matmul
+    kernel: Kernel = family.choose(plain, chip)
+    if problem.lda or problem.ldb or problem.ldc:
+        kernel = kernel.noting("the library first copies strided operands, which is left out")
+    return kernel
+
+
+def _lack(problem: Problem) -> str | None:
+    is_float, is_packed = problem.dtype != "int8", problem.tensor("b").is_packed
+    is_plain = is_float and not (problem.groups or problem.bias)
+    longest = max(problem.tensor(name).stored_shape[1] for name in "ab")
+    float_bias = problem.bias not in (None, "int32")
+    lacks = {
+        "it computes no triangle alone": problem.triangle,
+        "it fuses no ReLU": problem.relu,
+        "it writes no NZ output": problem.layout_c == "nz",
+        "only a plain float product has a column-major output": (
+            problem.layout_c == "col" and (is_packed or not is_plain)
+        ),
+        "only a plain float product accumulates, and only by adding": (
+            problem.accumulate and not (is_plain and problem.accumulate == "add")
+        ),
+        "an int8 output takes no per-token scales": (
+            problem.out_dtype == "int8" and problem.token_scale
+        ),
+        "a float bias on int8 needs a bf16 output or per-token scales": (
+            not is_float and float_bias and not quant.needs_vector_cores(problem)
+        ),
+        f"its int8 and grouped kernels take rows of up to {MAX_STRIDE:,} elements": (
+            (problem.groups or not is_float) and longest > MAX_STRIDE
+        ),
+        f"it takes up to {_MOST_GROUPS} groups": problem.groups > _MOST_GROUPS,
+        "its groups along M need a row-major A": problem.groups and problem.layout_a == "col",
+    }
+    return next((reason for reason, applies in lacks.items() if applies), None)
+
+
+def _plain(problem: Problem) -> Problem:
+    """With tight rows, and a column-major C as the product of the transposes."""
+    problem = replace(problem, lda=None, ldb=None, ldc=None)
+    if problem.layout_c == "row":
+        return problem
+    turned = {"row": "col", "col": "row"}
+    layouts = turned[problem.layout_b], turned[problem.layout_a]
+    return replace(
+        problem, m=problem.n, n=problem.m, layout_a=layouts[0], layout_b=layouts[1], layout_c="row"
+    )
