@@ -16,10 +16,11 @@ from autotune.library.kernel import (
     spans,
 )
 from autotune.space import Chip, Problem
-from autotune.space.tensor import ceil_div, round_up
+from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
 
 _NOTE = "the library's tiler for this case is not published, so the tiling is approximate"
 _BYTES_PER_CYCLE = 64  # one core's share of L2 and HBM, roughly
+_MOST_KEPT_BYTES = Chip.l1_bytes * 5 // 8
 _LONGEST_SIDE = 256  # of a tile
 
 
@@ -29,15 +30,15 @@ def choose(name: str, problem: Problem, chip: Chip) -> Kernel:
     cores = chip.cores // groups
     m_step, n_step = _steps(problem, cores)
     shares = {
-        (_share(problem.m, down, m_step), _share(problem.n, cores // down, n_step))
+        (_share(problem.m, down, m_step, 128), _share(problem.n, cores // down, step, 256))
         for down in range(1, cores + 1)
+        for step in (n_step, max(n_step, 128))
     }
     rows, cols = min(sorted(shares), key=lambda share: _cost(problem, *share))
     base = _base(problem, rows, cols)
-    a, b = l1_blocks(problem, base)
-    keeps = _kept(problem, base, rows, cols)
-    whole = Block(problem.k, stages=1, is_kept=True)
-    a, b = whole if keeps == "a" else a, whole if keeps == "b" else b
+    savings = _savings(problem, base, rows, cols)
+    keeps = max(savings, key=savings.__getitem__)
+    a, b = _blocks(problem, base, keeps)
 
     def rectangle(group: int, down: tuple[int, int], across: tuple[int, int]) -> list[Tile]:
         ms, ns = spans(down[1], base.m, down[0]), spans(across[1], base.n, across[0])
@@ -72,36 +73,48 @@ def _steps(problem: Problem, cores: int) -> tuple[int, int]:
     )
 
 
-def _share(extent: int, cores: int, step: int) -> int:
+def _share(extent: int, cores: int, step: int, usual: int) -> int:
+    """One that is longer than the usual tile's side grows in steps of 128."""
     share = round_up(ceil_div(extent, cores), step)
-    return min(round_up(share, 128) if share > _LONGEST_SIDE else share, round_up(extent, 16))
+    return min(round_up(share, 128) if share > usual else share, round_up(extent, 16))
 
 
 def _base(problem: Problem, rows: int, cols: int) -> Base:
-    def even(extent: int, most: int) -> int:
-        return round_up(ceil_div(extent, ceil_div(extent, most // 16 * 16)), 16)
-
-    is_inner = problem.layout_b in ("row", "nz")
-    n = min(cols, _LONGEST_SIDE) if is_inner else even(cols, _LONGEST_SIDE)
-    m = even(rows, min(L0C_CELLS // n, _LONGEST_SIDE))
+    n = 128 if cols == 384 and rows > 128 else min(cols, _LONGEST_SIDE)
+    tallest = min(L0C_CELLS // n // 16 * 16, _LONGEST_SIDE)
+    m = round_up(ceil_div(rows, ceil_div(rows, tallest)), 16)
     deepest = problem.a_dtype.elements(L0_SLOT_BYTES // max(m, n, 64))
     return Base(m, n, 2 ** (deepest.bit_length() - 1))
 
 
-def _kept(problem: Problem, base: Base, rows: int, cols: int) -> str:
-    """The operand that saves more by staying in its half of L1, if one can."""
-    most = Chip.l1_bytes // 2 // problem.a_dtype.nbytes(problem.k)
-    saved = {
+def _blocks(problem: Problem, base: Base, keeps: str) -> list[Block]:
+    # No deeper than lets the cube start after a quarter of K, but with rows of a whole line.
+    deepest = max(2 ** (problem.k // 4).bit_length() // 2, problem.a_dtype.elements(LINE_BYTES))
+    blocks = [Block(min(block.depth, deepest)) for block in l1_blocks(problem, base)]
+    if keeps:
+        side = "ab".index(keeps)
+        strip = problem.a_dtype.nbytes(base[side] * problem.k)
+        blocks[side] = Block(problem.k, 2 if strip <= Chip.l1_bytes // 4 else 1, is_kept=True)
+        fitting = problem.a_dtype.elements(Chip.l1_bytes - strip) // (2 * base[1 - side] * base.k)
+        blocks[1 - side] = Block(min(blocks[1 - side].depth, fitting * base.k))
+    return blocks
+
+
+def _savings(problem: Problem, base: Base, rows: int, cols: int) -> dict[str, int]:
+    """The rows of A, or columns of B, that are not loaded again if that operand stays in L1."""
+    most = _MOST_KEPT_BYTES // problem.a_dtype.nbytes(problem.k)
+    return {
         "": 0,
         "a": rows * (ceil_div(cols, base.n) - 1) * (base.m <= most),
         "b": cols * (ceil_div(rows, base.m) - 1) * (base.n <= most),
     }
-    return max(saved, key=saved.__getitem__)
 
 
 def _cost(problem: Problem, rows: int, cols: int) -> float:
     base = _base(problem, rows, cols)
     loaded = rows * ceil_div(cols, base.n) + cols * ceil_div(rows, base.m)
+    loaded -= max(_savings(problem, base, rows, cols).values())
     loading = loaded * problem.a_dtype.bytes / _BYTES_PER_CYCLE
     multiplying = rows * cols / problem.a_dtype.macs_per_cycle
-    return max(loading, multiplying) + min(loading, multiplying) / 4
+    storing = rows * cols * problem.c_dtype.bytes / _BYTES_PER_CYCLE * (2 if cols % 128 else 1)
+    return max(loading, multiplying) + min(loading, multiplying) / 4 + storing / problem.k

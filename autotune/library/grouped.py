@@ -32,10 +32,16 @@ def choose(problem: Problem, chip: Chip) -> Kernel:
         for rows, cols in _order(spans(end - start, base.m, start), spans(problem.n, base.n))
     )
     a, b = l1_blocks(problem, base, 2048 * bool(problem.bias or problem.dtype == "int8"))
-    kernel = Kernel("GroupedMatmul", problem, base, a, b, in_turn(tiles, chip.cores))
+    # The usual int8 case has its tiling compiled in, and that build takes K in order.
+    is_static = base.m == 128 and problem.k <= 8192 and not problem.bias
+    staggers = problem.dtype == "int8" and not is_static
+    dealt = in_turn(tiles, chip.cores)
+    kernel = Kernel(
+        "GroupedMatmul", problem, base, a, b, dealt, unit_flag=True, staggers_k=staggers
+    )
     if problem.scale and problem.out_dtype != "int8":
         return replace(kernel, finish=Finish.DEQUANTISE, vector_cores=1, ring_slots=4)
-    return replace(kernel, unit_flag=True)
+    return kernel
 
 
 def _order(rows: list[Span], cols: list[Span]) -> Iterator[tuple[Span, Span]]:

@@ -60,6 +60,7 @@ class Kernel:
     tiles: Sequence[Sequence[Tile]]  # for each block that is launched
     l0c_stages: int = 1
     unit_flag: bool = False
+    staggers_k: bool = False  # cores start at different L1 blocks
     finish: Finish = Finish.FIXPIPE
     vector_cores: int = 0  # for each block
     ring_slots: int = 2  # of Finish.DEQUANTISE

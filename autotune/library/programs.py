@@ -40,6 +40,7 @@ class _Shape(NamedTuple):
     fetches: tuple[bool, ...]  # A and B, unless L1 still holds them
     releases: tuple[bool, ...]  # unless the next tile needs them
     adds: bool
+    first_block: int  # of K
 
 
 class _Slots(NamedTuple):
@@ -83,6 +84,7 @@ class _Launch:
         self.operands = [self._as_read(self.tensors[name]) for name in "ab"]
         buffers = (*self.tensors.values(), self.sums, *self.operands)
         self.assembly = Assembly(load_library(), {each.name: each.nbytes for each in buffers})
+        self.deep = max(kernel.a.depth, kernel.b.depth)
         self.is_split = kernel.finish in (Finish.CAST, Finish.REDUCE)
         self.hands_over = kernel.finish is Finish.DEQUANTISE
         self.multiplying = functools.cache(self._multiplying)
@@ -137,7 +139,9 @@ class _Launch:
             first_k = tiles[0].depth[0]
             adds = bool(self.problem.accumulate) or (self.is_split and tile.depth[0] > first_k)
             sizes = tile.rows[1], tile.cols[1], tile.depth[1]
-            shape = _Shape(*sizes, self._differs(tile, *before), self._differs(tile, *after), adds)
+            reuse = self._differs(tile, *before), self._differs(tile, *after)
+            first_block = kernel.staggers_k * block % max(tile.depth[1] // self.deep, 1)
+            shape = _Shape(*sizes, *reuse, adds, first_block)
             routine, slots = self.multiplying(shape, slots)
             if self.hands_over and index >= kernel.ring_slots:
                 self._issue(Op.CROSS_WAIT, id=_TAKEN)
@@ -163,19 +167,18 @@ class _Launch:
         return routine
 
     def _bookkeeping(self, routine: Routine, cycles: float) -> None:
-        routine.add(Op.SCALAR_WORK, Pipe.SCALAR, round(cycles / self.constants.step_cycles))
+        if self.kernel.uses_matmul_api:
+            routine.add(Op.SCALAR_WORK, Pipe.SCALAR, round(cycles / self.constants.step_cycles))
 
     def _multiplying(self, shape: _Shape, slots: _Slots) -> tuple[Routine, _Slots]:
         """A tile taller than the base has all of its K in L1, and is summed a base at a time."""
         kernel, routine = self.kernel, Routine()
         *l1, l0, l0c = slots
-        self._bookkeeping(routine, self.constants.library_tile_cycles * kernel.uses_matmul_api)
+        self._bookkeeping(routine, self.constants.library_tile_cycles)
         for rows in spans(shape.rows, kernel.base.m):
             is_top, is_bottom = rows[0] == 0, sum(rows) == shape.rows
             for k, depth in spans(shape.depth, kernel.base.k):
-                self._bookkeeping(
-                    routine, self.constants.library_step_cycles * kernel.uses_matmul_api
-                )
+                self._bookkeeping(routine, self.constants.library_step_cycles)
                 blocks: list[tuple[int, Block]] = list(enumerate((kernel.a, kernel.b)))
                 for side, block in blocks:
                     if is_top and shape.fetches[side] and k % block.depth == 0:
@@ -197,6 +200,9 @@ class _Launch:
         return routine, _Slots(l1[0], l1[1], l0, l0c)
 
     def _fetch(self, routine: Routine, side: int, flag: int, shape: _Shape, along: Span) -> None:
+        whole = shape.depth - shape.depth % self.deep
+        if along[0] < whole:
+            along = (along[0] + shape.first_block * self.deep) % whole, along[1]
         where = ((0, shape.rows), along) if side == _At.A else (along, (0, shape.cols))
         with routine.between(Pipe.MTE2, Pipe.MTE1, flag):
             routine.move(Pipe.MTE2, _rectangle(_At(side), self.operands[side], *where))
@@ -237,10 +243,10 @@ class _Launch:
         transfer = transfer._replace(core_bytes=4 * rows[1] * shape.cols, atomic=shape.adds)
         if self.kernel.unit_flag:
             routine.move(Pipe.FIXPIPE, transfer, True, l0c)
-            return
-        routine.set(Pipe.CUBE, Pipe.FIXPIPE, l0c)
-        with routine.between(Pipe.FIXPIPE, Pipe.CUBE, l0c):
-            routine.move(Pipe.FIXPIPE, transfer, False, l0c)
+        else:
+            routine.set(Pipe.CUBE, Pipe.FIXPIPE, l0c)
+            with routine.between(Pipe.FIXPIPE, Pipe.CUBE, l0c):
+                routine.move(Pipe.FIXPIPE, transfer, False, l0c)
         if self.hands_over:
             routine.add(Op.CROSS_SET, Pipe.FIXPIPE, 0, _OWN_BLOCK, _SUMMED)
 

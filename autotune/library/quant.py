@@ -35,6 +35,7 @@ def needs_vector_cores(problem: Problem) -> bool:
 def choose(problem: Problem, chip: Chip) -> Kernel:
     is_basic = _takes_basic(problem, chip)
     kernel = _basic(problem, chip) if is_basic else closed.choose(_NAME, problem, chip)
+    kernel = replace(kernel, staggers_k=True)
     if not needs_vector_cores(problem):
         return replace(kernel, unit_flag=kernel.l0c_stages == 1)
     # Only a short K with many tiles gets both of a block's vector cores.
