@@ -20,7 +20,6 @@ from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
 
 _NOTE = "the library's tiler for this case is not published, so the tiling is approximate"
 _BYTES_PER_CYCLE = 64  # one core's share of L2 and HBM, roughly
-_MOST_KEPT_BYTES = Chip.l1_bytes * 5 // 8
 _LONGEST_SIDE = 256  # of a tile
 
 
@@ -89,24 +88,30 @@ def _base(problem: Problem, rows: int, cols: int) -> Base:
 
 def _blocks(problem: Problem, base: Base, keeps: str) -> list[Block]:
     # No deeper than lets the cube start after a quarter of K, but with rows of a whole line.
-    deepest = max(2 ** (problem.k // 4).bit_length() // 2, problem.a_dtype.elements(LINE_BYTES))
+    line = problem.a_dtype.elements(LINE_BYTES)
+    deepest = max(2 ** (problem.k // 4).bit_length() // 2, line)
     blocks = [Block(min(block.depth, deepest)) for block in l1_blocks(problem, base)]
     if keeps:
         side = "ab".index(keeps)
         strip = problem.a_dtype.nbytes(base[side] * problem.k)
         blocks[side] = Block(problem.k, 2 if strip <= Chip.l1_bytes // 4 else 1, is_kept=True)
-        fitting = problem.a_dtype.elements(Chip.l1_bytes - strip) // (2 * base[1 - side] * base.k)
-        blocks[1 - side] = Block(min(blocks[1 - side].depth, fitting * base.k))
+        if strip > Chip.l1_bytes // 2:
+            blocks[1 - side] = Block(line)
     return blocks
 
 
 def _savings(problem: Problem, base: Base, rows: int, cols: int) -> dict[str, int]:
     """The rows of A, or columns of B, that are not loaded again if that operand stays in L1."""
-    most = _MOST_KEPT_BYTES // problem.a_dtype.nbytes(problem.k)
+
+    def fits(kept: int, passing: int) -> bool:
+        return bool(
+            problem.a_dtype.nbytes(kept * problem.k) + 2 * passing * LINE_BYTES <= Chip.l1_bytes
+        )
+
     return {
         "": 0,
-        "a": rows * (ceil_div(cols, base.n) - 1) * (base.m <= most),
-        "b": cols * (ceil_div(rows, base.m) - 1) * (base.n <= most),
+        "a": rows * (ceil_div(cols, base.n) - 1) * fits(base.m, base.n),
+        "b": cols * (ceil_div(rows, base.m) - 1) * fits(base.n, base.m),
     }
 
 
