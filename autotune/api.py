@@ -14,6 +14,7 @@ from autotune.child import Children
 from autotune.codegen import generate
 from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure
+from autotune.library import gain_over_library
 from autotune.model.constants import active_constants
 from autotune.model.explanation import find_bound, missing_evidence, roofline_us, write_timeline
 from autotune.model.replay import TIMELINE_LIMIT, Estimate, Trace
@@ -117,6 +118,7 @@ def explain_schedule(
         "origin": "estimated",
         **asdict(replace(found, notes=notes, timeline=())),
         "roofline_us": roofline_us(problem, chip, l2),
+        **gain_over_library(found.time_us, problem, chip, l2),
         "buffers": {name: {"used": used, "size": size} for name, (used, size) in buffers.items()},
         "bound": bound.name,
         "reason": bound.reason,

@@ -8,7 +8,7 @@ from itertools import groupby, takewhile
 from typing import Any
 
 from autotune.cache.files import file_names, is_trusted, memo, read_all
-from autotune.cache.result import EMULATOR, Result
+from autotune.cache.result import EMULATOR, GAIN_KEYS, Result
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
@@ -42,6 +42,7 @@ class Best:
     def to_dict(self) -> dict[str, Any]:
         """As `autotune best --json` prints it."""
         times = self.result.pick(("time_us", "spread", "baseline_us", "library_us", "l2"))
+        times |= self.result.pick(GAIN_KEYS)
         return {
             "problem": self._wanted.problem.to_dict(),
             **self.result.pick(("chip", "kernel", "schedule")),

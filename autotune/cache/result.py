@@ -33,12 +33,15 @@ _STORED_TYPES: dict[str, tuple[type, ...]] = {
     "spread": _NUMBER_OR_NULL,
     "baseline_us": _NUMBER_OR_NULL,
     "library_us": _NUMBER_OR_NULL,
+    "library_estimate_us": _NUMBER_OR_NULL,
     "constants": (str, NoneType),  # absent from the first release's files
     "source": (list,),
 }
+GAIN_KEYS = ("library_estimate_us", "estimated_gain")
 _SEARCH_KEYS = (
     *("problem", "names", "chip", "schedule", "origin", "time_us", "spread", "baseline_us"),
     *("roofline_us", "library_us", "trials", "new_trials", "notes"),
+    *GAIN_KEYS,
 )
 
 
@@ -64,6 +67,7 @@ class Result:
     spread: float | None = None
     baseline_us: float | None = None
     library_us: float | None = None
+    library_estimate_us: float | None = None  # beside an estimate, from the same model
     source: str = ""  # anyone may have edited a stored one: run only `safe_source(winner)`
 
     # The cache does not keep the rest.
@@ -96,6 +100,7 @@ class Result:
     def baselines(self) -> dict[str, float]:
         """The times, where known, that it is compared with."""
         times = {name: vars(self)[f"{name}_us"] for name in ("baseline", "library", "roofline")}
+        times["library estimate"] = self.library_estimate_us
         return {name: time_us for name, time_us in times.items() if time_us}
 
     @property
@@ -103,6 +108,11 @@ class Result:
         """Each of those over its own time."""
         own = self.time_us
         return {name: time_us / own for name, time_us in self.baselines.items()} if own else {}
+
+    @property
+    def estimated_gain(self) -> float | None:
+        """Over the vendor's library. It is no reason to run our kernel in the library's place."""
+        return self.ratios.get("library estimate")
 
     @property
     def family(self) -> str:
@@ -123,6 +133,7 @@ class Result:
 
     def pick(self, keys: Iterable[str]) -> dict[str, Any]:
         values = vars(self) | {"problem": self.problem.to_dict(), "schedule": self.config}
+        values["estimated_gain"] = self.estimated_gain
         return {key: values[key] for key in keys}
 
     def to_file(self) -> dict[str, Any]:

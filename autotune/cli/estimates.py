@@ -70,6 +70,7 @@ def check(
 
     from autotune.api import check_source
     from autotune.emulator.kernel import Source
+    from autotune.library import gain_over_library
     from autotune.runner.validation import trial_checks, winner_checks
 
     checks = trial_checks(problem)
@@ -78,15 +79,18 @@ def check(
     source = Source(text, str(file), folders, macros, flags_need_replies=False)
     outcome = check_source(source, problem, checks, card, l2)
 
+    gain = gain_over_library(outcome.time_us, problem, card, l2)
     roofline = roofline_us(problem, card, l2)
     if as_json:
         shown = ("status", "reason", "time_us", "busy_us")
         fields = {name: getattr(outcome, name) for name in shown}
-        typer.echo(json.dumps(fields | {"origin": "estimated", "roofline_us": roofline}))
+        typer.echo(json.dumps(fields | {"origin": "estimated", "roofline_us": roofline} | gain))
     elif outcome.time_us:
         busy = ", ".join(f"{pipe} {us:.1f}" for pipe, us in outcome.busy_us.items())
         typer.echo(f"{file}: ok; every element of {problem} is right")
         typer.echo(f"Estimated time on {card.name}, {l2} L2: {outcome.time_us:.1f} µs")
+        if gain["estimated_gain"]:
+            typer.echo(f"The library's estimate: {_beside_library(gain)}")
         typer.echo(f"Share of the roofline: {roofline / outcome.time_us:.0%}")
         typer.echo(f"Busy µs per pipe: {busy}")
     else:
@@ -163,10 +167,17 @@ def _print_tables(facts: dict[str, Any]) -> None:
     typer.echo()
 
 
+def _beside_library(facts: dict[str, Any]) -> str:
+    theirs, gain = show_time(facts["library_estimate_us"]), facts["estimated_gain"]
+    return f"{theirs}; estimated gain {gain:.2f}x"
+
+
 def _print_summary(facts: dict[str, Any]) -> None:
     time, launch, roofline = (show_time(facts[f"{x}_us"]) for x in ("time", "launch", "roofline"))
     moved, fetched = (f"{facts[f'{x}_bytes'] / 1e6:,.2f} MB" for x in ("gm", "hbm"))
     typer.echo(f"estimated time: {time}, of which launch {launch}; roofline {roofline}")
+    if facts["estimated_gain"]:
+        typer.echo(f"the library's estimate: {_beside_library(facts)}")
     if facts["measured_us"]:
         typer.echo(f"measured time: {show_time(facts['measured_us'])}")
     typer.echo(f"global memory: {moved} moved, {fetched} of it through HBM")

@@ -75,8 +75,10 @@ def _row(answer: Best, problem: Problem) -> list[str]:
     result, time = answer.result, answer.time_us
     is_slower = time and result.ratios.get("library", 1) < 1
     slower = f"; the library takes {show_time(result.library_us)}" if is_slower else ""
+    gain = time and result.estimated_gain
+    faster = f"; {gain:.2f}x the library, by its estimate" if gain else ""
     schedule = "-" if result.config is None else show_config(result)
-    return [str(problem), result.chip, schedule, show_time(time), answer.origin + slower]
+    return [str(problem), result.chip, schedule, show_time(time), answer.origin + slower + faster]
 
 
 @expand_flags

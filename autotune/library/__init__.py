@@ -22,6 +22,10 @@ _MOST_TILES = 2**19
 _MOST_GROUPS = 1024
 
 
+class NoEstimate(UserError):
+    """The library has no kernel for the problem, or one that is too long to replay."""
+
+
 def estimate_library(
     problem: Problem, chip: str | Chip = DEFAULT_CHIP, l2: str = "cold"
 ) -> Estimate:
@@ -36,17 +40,34 @@ def estimate_library(
     return replace(found, roofline_us=roofline_us(problem, chip, l2), notes=notes)
 
 
+def library_estimate_us(problem: Problem, chip: str | Chip, l2: str) -> float | None:
+    """What an estimate of ours is shown beside; None where there is nothing to compare with."""
+    try:
+        return estimate_library(problem, chip, l2).time_us
+    except NoEstimate:
+        return None
+
+
+def gain_over_library(
+    time_us: float | None, problem: Problem, chip: Chip, l2: str
+) -> dict[str, float | None]:
+    """For an estimate of ours, under the names that a search's result has."""
+    theirs = library_estimate_us(problem, chip, l2) if time_us else None
+    gain = theirs / time_us if theirs and time_us else None
+    return {"library_estimate_us": theirs, "estimated_gain": gain}
+
+
 def trace_library(problem: Problem, chip: Chip, constants: Constants) -> Trace:
     return assemble(library_kernel(problem, chip), constants)
 
 
 def library_kernel(problem: Problem, chip: Chip) -> Kernel:
     if lack := _lack(problem):
-        raise UserError(f"the vendor's library has no kernel for {problem}: {lack}")
+        raise NoEstimate(f"the vendor's library has no kernel for {problem}: {lack}")
     tiles = problem.batch * (ceil_div(problem.m, 128) + problem.groups) * ceil_div(problem.n, 256)
     steps = ceil_div(problem.a_dtype.nbytes(problem.k), 128)
     if tiles > _MOST_TILES or max(tiles, 64) * steps > _MOST_STEPS:
-        raise UserError(f"no estimate of the library for {problem}: it is too long to replay")
+        raise NoEstimate(f"no estimate of the library for {problem}: it is too long to replay")
     plain = _plain(problem)
     family = grouped if problem.groups else quant if problem.dtype == "int8" else matmul
     kernel: Kernel = family.choose(plain, chip)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from autotune.cache import Result, store
 from autotune.home import digest
+from autotune.library import library_estimate_us
 from autotune.runner.job import NO_LIBRARY, Outcome
 from autotune.space.schedule import Knobs, mask_knobs
 from autotune.tuning.blame import blame
@@ -70,6 +71,7 @@ def _decide(task: Task) -> Result:
             spread=final.spread,
             baseline_us=outcomes[baseline.id].time_us if baseline else None,
             library_us=library_us,
+            library_estimate_us=_library_estimate_us(task),
             finalists=ids,
         )
     baseline = task.baseline()
@@ -99,6 +101,14 @@ def _retime(task: Task, trials: dict[int, Trial]) -> tuple[dict[int, Outcome], f
     if not library.ok and library != NO_LIBRARY:
         task.notes.append(f"The vendor's library could not be timed: {library.reason}")
     return dict(zip(trials, outcomes, strict=True)), library.time_us
+
+
+def _library_estimate_us(task: Task) -> float | None:
+    """Only an estimate is compared with it."""
+    target = task.study.target
+    if target.origin != "estimated":
+        return None
+    return library_estimate_us(task.study.problem, target.chip, target.l2)
 
 
 def _disqualify(task: Task, trial: Trial, outcome: Outcome, certifying: bool) -> None:

@@ -139,6 +139,7 @@ def _table(results: Sequence[Result], labels: list[str], heading: str | None) ->
         f"{results[0].origin} us": [_figure("{:.2f}", r.time_us) for r in results],
         "spread": [_figure("{:.1%}", r.spread) for r in results],
         "vs library": [_figure("{:.2f}x", r.ratios.get("library")) for r in results],
+        "vs library estimate": [_figure("{:.2f}x", r.estimated_gain) for r in results],
         "vs baseline": [_figure("{:.2f}x", r.ratios.get("baseline")) for r in results],
         "of roofline": [_figure("{:.0%}", r.ratios.get("roofline")) for r in results],
     }

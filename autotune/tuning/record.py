@@ -44,7 +44,7 @@ COMMIT;
 """
 _RESULT_KEYS = (
     *("winner", "config", "source", "time_us", "spread", "baseline_us", "library_us"),
-    *("roofline_us", "finalists", "names", "notes"),
+    *("roofline_us", "finalists", "names", "notes", "library_estimate_us"),
 )
 
 

@@ -13,6 +13,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from autotune.cache import Result
+from autotune.cache.result import GAIN_KEYS
 from autotune.home import digest
 from autotune.tuning.record import Study, Trial, read_record
 from autotune.tuning.tracker import EXPERIMENT_TAGS
@@ -130,6 +131,7 @@ class Runs:
         metrics |= {"spread": result.spread, "trials": trials}
         metrics |= {"baseline_us": result.baseline_us, "library_us": result.library_us}
         metrics["speedup"] = result.ratios.get("baseline")
+        metrics |= result.pick(GAIN_KEYS)
         winner = result.description if result.config else "none"
         tags = {"winner": winner, "notes": " ".join(result.notes)}
         tags["names"] = ", ".join(result.names)
