@@ -1,31 +1,35 @@
 """Fits the timing model's constants to the published timings, and tests it on rows left out.
 
-python experiments/fit_timing.py [--leave-out groups|families] [--most-gflop N]
+python experiments/fit_timing.py [--steps N] [--most-gflop N] [--rows]
+
+Each kernel's instructions are recorded once. The fit starts from the shipped constants, and is
+drawn only to the figures in PRIOR. Then each (N, K) is left out in turn, with its rows from every
+table: the constants are fitted again on the last step's tangent, and those rows replayed with them.
 """
 
 import argparse
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+import numpy as np
+from library_rows import library_rows
 from published_copies import COPIES
-from silicon_accuracy import families, print_errors
-from silicon_rows import PUBLISHED, Row, read_rows
+from silicon_rows import PUBLISHED, read_rows
 
-from autotune.api import trace_schedule
-from autotune.model.calibration import Sample, fit
+from autotune.library import trace_library
+from autotune.model.calibration import Errors, Sample, Tangent
 from autotune.model.constants import Constants
 
-FOLDS = 4
-STEPS = 4
-LOOSE_WEIGHT = 0.3  # of a row whose kernel ours only resembles
-MOST_GFLOP = 700  # larger rows cost minutes a fit; they only judge it
+LOOSE_WEIGHT = 0.3  # of a row whose kernel or setting ours only resembles
+MOST_GFLOP = 320  # larger rows are slow to replay; they only judge the fit
 
 # Unscored groups that isolate what no scored row does: a short cold kernel, cores at one address,
 # and an odd row stride.
 SIDE_GROUPS = ("catlass-tuner", "case-kstagger", "case-nd2nz")
 
-# The constants to fit, and the round figures that they start from.
-START = {
+# The constants to fit, and the round figures that they keep unless the rows say otherwise.
+PRIOR = {
     "cold_us": 2.0,
     "mixed_us": 7.0,
     "miss_latency_cycles": 200.0,
@@ -36,65 +40,88 @@ START = {
     "same_line_cycles": 0.1,
     "l2_bytes_per_cycle": 2700.0,
     "hbm_row_bytes": 16.0,
+    "library_start_cycles": 2000.0,
+    "library_tile_cycles": 500.0,
+    "library_step_cycles": 200.0,
 }
 
 
-def teaches(row: Row, most_gflop: float) -> bool:
-    usable = row.scored or row["group"].startswith(SIDE_GROUPS)
-    return usable and not row.says("host-bound") and row.problem.flops <= 1e9 * most_gflop
+class Case(NamedTuple):
+    id: str
+    table: str  # that it is reported under; empty if it only helps the fit
+    group: tuple[int, int] | None
+    flops: float
+    sample: Sample
 
 
-def sample_of(row: Row) -> Sample:
-    trace = trace_schedule(row.problem, row.schedule, row.chip)
-    # The same double-buffered schedule is published 17% slower with compiler-placed flags.
-    badly_synced = row.says("sync=auto") and row.schedule.l1_stages > 1
-    weight = LOOSE_WEIGHT if badly_synced or not row.scored else 1
-    return Sample(trace, row.chip, row.l2, row.time_us, row.has_launch, weight)
+def silicon_cases() -> Iterator[Case]:
+    for row in read_rows(PUBLISHED):
+        if row.scored or row["group"].startswith(SIDE_GROUPS):
+            # The same double-buffered schedule is published 17% slower with compiler-placed flags.
+            badly_synced = row.says("sync=auto") and row.schedule.l1_stages > 1
+            weight = LOOSE_WEIGHT if badly_synced or not row.scored else 1
+            problem, sample = row.problem, row.sample(weight * (not row.says("host-bound")))
+            table = "known schedules" * row.scored
+            yield Case(row["id"], table, (problem.n, problem.k), problem.flops, sample)
 
 
-def fit_from_start(samples: Sequence[Sample]) -> Constants:
-    return fit(samples, replace(Constants(), **START), START, STEPS)
+def library_cases(most_flops: float) -> Iterator[Case]:
+    for row in library_rows():
+        problem = row.problem
+        # The sizes of a row's groups are not known well enough.
+        if row.is_scored or (problem.flops <= most_flops and not problem.groups):
+            trace, weight = trace_library(problem, row.chip), 1 if row.is_scored else LOOSE_WEIGHT
+            sample = Sample(trace, row.chip, row.l2, row.time_us, weight=weight, problem=problem)
+            table = "library in models" * row.is_scored
+            yield Case(row.id, table, row.group, problem.flops, sample)
 
 
-def judge(rows: Sequence[Row], constants: Constants) -> dict[str, float]:
-    return {row["id"]: sample_of(row).estimate_us(constants) for row in rows if row.scored}
+def all_cases(most_flops: float) -> list[Case]:
+    copies = (Case(str(copy), "", None, 0, copy.sample()) for copy in COPIES)
+    return [*silicon_cases(), *library_cases(most_flops), *copies]
 
 
-def folds(rows: Sequence[Row], leave_out: str) -> Iterator[list[Row]]:
-    scored = [row for row in rows if row.scored]
-    if leave_out == "families":
-        for name in families(scored):
-            yield [row for row in rows if row.family == name]
-    else:
-        groups = list(dict.fromkeys(row["group"] for row in scored))
-        for fold in range(FOLDS):
-            yield [row for row in rows if row["group"] in groups[fold::FOLDS]]
+def print_errors(title: str, cases: Sequence[Case], ratios: dict[str, float]) -> None:
+    for table in sorted({case.table for case in cases} - {""}):
+        own = [ratios[case.id] for case in cases if case.table == table]
+        bias, middle = np.exp(np.log(own).mean()) - 1, np.median(own) - 1
+        print(
+            f"{title}, {table}, {len(own)} rows: {Errors.of(own)}; "
+            f"bias {bias:+.1%} in the geometric mean, {middle:+.1%} in the median"
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--leave-out", choices=("groups", "families"))
+    parser.add_argument("--steps", type=int, choices=range(1, 10), default=1)
     parser.add_argument("--most-gflop", type=float, default=MOST_GFLOP, help="of a fitted row")
+    parser.add_argument("--rows", action="store_true", help="also print each row's errors")
     options = parser.parse_args()
-    rows = read_rows(PUBLISHED)
-    gemms = [(row, sample_of(row)) for row in rows if teaches(row, options.most_gflop)]
-    copies = [copy.sample() for copy in COPIES]
-    scored = sum(row.scored for row, _ in gemms)
-    print(f"Fitting {len(gemms)} GEMMs, {scored} of them scored, and {len(copies)} copies")
-    if options.leave_out:
-        estimates = {}
-        for unseen in folds(rows, options.leave_out):
-            seen = [sample for row, sample in gemms if row not in unseen]
-            estimates |= judge(unseen, fit_from_start(seen + copies))
-    else:
-        constants = fit_from_start([sample for _, sample in gemms] + copies)
-        for name in START:
-            shipped = getattr(Constants(), name)
-            print(f"{name:24}{getattr(constants, name):8g}   (shipped: {shipped:g})")
-        for copy, sample in zip(COPIES, copies, strict=True):
-            print(f"{copy!s:50}{sample.estimate_us(constants) / copy.time_us - 1:+5.0%}")
-        estimates = judge(rows, constants)
-    print_errors([row for row in rows if row.scored], estimates)
+    cases = all_cases(most_flops := 1e9 * options.most_gflop)
+    fitted = [case for case in cases if case.flops <= most_flops]
+    weights = np.array([case.sample.weight for case in fitted])
+    print(f"Fitting {len(PRIOR)} constants to {len(fitted)} rows")
+    constants, prior = Constants(), replace(Constants(), **PRIOR)
+    for _ in range(options.steps):
+        tangent = Tangent.of([case.sample for case in fitted], constants, PRIOR)
+        constants = tangent.best(weights, prior)
+    for name in PRIOR:
+        print(f"{name:24}{getattr(constants, name):8g}   (shipped: {getattr(Constants(), name):g})")
+
+    without = {
+        group: tangent.best(weights * [case.group != group for case in fitted], prior)
+        for group in {case.group for case in cases}
+    }
+    shipped, unseen = {}, {}
+    for case in cases:
+        sample = case.sample
+        shipped[case.id] = sample.estimate_us(Constants()) / sample.time_us
+        unseen[case.id] = sample.estimate_us(without[case.group]) / sample.time_us
+        if options.rows:
+            errors = f"{shipped[case.id] - 1:+5.0%}, left out {unseen[case.id] - 1:+5.0%}"
+            print(f"{case.id:8}{sample.time_us:9.1f} us {errors}  {sample.problem or ''}")
+    print_errors("Shipped", cases, shipped)
+    print_errors("Left out", cases, unseen)
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from silicon_rows import PUBLISHED, Row, read_rows
 
-import autotune
 from autotune.model.calibration import Errors
+from autotune.model.constants import active_constants
 
 CLEAR_GAP = 1.1  # times closer than this are not ranked
 
@@ -22,8 +22,7 @@ def estimate_row(row: Row) -> float:
     schedule = row.nearest_schedule()
     if schedule != row.schedule:
         print(f"{row['id']}: its schedule is illegal here; using {schedule}", file=sys.stderr)
-    estimate = autotune.estimate(row.problem, schedule, row.chip, l2=row.l2)
-    return estimate.time_us - (0 if row.has_launch else estimate.launch_us)
+    return row.sample().estimate_us(active_constants())
 
 
 def estimate_rows(rows: Sequence[Row]) -> dict[str, float]:

@@ -4,10 +4,13 @@ docs/estimates.md lists the columns. `other` holds `key=value` pairs and remarks
 """
 
 import csv
+import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autotune.api import trace_schedule
+from autotune.model.calibration import Sample
 from autotune.space import CHIPS, Chip, Problem, Schedule, find_chip
 from autotune.space.plan import Illegal, Plan, faults
 from autotune.space.rules import ALL_RULES, Rule
@@ -53,6 +56,12 @@ class Row:
     @property
     def has_launch(self) -> bool:
         return "aic_time" not in self["method"]
+
+    def sample(self, weight: float = 1.0) -> Sample:
+        """Our kernel for this row. The published ones start all their cores, with work or not."""
+        trace = trace_schedule(self.problem, self.nearest_schedule(), self.chip)
+        times = self.time_us or math.nan, self.has_launch
+        return Sample(trace, self.chip, self.l2, *times, weight, blocks=self.number("cores"))
 
     @property
     def core_tile(self) -> tuple[int, int] | None:

@@ -98,7 +98,8 @@ class GeneratedVariants(Variants):
     def guidance(self) -> dict[str, Any]:
         def prior(study: Any, config: Knobs) -> float:
             schedule = Schedule(**config)
-            return analytic_us(study.problem, schedule, study.target.chip, self._constants)
+            target = study.target
+            return analytic_us(study.problem, schedule, target.chip, self._constants, target.l2)
 
         starts = [each.to_dict() for each in shortlist(self.space, SHORTLIST, self._constants)]
         return {"legal": self.space.legal, "key": self.space.key, "prior": prior, "starts": starts}

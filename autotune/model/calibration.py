@@ -1,6 +1,5 @@
 """Fits the timing model's constants to measured times."""
 
-import functools
 import os
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,9 +20,10 @@ Vector = NDArray[np.float64]
 _NOISE = 0.05  # of a measured time; an error far beyond it counts as an outlier
 _DOUBT = 0.5  # about a starting value: it takes evidence to move one far
 _PROBE = 0.15  # wide enough to step over the ripples of cores falling in and out of step
+_REACH = 0.5  # of one step
 
 _HOLD_OUT_EVERY = 3
-_STEPS = 8
+_STEPS = 5
 # L2's size moves times in steps, which the fit cannot follow.
 FREE = tuple(field.name for field in fields(Constants) if field.name != "l2_share")
 
@@ -39,10 +39,14 @@ class Sample:
     has_launch: bool = True  # False: the clock ran on the core
     weight: float = 1.0
     problem: Problem | None = None
+    blocks: int = 0  # that were started, if more than the trace has: idle ones cost their start too
 
     def estimate_us(self, constants: Constants) -> float:
         estimate = self.trace.estimate(self.chip, self.l2, constants)
-        return estimate.time_us - (0 if self.has_launch else estimate.launch_us)
+        if not self.has_launch:
+            return estimate.time_us - estimate.launch_us
+        idle = max(self.blocks - estimate.blocks, 0)
+        return estimate.time_us + idle * constants.each_block_us("vector" in estimate.busy_us)
 
 
 class Errors(NamedTuple):
@@ -66,33 +70,47 @@ def ratios(samples: Sequence[Sample], constants: Constants) -> Vector:
         return np.fromiter(found, np.float64)
 
 
+@dataclass(frozen=True)
+class Tangent:
+    """How the samples' errors move with the `free` constants, near `at`.
+
+    Taking it replays each sample once for each constant. Fitting on it then costs no replay.
+    """
+
+    at: Constants
+    free: tuple[str, ...]
+    errors: Vector  # log of estimated over measured time
+    slopes: Vector  # for each sample and constant
+
+    @staticmethod
+    def of(samples: Sequence[Sample], at: Constants, free: Collection[str]) -> "Tangent":
+        errors = np.log(ratios(samples, at))
+        probes = (replace(at, **{name: getattr(at, name) * np.exp(_PROBE)}) for name in free)
+        slopes = [(np.log(ratios(samples, probe)) - errors) / _PROBE for probe in probes]
+        return Tangent(at, tuple(free), errors, np.column_stack(slopes))
+
+    def best(self, weights: Vector, start: Constants) -> Constants:
+        """A constant that the samples say nothing about returns to its value in `start`."""
+        values = np.array([getattr(self.at, name) for name in self.free])
+        moved = np.log(values / [getattr(start, name) for name in self.free])
+
+        def residuals(shifts: Vector) -> Vector:
+            misfit = weights * (self.errors + self.slopes @ shifts) / _NOISE
+            return np.concatenate([misfit, (moved + shifts) / _DOUBT])
+
+        shifts = least_squares(residuals, 0 * values, bounds=(-_REACH, _REACH), loss="soft_l1").x
+        found = zip(self.free, values * np.exp(shifts), strict=True)
+        return replace(self.at, **{name: _rounded(value) for name, value in found})
+
+
 def fit(
     samples: Sequence[Sample], start: Constants, free: Collection[str], steps: int
 ) -> Constants:
-    """Moves the `free` constants. One that the samples say nothing about stays at `start`.
-
-    Each step replays every sample once for each free constant.
-    """
-    weights = np.array([sample.weight for sample in samples])
-
-    def moved(shifts: Vector) -> Constants:
-        factors = zip(free, np.exp(shifts), strict=True)
-        return replace(start, **{name: _rounded(getattr(start, name) * by) for name, by in factors})
-
-    @functools.cache
-    def misfit(constants: Constants) -> Vector:
-        return np.asarray(weights * np.log(ratios(samples, constants)) / _NOISE)
-
-    def residuals(shifts: Vector) -> Vector:
-        return np.concatenate([misfit(moved(shifts)), shifts / _DOUBT])
-
-    def slopes(shifts: Vector) -> Vector:
-        here = residuals(shifts)
-        probes = _PROBE * np.eye(len(free))
-        return np.column_stack([(residuals(shifts + probe) - here) / _PROBE for probe in probes])
-
-    origin = np.zeros(len(free))
-    return moved(least_squares(residuals, origin, slopes, loss="soft_l1", max_nfev=steps).x)
+    """Moves the `free` constants, by a robust loss on the logarithms of the times."""
+    weights, constants = np.array([sample.weight for sample in samples]), start
+    for _ in range(steps):
+        constants = Tangent.of(samples, constants, free).best(weights, start)
+    return constants
 
 
 def _rounded(value: float) -> float:

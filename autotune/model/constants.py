@@ -48,7 +48,11 @@ class Constants:
     def start_us(self, cores: int, is_mixed: bool, l2: str) -> float:
         """The whole launch, as the replay charges it."""
         first = self.launch_us + self.cold_us * (l2 == "cold")
-        return first + cores * (self.block_us + self.mixed_us / 24 * is_mixed)
+        return first + cores * self.each_block_us(is_mixed)
+
+    def each_block_us(self, is_mixed: bool) -> float:
+        """A mixed block has two vector cores."""
+        return self.block_us + self.mixed_us * 2 / 48 * is_mixed
 
     def hbm_bytes_per_us(self, chip: Chip) -> float:
         return chip.hbm_bytes_per_us * self.hbm_share

@@ -29,7 +29,7 @@ def matrices_of(problem: Problem) -> tuple[int, int]:
 class Workload:
     """What the busiest core has to do under a plan, and how long its loads take."""
 
-    def __init__(self, plan: Plan, constants: Constants) -> None:
+    def __init__(self, plan: Plan, constants: Constants, l2: str = "cold") -> None:
         problem, schedule, a, b = plan.problem, plan.schedule, plan.a, plan.b
         self.plan, self.constants = plan, constants
         self.matrices, m = matrices_of(problem)
@@ -37,6 +37,10 @@ class Workload:
         self.size = {side: min(side.tile, extent) for side, extent in self.extent.items()}
         self.count = {side: ceil_div(extent, side.tile) for side, extent in self.extent.items()}
         self.block = min(plan.shallow, problem.k)
+        self.room = constants.l2_share * plan.chip.l2_mib * 2**20
+        ready = {"cold": (), "served": (a,), "warm": (a, b)}[l2]
+        fits = sum(map(self.nbytes, ready)) <= self.room
+        self.from_hbm = {side: not (fits and side in ready) for side in (a, b)}
         self.banded, self.swept = (b, a) if schedule.swizzle and schedule.swizzle_dir else (a, b)
 
         grid = self.count[a] * self.count[b]
@@ -63,6 +67,9 @@ class Workload:
         self.blocks = max((rounds * piece * edges + rest) / self.block, 1)
         self.busy_cores = min(tiles * fullness * problem.k / self.block / self.blocks, self.cores)
 
+    def nbytes(self, side: Side) -> float:
+        return self.matrices * self.extent[side] * self.plan.problem.k * side.dtype.bytes
+
     def phases(self) -> list[tuple[float, Misses]]:
         """Shares of the work. The first band of tiles fetches all of the operand that it sweeps."""
         plan, schedule, banded, swept = self.plan, self.plan.schedule, self.banded, self.swept
@@ -72,10 +79,11 @@ class Workload:
         held = self.extent[swept] * swept.dtype.bytes + width * banded.tile * banded.dtype.bytes
         held *= plan.problem.k
         held += width * banded.tile * self.extent[swept] * plan.problem.c_dtype.bytes
-        evicted = max(1 - self.constants.l2_share * plan.chip.l2_mib * 2**20 / held, 0)
+        evicted = max(1 - self.room / held, 0)
+        first = max(self.from_hbm[swept], evicted)
         return [
-            (share, {banded: 1 / cols, swept: fetched / width})
-            for share, fetched in ((width / rows, 1.0), (1 - width / rows, evicted))
+            (share, {banded: self.from_hbm[banded] / cols, swept: fetched / width})
+            for share, fetched in ((width / rows, first), (1 - width / rows, evicted))
             if share
         ]
 
@@ -161,14 +169,13 @@ def queued(alone: float, at_full_rate: float) -> float:
     return float((alone**4 + at_full_rate**4) ** 0.25)
 
 
-def cost_us(plan: Plan, constants: Constants) -> float:
-    """With a cold L2."""
-    work = Workload(plan, constants)
+def cost_us(plan: Plan, constants: Constants, l2: str) -> float:
+    work = Workload(plan, constants, l2)
     cycles = _repacking(work) + _tiles(work) + _joining(work)
     # A rule that these sums do not see still saves scalar work; stream-K breaks up L2 reuse.
     unused_rules = len(RULES) - plan.schedule.rule_mask.bit_count()
     cycles *= 1 + 0.001 * unused_rules + 0.03 * plan.schedule.stream_k
-    return constants.start_us(work.cores, plan.is_mixed, "cold") + cycles / plan.chip.mhz
+    return constants.start_us(work.cores, plan.is_mixed, l2) + cycles / plan.chip.mhz
 
 
 def _tiles(work: Workload) -> float:
@@ -220,7 +227,7 @@ def _multiplying(work: Workload) -> tuple[float, float]:
         loads += passes * padded[side] * depth * side.dtype.bytes / (256 if is_left else 128)
         calls += passes * parts[side] * each
     loads += 2 * calls
-    issue = constants.issue_cycles * (calls + 6 * mmads)
+    issue = (constants.issue_cycles + constants.step_cycles) * (calls + 6 * mmads)
     round_trip = (cube + loads + 2 * constants.pipe_latency_cycles * mmads) / schedule.l0_stages
     step = max(cube, loads, issue, round_trip)
     # A short last step cannot hide the loads of the full one after it.

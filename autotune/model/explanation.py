@@ -41,17 +41,31 @@ def _input_bytes(problem: Problem) -> tuple[float, float]:
 
 def missing_evidence(plan: Plan) -> tuple[str, ...]:
     """Where no published measurement backs an estimate of this kernel."""
-    problem, int8 = plan.problem, plan.problem.dtype == "int8"
     gaps = {
-        "a 910B4 or a chip like it": plan.chip.mhz < 1800,
-        "int8 below M = 128": int8 and problem.m < 128,
-        "int8 with NZ weights": int8 and plan.b.is_packed,
-        "fp32": problem.dtype == "fp32",
-        "a column-major A": problem.layout_a == "col",
-        "atomic writes": problem.accumulate is not None or Store.ATOMIC in plan.stores,
-        "grouped GEMMs": problem.groups > 0,
+        "atomic writes": Store.ATOMIC in plan.stores and not plan.problem.accumulate,
         "stream-K": plan.schedule.stream_k > 0,
     }
+    return missing_evidence_for(plan.problem, plan.chip) + _notes(gaps)
+
+
+def missing_evidence_for(problem: Problem, chip: Chip) -> tuple[str, ...]:
+    """The same for any kernel of this problem."""
+    int8, is_decode = problem.dtype == "int8", problem.m < 128
+    gaps = {
+        "a 910B4 below M = 128": chip.name == "Ascend910B4" and is_decode,
+        "a chip of 1500 MHz": chip.mhz == 1500,
+        "int8 -> int32": problem.out_dtype == "int32",
+        "an int8 output": problem.out_dtype == "int8",
+        "int8 below M = 128 without NZ weights": int8 and is_decode and problem.layout_b != "nz",
+        "fp32": problem.dtype == "fp32",
+        "a column-major A": problem.layout_a == "col",
+        "atomic writes": problem.accumulate is not None,
+        "groups of known sizes": problem.groups > 0,
+    }
+    return _notes(gaps)
+
+
+def _notes(gaps: dict[str, bool]) -> tuple[str, ...]:
     return tuple(f"no published timing covers {gap}" for gap, applies in gaps.items() if applies)
 
 

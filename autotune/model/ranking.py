@@ -20,13 +20,14 @@ from autotune.space.schedule import DEFAULTS, Knobs, Schedule
 from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
 
 POLISHED = 6  # at least; more would make the look-up of an untuned shape slow
+RANKED_L2 = "served"  # untuned shapes are called inside a model
 NOTICEABLE = 0.999  # a change must bring the cost below this share
 
 
 def analytic_us(
-    problem: Problem, schedule: Schedule, chip: Chip | str, constants: Constants
+    problem: Problem, schedule: Schedule, chip: Chip | str, constants: Constants, l2: str = "cold"
 ) -> float:
-    return cost_us(Plan(problem, schedule, find_chip(chip)), constants)
+    return cost_us(Plan(problem, schedule, find_chip(chip)), constants, l2)
 
 
 @lru_cache(maxsize=4096)  # it outlives look-up's memo, which every stored winner empties
@@ -82,7 +83,9 @@ class _Ranking:
     def cost(self, config: Knobs) -> float:
         if (key := self._key(config)) not in self._costs:
             plan = self.space.plan(config)
-            self._costs[key] = cost_us(plan, self.constants) if is_legal(plan) else math.inf
+            self._costs[key] = (
+                cost_us(plan, self.constants, RANKED_L2) if is_legal(plan) else math.inf
+            )
         return self._costs[key]
 
     def sort(self, configs: Iterable[Knobs]) -> list[Knobs]:

@@ -144,13 +144,13 @@ def test_a_kernel_too_long_to_estimate_is_refused():
 @pytest.mark.parametrize(
     ("changes", "chip", "gap"),
     [
-        ({}, "910B4", "910B4"),
-        ({"m": 127}, "910B3", "int8 below M = 128"),
-        ({"layout_b": "nz"}, "910B3", "int8 with NZ weights"),
+        ({"m": 127}, "910B4", "910B4 below M = 128"),
+        ({"m": 127, "layout_b": "col"}, "910B3", "int8 below M = 128"),
+        ({"scale": None, "out_dtype": "int32"}, "910B3", "int8 -> int32"),
     ],
 )
 def test_an_estimate_says_where_no_measurement_backs_it(changes, chip, gap):
-    problem = Problem(m=128, n=256, k=512, dtype="int8")
-    assert estimate(problem, INT8_TILING).notes == ()
-    [note] = estimate(replace(problem, **changes), INT8_TILING, chip).notes
+    fields = {"m": 128, "n": 256, "k": 512, "dtype": "int8", "layout_b": "nz", "scale": "channel"}
+    assert estimate(Problem(**fields), INT8_TILING, chip).notes == ()
+    [note] = estimate(Problem(**fields | changes), INT8_TILING, chip).notes
     assert gap in note
