@@ -8,6 +8,7 @@ table: the constants are fitted again on the last step's tangent, and those rows
 """
 
 import argparse
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -70,7 +71,8 @@ def library_cases(most_flops: float) -> Iterator[Case]:
         problem = row.problem
         # The sizes of a row's groups are not known well enough.
         if row.is_scored or (problem.flops <= most_flops and not problem.groups):
-            trace, weight = trace_library(problem, row.chip), 1 if row.is_scored else LOOSE_WEIGHT
+            trace = functools.partial(trace_library, problem, row.chip)
+            weight = 1 if row.is_scored else LOOSE_WEIGHT
             sample = Sample(trace, row.chip, row.l2, row.time_us, weight=weight, problem=problem)
             table = "library in models" * row.is_scored
             yield Case(row.id, table, row.group, problem.flops, sample)

@@ -1,7 +1,7 @@
 """Fits the timing model's constants to measured times."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
@@ -24,15 +24,17 @@ _REACH = 0.5  # of one step
 
 _HOLD_OUT_EVERY = 3
 _STEPS = 5
-# L2's size moves times in steps, which the fit cannot follow.
-FREE = tuple(field.name for field in fields(Constants) if field.name != "l2_share")
+# L2's size moves times in steps, which the fit cannot follow. The trials hold no library call.
+FREE = tuple(
+    each.name for each in fields(Constants) if not each.name.startswith(("l2_share", "library_"))
+)
 
 
 @dataclass(frozen=True)
 class Sample:
     """A kernel's instructions, and the time that a card took for them."""
 
-    trace: Trace
+    trace: Trace | Callable[[Constants], Trace]  # the library's depends on constants of its own
     chip: Chip
     l2: str
     time_us: float
@@ -42,7 +44,8 @@ class Sample:
     blocks: int = 0  # that were started, if more than the trace has: idle ones cost their start too
 
     def estimate_us(self, constants: Constants) -> float:
-        estimate = self.trace.estimate(self.chip, self.l2, constants)
+        trace = self.trace(constants) if callable(self.trace) else self.trace
+        estimate = trace.estimate(self.chip, self.l2, constants)
         if not self.has_launch:
             return estimate.time_us - estimate.launch_us
         idle = max(self.blocks - estimate.blocks, 0)
