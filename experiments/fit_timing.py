@@ -23,7 +23,7 @@ from autotune.model.calibration import Errors, Sample, Tangent
 from autotune.model.constants import Constants
 
 LOOSE_WEIGHT = 0.3  # of a row whose kernel or setting ours only resembles
-MOST_GFLOP = 320  # larger rows are slow to replay; they only judge the fit
+MOST_GFLOP = 160  # larger rows of the benchmarks are slow to replay; they only judge the fit
 
 # Unscored groups that isolate what no scored row does: a short cold kernel, cores at one address,
 # and an odd row stride.
@@ -32,7 +32,9 @@ SIDE_GROUPS = ("catlass-tuner", "case-kstagger", "case-nd2nz")
 # The constants to fit, and the round figures that they keep unless the rows say otherwise.
 PRIOR = {
     "cold_us": 2.0,
+    "served_us": 1.0,
     "mixed_us": 7.0,
+    "cross_core_us": 0.5,
     "miss_latency_cycles": 200.0,
     "burst_cycles": 2.6,
     "miss_row_cycles": 2.0,
@@ -41,7 +43,7 @@ PRIOR = {
     "same_line_cycles": 0.1,
     "l2_bytes_per_cycle": 2700.0,
     "hbm_row_bytes": 16.0,
-    "library_start_cycles": 2000.0,
+    "library_start_cycles": 1000.0,
     "library_tile_cycles": 500.0,
     "library_step_cycles": 200.0,
 }
@@ -69,8 +71,9 @@ def silicon_cases() -> Iterator[Case]:
 def library_cases(most_flops: float) -> Iterator[Case]:
     for row in library_rows():
         problem = row.problem
-        # The sizes of a row's groups are not known well enough.
-        if row.is_scored or (problem.flops <= most_flops and not problem.groups):
+        # The sizes of groups are in doubt, and the warm rows' graph replay hides part of a launch.
+        helps = problem.flops <= most_flops and not problem.groups and row.l2 != "warm"
+        if row.is_scored or helps:
             trace = functools.partial(trace_library, problem, row.chip)
             weight = 1 if row.is_scored else LOOSE_WEIGHT
             sample = Sample(trace, row.chip, row.l2, row.time_us, weight=weight, problem=problem)
@@ -100,7 +103,7 @@ def main() -> None:
     parser.add_argument("--rows", action="store_true", help="also print each row's errors")
     options = parser.parse_args()
     cases = all_cases(most_flops := 1e9 * options.most_gflop)
-    fitted = [case for case in cases if case.flops <= most_flops]
+    fitted = [case for case in cases if case.flops <= most_flops or case.sample.l2 == "served"]
     weights = np.array([case.sample.weight for case in fitted])
     print(f"Fitting {len(PRIOR)} constants to {len(fitted)} rows")
     constants, prior = Constants(), replace(Constants(), **PRIOR)

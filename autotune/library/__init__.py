@@ -11,7 +11,7 @@ from autotune.library import grouped, matmul, quant
 from autotune.library.kernel import Kernel
 from autotune.library.programs import assemble
 from autotune.model.constants import Constants, active_constants
-from autotune.model.explanation import roofline_us
+from autotune.model.explanation import missing_evidence_for, roofline_us
 from autotune.model.replay import Estimate, Trace
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
 from autotune.space.chip import L2
@@ -32,7 +32,7 @@ def estimate_library(
     chip, l2 = find_chip(chip), L2.parse("l2", l2)
     kernel, constants = library_kernel(problem, chip), active_constants()
     found = assemble(kernel, constants).estimate(chip, l2, constants)
-    notes = (str(kernel), *kernel.notes)
+    notes = (str(kernel), *kernel.notes, *missing_evidence_for(problem, chip))
     return replace(found, roofline_us=roofline_us(problem, chip, l2), notes=notes)
 
 

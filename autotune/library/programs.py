@@ -19,9 +19,9 @@ _SUMMED, _TAKEN, _ALL_DONE = range(3)  # flags between cores
 _EVERY_CORE, _OWN_BLOCK = 0, 2  # their modes
 _TABLE_FLAG = 7
 
-# Vector cycles for each 64 sums, from the pipe times of eight profiled QuantBatchMatmulV3 launches.
-_SCALING_CYCLES = 5.3
-_TOKEN_SCALING_CYCLES = 11.2
+# Repeats for each 64 sums. Eight profiled QuantBatchMatmulV3 launches take 5.3 and 11.2 cycles.
+_SCALING_REPEATS = 3.0
+_TOKEN_SCALING_REPEATS = 6.4
 _PASS_BYTES = 64 * 1024  # what a vector core moves at a time
 
 
@@ -277,7 +277,7 @@ class _Launch:
         self._issue(Op.CROSS_WAIT, id=_ALL_DONE)
 
     def _chunk(
-        self, routine: Routine, slot: int, reads: list[Transfer], cycles: int, write: Transfer
+        self, routine: Routine, slot: int, reads: list[Transfer], repeats: int, write: Transfer
     ) -> None:
         """One trip through UB."""
         self._bookkeeping(routine, 3 * self.constants.library_step_cycles)
@@ -288,7 +288,7 @@ class _Launch:
             routine.between(Pipe.VECTOR, Pipe.MTE2, slot),
             routine.between(Pipe.VECTOR, Pipe.MTE3, slot),
         ):
-            routine.add(Op.VECTOR, Pipe.VECTOR, cycles)
+            routine.add(Op.VECTOR, Pipe.VECTOR, repeats)
         with routine.between(Pipe.MTE3, Pipe.VECTOR, slot):
             routine.move(Pipe.MTE3, write)
 
@@ -298,7 +298,7 @@ class _Launch:
         at_once = Chip.ub_bytes // ((32 if problem.token_scale else 28) * width)
         share = ceil_div(rows, self.kernel.vector_cores)
         top = min(vector_core * share, rows)
-        pace = _TOKEN_SCALING_CYCLES if problem.token_scale else _SCALING_CYCLES
+        pace = _TOKEN_SCALING_REPEATS if problem.token_scale else _SCALING_REPEATS
         routine.add(Op.CROSS_WAIT, Pipe.SCALAR, id=_SUMMED)
         for index, (row, count) in enumerate(spans(min(share, rows - top), at_once, top)):
             reads = [Transfer(_At.SUMS, 4 * row * width, 4 * width, count, 4 * cols)]
@@ -307,8 +307,8 @@ class _Launch:
             if problem.token_scale:
                 reads.append(_run(_At.TOKEN_SCALE, 4 * count, 4 * row))
             write = _rectangle(_At.C, self.tensors["c"], (row, count), (0, cols))
-            cycles = round(pace * count * ceil_div(cols, 64))
-            self._chunk(routine, index % 2, reads, cycles, write._replace(converts=False))
+            repeats = round(pace * count * ceil_div(cols, 64))
+            self._chunk(routine, index % 2, reads, repeats, write._replace(converts=False))
         routine.add(Op.CROSS_SET, Pipe.MTE2, 0, _OWN_BLOCK, _TAKEN)
         return routine
 
@@ -325,6 +325,6 @@ class _Launch:
             read = _rectangle(_At.A, source, rows, cols)._replace(converts=False)
             reads = [read._replace(offset=read.offset + i * source.nbytes) for i in range(copies)]
             write = _rectangle(_At.B, target, rows, cols)._replace(converts=False)
-            cycles = copies * ceil_div(read.rows * read.row_bytes, 256)
-            self._chunk(routine, index % 2, reads, cycles, write)
+            repeats = copies * ceil_div(read.rows * read.row_bytes, 256)
+            self._chunk(routine, index % 2, reads, repeats, write)
         self.assembly.issue(routine, [self.assembly.starts[each.name] for each in (source, target)])

@@ -235,7 +235,7 @@ class Core {
         }
     }
 
-    static double cycles(const Instruction& instruction) {
+    double cycles(const Instruction& instruction) const {
         switch (instruction.op) {
             case Op::kLoadA:
                 return instruction.amount / kL0aBytesPerCycle;
@@ -246,7 +246,7 @@ class Core {
             case Op::kMove:
                 return instruction.amount / kMoveBytesPerCycle;
             default:
-                return instruction.amount;
+                return instruction.amount * constants_.repeat_cycles;
         }
     }
 

@@ -133,10 +133,12 @@ class LaunchReplay {
     std::map<std::tuple<int, bool, int, int, int>, Meeting> meetings_;
 };
 
-bool replay(const Trace& trace, const Machine& machine, bool cold, Memory& memory, Totals& totals,
-            Timeline& timeline) {
+bool replay(const Trace& trace, const Machine& machine, L2State state, Memory& memory,
+            Totals& totals, Timeline& timeline) {
     totals = {};
-    totals.time_us = totals.launch_us = cold ? machine.constants.cold_us : 0;
+    if (state == L2State::kCold) totals.launch_us = machine.constants.cold_us;
+    if (state == L2State::kServed) totals.launch_us = machine.constants.served_us;
+    totals.time_us = totals.launch_us;
     timeline.count = 0;
     memory.restart();
     for (const Launch& launch : trace.launches) {
@@ -176,12 +178,12 @@ extern "C" bool autotune_replay(const timing::Trace* trace, const timing::Machin
     using timing::L2State;
     timing::Memory memory(*machine);
     timing::Timeline timeline = {spans, capacity, 0};
-    const auto call = [&](bool cold) {
-        return timing::replay(*trace, *machine, cold, memory, *totals, timeline);
+    const auto call = [&](L2State from) {
+        return timing::replay(*trace, *machine, from, memory, *totals, timeline);
     };
     if (state == L2State::kServed) timing::preload(*trace, activation_bytes, memory);
-    if (state == L2State::kWarm && !call(true)) return false;
-    return call(state == L2State::kCold);
+    if (state == L2State::kWarm && !call(L2State::kCold)) return false;
+    return call(state);
 }
 
 extern "C" void autotune_free_trace(timing::Trace* trace) { delete trace; }
