@@ -15,6 +15,7 @@ from autotune.library.kernel import (
     Block,
     Finish,
     Kernel,
+    Span,
     Tile,
     block_bytes,
     diagonally,
@@ -27,7 +28,7 @@ from autotune.space import Chip, Problem
 from autotune.space.tensor import MAX_STRIDE, ceil_div, round_up
 
 _DEEP_K = 27392  # from here on, K is always split
-_SLICE_TILES = 3  # the split-K kernels keep 3x3 L0 tiles of A in L1
+_STRIP = 3072  # columns of C for one core of the single-core split-K
 
 
 def choose(problem: Problem, chip: Chip) -> Kernel:
@@ -42,7 +43,7 @@ def choose(problem: Problem, chip: Chip) -> Kernel:
         or _split_over_cores(problem, chip)
         or _whole_tiles(problem, chip, base, counts or (4, chip.cores // 4))
     )
-    if converted := "".join(name for name in "ab" if _is_converted(kernel, name)):
+    if converted := "".join(name for name in "ab" if _is_converted(kernel, chip, name)):
         return replace(kernel, converted=converted, vector_cores=2)
     return kernel
 
@@ -70,16 +71,29 @@ def _transposes(problem: Problem) -> tuple[bool, bool]:
     return problem.tensor("a").is_transposed, problem.tensor("b").is_transposed
 
 
-def _is_converted(kernel: Kernel, name: str) -> bool:
-    """Whether an operand's rows are too ragged for the cube to convert on its way in."""
-    tensor = kernel.problem.tensor(name)
-    length = tensor.stored_shape[1]
-    nbytes = tensor.dtype.nbytes(length)
-    if tensor.is_packed or length > MAX_STRIDE:
+def _row_bytes(problem: Problem, name: str) -> int:
+    return int(problem.a_dtype.nbytes(problem.tensor(name).stored_shape[1]))
+
+
+def _is_converted(kernel: Kernel, chip: Chip, name: str) -> bool:
+    """Whether the vector cores turn an operand into NZ first, as the cube would read it slowly."""
+    problem, tensor = kernel.problem, kernel.problem.tensor(name)
+    nbytes = _row_bytes(problem, name)
+    if tensor.is_packed or tensor.stored_shape[1] > MAX_STRIDE:
         return not tensor.is_packed
     if tensor.dtype == "fp32" or (kernel.finish is Finish.REDUCE and nbytes >= 384):
         return False
-    return bool(nbytes % 256) and not (nbytes == 384 or (nbytes < 256 and nbytes % 32 == 0))
+    is_ragged = nbytes % 256 and not (nbytes == 384 or (nbytes < 256 and nbytes % 32 == 0))
+    return bool(is_ragged) or (name == "b" and _has_colliding_b(problem, chip))
+
+
+def _has_colliding_b(problem: Problem, chip: Chip) -> bool:
+    """Rows 32 KiB apart collide in L2."""
+    m, n, k = problem.m, problem.n, problem.k
+    if problem.layout_b == "row":
+        return n % 16384 == 0 and k >= 6656 and m >= 4096 + (chip.cores < 24)
+    is_listed = k == 16384 and 4096 <= m <= 4480 and n >= 7168
+    return is_listed and chip.cores == 24 and problem.layout_a == "row"
 
 
 def _base(problem: Problem, chip: Chip) -> Base:
@@ -92,7 +106,7 @@ def _base(problem: Problem, chip: Chip) -> Base:
         is_tall = _loads(problem, tall) < _loads(problem, wide) if min(m, n) >= many else m > n
         base = tall if is_tall else wide
     if min(m, n) < 256 or _count(problem, base) < chip.cores:
-        base = _small_base(problem, chip)
+        base = _small_base(problem, chip, base)
     if chip.cores == 24 and base.m * base.n == L0C_CELLS and problem.layout_a == "row":
         base = _balanced(problem, chip, base)
     return base
@@ -106,25 +120,38 @@ def _loads(problem: Problem, base: Base) -> int:
     return ceil_div(problem.m, base.m) * problem.n + ceil_div(problem.n, base.n) * problem.m
 
 
-def _small_base(problem: Problem, chip: Chip) -> Base:
+def _small_base(problem: Problem, chip: Chip, usual: Base) -> Base:
+    """For a thin shape, or one with fewer tiles than cores."""
+    m, n = problem.m, problem.n
+    ragged_a, ragged_b = (_row_bytes(problem, name) % 256 > 0 for name in "ab")
+    if ragged_a and (ragged_b or problem.layout_b == "col") and m >= 128:
+        across = max(chip.cores // ceil_div(m, 128), 1)
+        base = Base(128, min(round_up(ceil_div(n, across), 16), 256), usual.k)
+    else:
+        base = _lightest_base(problem, chip)
+    if 128 < m < 256 and base.n > 128:
+        return base._replace(n=128)
+    return base._replace(m=min(base.m, 128)) if 128 < n < 256 else base
+
+
+def _lightest_base(problem: Problem, chip: Chip) -> Base:
     """Of three tiles, each shrunk to employ the cores, the one whose busiest core loads least."""
+    is_linear = _transposes(problem) == (False, True)
 
     def shrunk(m: int, n: int) -> Base:
         depth = problem.a_dtype.elements(L0_SLOT_BYTES // max(m, n))
         down, across = ceil_div(problem.m, m), ceil_div(problem.n, n)
-        if problem.layout_b == "col" and down < across:
+        if is_linear and down < across:
             n = min(round_up(max(problem.n // max(chip.cores // down, 1), 1), 16), n)
-        else:
+        elif problem.layout_a == "row":
             m = min(round_up(max(problem.m // max(chip.cores // across, 1), 1), 16), m)
         return Base(min(m, round_up(problem.m, 16)), min(n, round_up(problem.n, 16)), depth)
 
-    sizes = [(128, 256), (128, 128), (64, 512)]
-    if problem.layout_b == "col":
-        sizes = [(64, 64), (128, 128), (128, 256)]
-    bases = [shrunk(m, n) for m, n in sizes if n <= 256 or not problem.bias]
-    return min(
-        bases, key=lambda base: (base.m + base.n) * ceil_div(_count(problem, base), chip.cores)
-    )
+    def loads(base: Base) -> int:
+        return (base.m + base.n) * ceil_div(_count(problem, base), chip.cores)
+
+    sizes = [(64, 64), (128, 128), (128, 256)] if is_linear else [(128, 256), (128, 128), (64, 512)]
+    return min((shrunk(m, n) for m, n in sizes if n <= 256 or not problem.bias), key=loads)
 
 
 def _balanced(problem: Problem, chip: Chip, base: Base) -> Base:
@@ -177,28 +204,38 @@ def _whole_tiles(problem: Problem, chip: Chip, base: Base, counts: tuple[int, in
         for rows, cols in diagonally(*block)
     )
     a, b = l1_blocks(problem, base, 1024 * bool(problem.bias))
+    is_round = not (problem.m % 256 or problem.n % 256 or problem.k % 256)
+    if chip.cores == 24 and is_round and problem.k.bit_count() > 1 and base.k == 64:
+        a = b = min(a, b)
     kernel = Kernel("MatMulV3", problem, base, a, b, in_turn(tiles, chip.cores), unit_flag=True)
     if min(problem.m, problem.n) < 256:
         return kernel.noting("MatMulV3's variants for thin shapes are approximated by its main one")
     return kernel
 
 
-def _split_base(problem: Problem) -> tuple[Base, Block, Block]:
+def _split(
+    name: str,
+    problem: Problem,
+    kept: tuple[int, int],
+    shares: list[tuple[Span, Span, slice]],
+    finish: Finish,
+) -> Kernel:
+    """B passes a block of A that stays in L1. `kept` counts its L0 tiles along M and K, and each
+    core's share is its rows, its columns and which slices of K."""
     base = Base(128, 128, problem.a_dtype.elements(256))
-    depth = _SLICE_TILES * base.k
-    return base, Block(depth, 1, is_kept=True), Block(depth)
-
-
-def _sweep(
-    rows: tuple[int, int], cols: tuple[int, int], depths: list[tuple[int, int]]
-) -> list[Tile]:
-    """B passes a block of A that stays in L1."""
-    return [
-        Tile(down, across, depth)
-        for down in spans(rows[1], _SLICE_TILES * 128, rows[0])
-        for depth in depths
-        for across in spans(cols[1], 128, cols[0])
+    height, depth = kept[0] * base.m, kept[1] * base.k
+    tiles = [
+        [
+            Tile(down, across, along)
+            for down in spans(rows[1], height, rows[0])
+            for along in spans(problem.k, depth)[slices]
+            for across in spans(cols[1], base.n, cols[0])
+        ]
+        for rows, cols, slices in shares
     ]
+    a, b = Block(depth, 2 if kept[0] == 1 else 1, is_kept=True), Block(depth)
+    note = "its vector work is taken as one last pass, and A as the operand that stays in L1"
+    return Kernel(name, problem, base, a, b, tiles, 2, finish=finish, vector_cores=2).noting(note)
 
 
 def _split_in_one_core(problem: Problem, chip: Chip, fits_l2: bool) -> Kernel | None:
@@ -206,33 +243,38 @@ def _split_in_one_core(problem: Problem, chip: Chip, fits_l2: bool) -> Kernel | 
     m, n, k, cores = problem.m, problem.n, problem.k, chip.cores
     is_large = n >= 1024 and min(m, k) >= 384 and m * k >= 5 * 384**2
     is_large = is_large and m * n >= 1024 * 384 * cores
-    collides = _transposes(problem) == (False, True) and k % 16384 == 0 and cores == 24
-    collides = collides and min(m, n) >= 1280 and max(m, n) <= 8192
+    collides = {
+        (False, True): k % 16384 == 0 and cores == 24 and min(m, n) >= 1280 and max(m, n) <= 8192,
+        (True, False): k >= 11000 and min(m, n) >= 6144 and not (m % 8192 and n % 8192),
+    }.get(_transposes(problem)) and not _has_colliding_b(problem, chip)
     if not (k >= _DEEP_K or (is_large and not fits_l2) or collides):
         return None
-    rows, cols = _rectangles(problem, cores)
+    kept = 3, 3
+    if not problem.bias:
+        is_sparse = ceil_div(m, 384) * ceil_div(n, _STRIP) < cores
+        kept = (1, 4) if min(m, n) < 384 else (2, 4) if is_sparse else kept
+    rows, cols = _rectangles(problem, cores, ceil_div(m, 128 * kept[0]))
     fullness = m * n / (rows * cols * cores)
     is_middling = 896 <= n <= 2048 and problem.a_dtype.nbytes(n) % 256 == 0
     if cols < 512 or fullness < 0.7 or (is_middling and (cols <= 640 or fullness < 0.85)):
         return None
-    base, a, b = _split_base(problem)
-    depths = spans(k, a.depth)
-    tiles = [_sweep(down, across, depths) for down in spans(m, rows) for across in spans(n, cols)]
-    kernel = Kernel("MatMulV3's single-core split-K", problem, base, a, b, tiles, l0c_stages=2)
-    kernel = replace(kernel, finish=Finish.CAST, vector_cores=2)
-    return kernel.noting("its blocks of A are all taken as 3x3 tiles, and its cast as a last pass")
+    shares = [(down, across, slice(None)) for down in spans(m, rows) for across in spans(n, cols)]
+    kept = (3, 3) if 256 < rows <= 384 else kept
+    return _split("MatMulV3's single-core split-K", problem, kept, shares, Finish.CAST)
 
 
-def _rectangles(problem: Problem, cores: int) -> tuple[int, int]:
-    """The first grid that employs most cores, starting from strips of about 3,072 columns."""
+def _rectangles(problem: Problem, cores: int, bands: int) -> tuple[int, int]:
+    """The first grid that employs most cores, starting from the widest strips."""
     factors = [count for count in range(1, cores + 1) if cores % count == 0]
-    strips, bands = ceil_div(problem.n, 3072), ceil_div(problem.m, _SLICE_TILES * 128)
+    strips = ceil_div(problem.n, _STRIP)
     first = next((count for count in factors if count >= strips), cores)
     tried = [first] if bands * first >= cores else []
+    n_step = problem.a_dtype.elements(256)
+    m_step = n_step if problem.layout_a == "col" else 16
     best, employed = (problem.m, problem.n), 0
     for across in tried + [count for count in factors if count >= cores // bands]:
-        rows = min(round_up(ceil_div(problem.m, cores // across), 16), problem.m)
-        cols = round_up(ceil_div(problem.n, across), problem.a_dtype.elements(256))
+        rows = min(round_up(ceil_div(problem.m, cores // across), m_step), problem.m)
+        cols = round_up(ceil_div(problem.n, across), n_step)
         if (count := ceil_div(problem.m, rows) * ceil_div(problem.n, cols)) > employed:
             best, employed = (rows, min(cols, problem.n)), count
         if cols < 1024:
@@ -248,12 +290,8 @@ def _split_over_cores(problem: Problem, chip: Chip) -> Kernel | None:
     is_narrow = k >= 384 * chip.cores and _has_few_tiles(problem, chip)
     if not (is_tiny or is_gradient or is_narrow or k >= _DEEP_K):
         return None
-    base, a, b = _split_base(problem)
-    depths = spans(k, a.depth)
-    cores = min(chip.cores, len(depths))
+    cores = min(chip.cores, ceil_div(problem.a_dtype.nbytes(k), 3 * 256))
     if is_tiny:
         cores = min(cores, 8 + (k - 6144) // 1024 + ceil_div(m, 16) + ceil_div(n, 16))
-    tiles = [_sweep((0, m), (0, n), depths[core::cores]) for core in range(cores)]
-    kernel = Kernel("MatMulV3's multi-core split-K", problem, base, a, b, tiles, l0c_stages=2)
-    kernel = replace(kernel, finish=Finish.REDUCE, vector_cores=2)
-    return kernel.noting("its blocks of A are all taken as 3x3 tiles, and its sum as a last pass")
+    shares = [((0, m), (0, n), slice(core, None, cores)) for core in range(cores)]
+    return _split("MatMulV3's multi-core split-K", problem, (3, 3), shares, Finish.REDUCE)

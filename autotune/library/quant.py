@@ -166,9 +166,10 @@ def _tile(problem: Problem, chip: Chip) -> tuple[int, int]:
 
 
 def _l1_blocks(problem: Problem, base: Base, has_tables: bool) -> tuple[Block, Block]:
-    depths = [Chip.l1_bytes // 2 // (outer * base.k) for outer in base[:2]]
+    room = Chip.l1_bytes - 256  # as the platform reports it
+    depths = [room // 2 // (outer * base.k) for outer in base[:2]]
     used = base.k * (depths[0] * base.m + depths[1] * base.n)
-    if used + 8 * base.n * has_tables >= Chip.l1_bytes:
+    if used + 8 * base.n * has_tables >= room:
         depths[depths[0] < depths[1]] //= 2
     steps = [max(depth // 2, 1) for depth in depths]
     in_lines = min(min(steps) * base.k, 256 if problem.k <= 512 else problem.k) // 256 * 256
