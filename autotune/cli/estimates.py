@@ -77,7 +77,7 @@ def check(
     if certify:
         checks += winner_checks(problem, {"block_m": block_m}, card.cores)
     source = Source(text, str(file), folders, macros, flags_need_replies=False)
-    outcome = check_source(source, problem, checks, card, l2)
+    outcome, _ = check_source(source, problem, checks, card, l2)
 
     gain = gain_over_library(outcome.time_us, problem, card, l2)
     roofline = roofline_us(problem, card, l2)
