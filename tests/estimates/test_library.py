@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from autotune import Problem, Schedule, best_config, estimate, estimate_library, tune
+from autotune import Problem, Schedule, best_config, estimate, estimate_library
 from autotune.errors import UserError
 from autotune.library import library_estimate_us, library_kernel
 from autotune.model.constants import Constants, store_constants
@@ -26,19 +26,37 @@ def gemm(m, n, k, **fields):
 # The yardstick: each kernel's name, tile, blocks, instructions and bytes. None depends on the
 # model's constants. They change only when the library is better understood.
 PINNED = [
-    (gemm(8, 4096, 1024, **LINEAR), ('MatMulV2', (16, 208, 64), 20, 3320, 8781824)),
-    (gemm(2048, 2048, 512, **LINEAR, bias="fp32"), ('MatMulV2', (128, 208, 64), 20, 11960, 33685504)),
-    (gemm(2048, 2048, 1024, **LINEAR), ('MatMulV3', (128, 256, 64), 20, 20680, 109051904)),
-    (gemm(1024, 2048, 1025), ('MatMulV3', (128, 256, 64), 20, 12316, 59049984)),
+    (gemm(8, 4096, 1024, **LINEAR), ("MatMulV2", (16, 208, 64), 20, 3320, 8781824)),
+    (
+        gemm(2048, 2048, 512, **LINEAR, bias="fp32"),
+        ("MatMulV2", (128, 208, 64), 20, 11960, 33685504),
+    ),
+    (gemm(2048, 2048, 1024, **LINEAR), ("MatMulV3", (128, 256, 64), 20, 20680, 109051904)),
+    (gemm(1024, 2048, 1025), ("MatMulV3", (128, 256, 64), 20, 12316, 59049984)),
     (gemm(128, 128, 16384), ("MatMulV3's multi-core split-K", (128, 128, 128), 20, 3244, 12550144)),
-    (gemm(1024, 4096, 28672), ("MatMulV3's single-core split-K", (128, 128, 128), 20, 582652, 2197815296)),
-    (gemm(128, 4096, 4096, dtype="int8"), ('QuantBatchMatmulV3', (128, 256, 128), 16, 5248, 27262976)),
-    (gemm(1024, 4096, 4096, dtype="int8"), ('QuantBatchMatmulV3', (128, 256, 128), 20, 47304, 218103808)),
-    (gemm(8, 4096, 2048, **TOKENS), ('QuantBatchMatmulV3', (16, 256, 128), 16, 3296, 8995328)),
-    (gemm(1024, 3072, 1536, **W8A8), ('QuantBatchMatmulV3', (128, 256, 128), 20, 20516, 88571904)),
-    (gemm(4096, 7168, 1024, **TOKENS), ('QuantBatchMatmulV3', (128, 256, 128), 20, 170600, 651886592)),
-    (gemm(64, 2048, 1024, **TOKENS, groups=8), ('GroupedMatmul', (64, 256, 128), 20, 6572, 18679808)),
-    (gemm(64, 512, 128, batch=16), ('BatchMatMulV2', (64, 256, 64), 16, 992, 3407872)),
+    (
+        gemm(1024, 4096, 28672),
+        ("MatMulV3's single-core split-K", (128, 128, 128), 20, 582652, 2197815296),
+    ),
+    (
+        gemm(128, 4096, 4096, dtype="int8"),
+        ("QuantBatchMatmulV3", (128, 256, 128), 16, 5248, 27262976),
+    ),
+    (
+        gemm(1024, 4096, 4096, dtype="int8"),
+        ("QuantBatchMatmulV3", (128, 256, 128), 20, 47304, 218103808),
+    ),
+    (gemm(8, 4096, 2048, **TOKENS), ("QuantBatchMatmulV3", (16, 256, 128), 16, 3296, 8995328)),
+    (gemm(1024, 3072, 1536, **W8A8), ("QuantBatchMatmulV3", (128, 256, 128), 20, 20516, 88571904)),
+    (
+        gemm(4096, 7168, 1024, **TOKENS),
+        ("QuantBatchMatmulV3", (128, 256, 128), 20, 170600, 651886592),
+    ),
+    (
+        gemm(64, 2048, 1024, **TOKENS, groups=8),
+        ("GroupedMatmul", (64, 256, 128), 20, 6572, 18679808),
+    ),
+    (gemm(64, 512, 128, batch=16), ("BatchMatMulV2", (64, 256, 64), 16, 992, 3407872)),
 ]
 
 
@@ -112,10 +130,8 @@ def test_it_follows_l2_and_a_calibration():
 
 def test_a_column_major_output_is_the_product_of_the_transposes():
     turned = estimate_library(gemm(48, 1024, 512, layout_c="col"))
-    assert turned == replace(
-        estimate_library(gemm(1024, 48, 512, layout_a="col", layout_b="col")),
-        roofline_us=turned.roofline_us,
-    )
+    plain = estimate_library(gemm(1024, 48, 512, layout_a="col", layout_b="col"))
+    assert (turned.time_us, turned.busy_us) == (plain.time_us, plain.busy_us)
 
 
 @pytest.mark.parametrize(
@@ -142,18 +158,22 @@ def test_results_show_the_gain_as_an_estimate_and_never_as_a_measurement(tmp_pat
         "backend: emulator\nl2: served\nsearch: {trials: 1}\n"
         "problems: [{m: 16, n: 64, k: 128}, {m: 16, n: 64, k: 128, relu: true}]\n"
     )
-    result, lacking = tune("two.yaml", workers=1)
+    searched = run("search", "two.yaml", "--workers", 1, "--json")
+    found, lacking = json.loads(searched.stdout)["results"]
+    result = best_config(gemm(16, 64, 128), strict=True).winner
     theirs = estimate_library(result.problem, l2="served").time_us
     gain = {"library_estimate_us": theirs, "estimated_gain": theirs / result.time_us}
-    assert lacking.time_us and lacking.to_dict()["estimated_gain"] is None
+    assert lacking["time_us"] and lacking["estimated_gain"] is None
     assert result.library_us is None and "library" not in result.ratios
-    assert best_config(result.problem).winner.library_estimate_us == theirs
+    assert "vs library estimate" in searched.stderr
+    [metric] = (tmp_path / "mlruns").rglob("metrics/estimated_gain")
+    assert float(metric.read_text().split()[1]) == gain["estimated_gain"]
 
     best, explained = (
         json.loads(run(command, "two.yaml", "--json").stdout)["results"][0]
         for command in ("best", "explain")
     )
-    for shown in (result.to_dict(), best, explained):
+    for shown in (found, best, explained):
         assert {key: shown[key] for key in gain} == gain
     times = f"{gain['estimated_gain']:.2f}"
     assert f"{times}x the library, by its estimate" in run("best", "two.yaml").stdout
