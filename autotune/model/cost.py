@@ -102,6 +102,10 @@ class Workload:
             # Cores that share data wait for the one that fetches it, the less so if staggered.
             felt = missed ** (0.6 if plan.rules & Rule.stagger_k else 0.25)
             alone += times * self._read_cycles(rows, nbytes, bursts, felt)
+            if not (is_first or side.is_transposed or side.is_packed):
+                # A short last block has as many rows as a full one.
+                spare = -plan.problem.k % depth / plan.problem.k
+                alone += times * spare * rows * self.constants.burst_cycles
             through_l2 += times * rows * nbytes
             from_hbm += times * missed * rows * (nbytes + self.constants.hbm_row_bytes)
         l2 = through_l2 / self.constants.l2_bytes_per_cycle
@@ -256,7 +260,8 @@ def _cells(work: Workload) -> int:
 def _finishing(work: Workload) -> float:
     """Two vector cores' work on a tile that is handed to them."""
     barrier = work.constants.cross_core_us * work.plan.chip.mhz
-    cycles = barrier + 2 * work.constants.hit_latency_cycles + _cells(work) / 16
+    passing = _cells(work) / 32 * (1 + work.constants.repeat_cycles)
+    cycles = barrier + 2 * work.constants.hit_latency_cycles + passing
     return cycles if Store.HANDOFF in work.plan.stores else 0
 
 
