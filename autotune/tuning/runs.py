@@ -136,7 +136,8 @@ class Runs:
         tags["mlflow.note.content"] = _summary(parent, study, result)
         self._log(parent.run_id, {}, metrics, tags, int(time.time() * 1e3))
         if result.config:
-            self._client.log_text(parent.run_id, result.source, f"winner{study.kind.suffix}")
+            file = "winner.cpp" if study.target.backend in ("emulator", "npu") else "winner.py"
+            self._client.log_text(parent.run_id, result.source, file)
             self._client.log_dict(parent.run_id, result.config, "winner.json")
         self._client.set_terminated(parent.run_id, "FINISHED" if result.config else "FAILED")
 
@@ -186,7 +187,7 @@ def _value(value: object) -> str:
 def _summary(parent: _Parent, study: Study, result: Result) -> str:
     """Markdown for the top of the problem's page, which puts its best trial one click away."""
     if result.time_us is None:
-        return "No valid kernel was found."
+        return "No valid kernel was found." if result.config is None else "Right, and not timed."
     took = f"{result.time_us:.2f} us, {study.target.origin}"
     if child := parent.children.get(f"{result.winner} ok"):
         return f"[Best trial](#/experiments/{parent.experiment_id}/runs/{child.run_id}): {took}."

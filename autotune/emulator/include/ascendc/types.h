@@ -17,6 +17,7 @@ struct Site {
 };
 
 enum class Type : uint8_t {
+    kI4,
     kI8,
     kU8,
     kI16,
@@ -38,6 +39,7 @@ struct Local {
     Type type;
     int64_t offset;
     int64_t end;
+    int32_t slot = 0;  // which of the queues' buffers that is, from 1; or 0
 };
 
 // A tensor in global memory. `base` tells which argument it belongs to, however far `offset`
@@ -59,11 +61,17 @@ struct Float16 {
     uint16_t bits;
 };
 
+struct Int4 {
+    Int4(int value = 0) : storage(value & 15) {}
+    uint8_t storage;
+};
+
 template <class T>
 constexpr Type kTypeOf = Type::kOther;
 #define EMU_TYPE(T, type) \
     template <>           \
     inline constexpr Type kTypeOf<T> = Type::type
+EMU_TYPE(Int4, kI4);
 EMU_TYPE(int8_t, kI8);
 EMU_TYPE(uint8_t, kU8);
 EMU_TYPE(int16_t, kI16);
@@ -77,7 +85,11 @@ EMU_TYPE(int64_t, kI64);
 EMU_TYPE(uint64_t, kU64);
 #undef EMU_TYPE
 
+template <class T>
+constexpr int64_t kBitsOf = kTypeOf<T> == Type::kI4 ? 4 : 8 * sizeof(T);
+
 [[noreturn]] EMU_API void unimplemented(const char* what, const Site& at);
+EMU_API void report_assertion(const Site& at, const char* pattern, ...);
 
 // A parameter that takes any argument, and notes the place of the call.
 struct Anything {
