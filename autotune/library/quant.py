@@ -37,6 +37,8 @@ def choose(problem: Problem, chip: Chip) -> Kernel:
     kernel = _basic(problem, chip) if is_basic else closed.choose(_NAME, problem, chip)
     kernel = replace(kernel, staggers_k=True)
     if not needs_vector_cores(problem):
+        if problem.scale == "channel" and problem.scale_dtype != "uint64":
+            kernel = kernel.noting("the library's scales are taken as packed beforehand")
         return replace(kernel, unit_flag=kernel.l0c_stages == 1)
     # Only a short K with many tiles gets both of a block's vector cores.
     m, n, k, tiles = problem.m, problem.n, problem.k, sum(map(len, kernel.tiles))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from autotune.errors import Failure, Status, UserError
+from autotune.runtime.headers import Headers, size_macros
 from autotune.space import Problem
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class Settings:
 class Target:
     """Where a time comes from. Times may be compared only if their targets are equal."""
 
-    backend: str
+    backend: str  # the one asked for, or "interpreter" where Triton's has taken torch's place
     chip: str  # for the user's own kernels, the name of any torch device
     toolchain: str  # "emulator", the CANN version, or what compiles the user's kernels
     l2: str = "cold"
@@ -43,7 +44,11 @@ class Target:
 
     @property
     def origin(self) -> str:
-        return "estimated" if self.backend == "emulator" else "measured"
+        return {"emulator": "estimated", "interpreter": "untimed"}.get(self.backend, "measured")
+
+    @property
+    def is_timed(self) -> bool:
+        return self.origin != "untimed"
 
     def __str__(self) -> str:
         return f"{self.chip} with {self.toolchain}"
@@ -58,7 +63,24 @@ class UserKernel:
     config: Mapping[str, Any]
 
 
-Code: TypeAlias = "str | Source | UserKernel"  # text is Ascend C
+@dataclass(frozen=True)
+class UserSource:
+    """A user's Ascend C with all that it needs, since a worker may be on another machine."""
+
+    text: str
+    name: str  # what messages call it
+    headers: Headers
+    problem: Problem
+    knobs: dict[str, Any]
+    has_fixed_m: bool
+
+    @property
+    def defines(self) -> dict[str, Any]:
+        return size_macros(self.problem) | self.knobs
+
+
+# Text is generated Ascend C. A Failure stands for a variant whose text could not be made.
+Code: TypeAlias = "str | Source | UserSource | UserKernel | Failure"
 
 
 @dataclass(frozen=True)

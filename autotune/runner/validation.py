@@ -1,7 +1,7 @@
 """The checks that every variant passes before it is timed, and those that a winner adds."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -11,6 +11,7 @@ import numpy as np
 from autotune.child import deadline
 from autotune.emulator.kernel import EmulatedKernel
 from autotune.errors import Failure
+from autotune.runner.declarations import Bounds
 from autotune.runner.inputs import Draw, draw_operands, group_ends
 from autotune.runner.job import CACHED_BYTES, case_bytes
 from autotune.runner.operand import GUARD_BYTES, Operand
@@ -44,6 +45,11 @@ class LoadedKernel(Protocol):
         """
 
 
+def bounds_of(kernel: LoadedKernel) -> Mapping[str, Bounds]:
+    """By operand. Only a Python kernel can have any."""
+    return getattr(kernel, "bounds", {})
+
+
 @dataclass(frozen=True)
 class Check:
     problem: Problem  # at the M of this check
@@ -55,8 +61,9 @@ class Check:
     def run(self, kernel: LoadedKernel, timeout_s: float) -> None:
         try:
             if self.has_values:
-                with borrowed_case(self.problem, self.draw, self.keep) as case:
-                    case.judge(kernel, timeout_s)
+                for draw in self.draw.within(bounds_of(kernel)):
+                    with borrowed_case(self.problem, draw, self.keep) as case:
+                        case.judge(kernel, timeout_s)
             elif isinstance(kernel, EmulatedKernel):
                 ends = group_ends(self.problem, self.draw.uneven_groups)
                 with deadline(timeout_s, "checking"):
@@ -75,9 +82,11 @@ def trial_checks(problem: Problem) -> list[Check]:
     return [Check(problem, Draw(seed=seed, mirrored=side)) for seed in seeds for side in mirrors]
 
 
-def winner_checks(problem: Problem, knobs: Knobs, cores: int) -> list[Check]:
+def winner_checks(
+    problem: Problem, knobs: Knobs, cores: int, has_fixed_m: bool = False
+) -> list[Check]:
     """Other M, other groups and harder values, for a kernel that has passed `trial_checks`."""
-    block_m = _size(knobs, tile_knob(knobs, "m"), 128)
+    block_m = tile_height(knobs)
     others = {1, block_m - 1, block_m + 1, ragged_waves(problem, knobs, cores)}
     checks = [
         Check(replace(problem, m=m), Draw(seed=1, uneven_groups=True), f"at M = {m}: ")
@@ -89,18 +98,20 @@ def winner_checks(problem: Problem, knobs: Knobs, cores: int) -> list[Check]:
         # Fewer terms give a bound so tight that HF32 or TF32 cannot hide in it, at any K.
         checks.append(Check(problem, Draw("reals", sparse=True), "on sparse real inputs: "))
     if problem.out_dtype == "int32":
-        checks.append(Check(problem, Draw("extremes"), "on inputs near -128: "))
+        checks.append(Check(problem, Draw("extremes"), "on the largest inputs: "))
     if problem.groups:
         checks.append(Check(problem, Draw(uneven_groups=True), "with uneven groups: "))
     if m := repack_rounds(problem, knobs, cores):
         checks.append(Check(replace(problem, m=m), Draw(), f"at M = {m}: ", has_values=False))
+    if has_fixed_m:  # it is served at no other M
+        checks = [check for check in checks if check.problem.m == problem.m]
     # A problem has one winner, and keeping these would push out the cases that trials share.
     return [replace(check, keep=False) for check in checks]
 
 
 def ragged_waves(problem: Problem, knobs: Knobs, cores: int) -> int:
     """An M that gives each core several tiles and ends inside a fractal, if memory allows."""
-    height = _size(knobs, tile_knob(knobs, "m"), 128) * _size(knobs, "step_m", 1)
+    height = tile_height(knobs) * _size(knobs, "step_m", 1)
     width = _size(knobs, tile_knob(knobs, "n"), 256) * _size(knobs, "step_n", 1)
     across = ceil_div(problem.n, width)
     down = max(ceil_div(_WAVES * cores, across * problem.batch), 2)
@@ -120,6 +131,10 @@ def repack_rounds(problem: Problem, knobs: Knobs, cores: int) -> int:
         pieces * REPACK_BYTES // row_bytes, CACHED_BYTES // problem.c_dtype.nbytes(problem.n)
     )
     return min(ceil_div(rows, problem.batch), problem.max_m)
+
+
+def tile_height(knobs: Knobs) -> int:
+    return _size(knobs, tile_knob(knobs, "m"), 128)
 
 
 def _size(knobs: Knobs, name: str | None, default: int) -> int:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from autotune.cache import Result, store
+from autotune.errors import first_error
 from autotune.home import digest
 from autotune.library import library_estimate_us
 from autotune.runner.job import NO_LIBRARY, Outcome
@@ -24,7 +25,7 @@ def conclude(task: Task, names: tuple[str, ...], new_trials: int) -> Result:
     result, trials = _decide(task), task.trials_in_space()
     if result.time_us:
         source = result.source * result.kind.is_generated  # a user's file stays the user's
-        winner = replace(result, source=source)
+        winner = replace(result, source=source, include=task.variants.include)
         kept = store(winner, retimed=[trial.config for trial in trials])
         if kept is not winner:
             task.notes.append(
@@ -80,6 +81,8 @@ def _decide(task: Task) -> Result:
 
 def _finalists(task: Task) -> list[Trial]:
     """Fastest first. Estimates have no noise, so there the fastest is the only one."""
+    if not task.study.target.is_timed:  # none is faster, but one is checked as a winner would be
+        return [trial for trial in task.trials_in_space() if trial.outcome.ok][:1]
     kind = task.study.kind
     # Estimates tie where the model does not see a knob, so the plainest schedule goes first. Then
     # the text decides, since ids follow the order in which workers happened to finish.
@@ -94,7 +97,7 @@ def _finalists(task: Task) -> list[Trial]:
 
 def _retime(task: Task, trials: dict[int, Trial]) -> tuple[dict[int, Outcome], float | None]:
     """Their times side by side on one card, and the vendor library's if it has a kernel."""
-    if task.study.target.origin == "estimated":
+    if task.study.target.origin != "measured":
         return {id: trial.outcome for id, trial in trials.items()}, None
     variants = [task.variants.build(trial.config).code for trial in trials.values()]
     *outcomes, library = task.pool.compare(task.study.problem, [*variants, None]).result()
@@ -145,6 +148,9 @@ def notes_on(task: Task, result: Result) -> list[str]:
 
 def _failures(trials: list[Trial]) -> list[str]:
     failed = [trial.outcome for trial in trials if not trial.outcome.ok]
+    errors = {first_error(each.reason) for each in failed if each.status == "compile_error"}
+    if len(trials) > 1 == len(errors) and all(t.outcome.status == "compile_error" for t in trials):
+        return [f"All {len(trials)} trials fail to compile with the same error: {errors.pop()}"]
     first = {outcome.status: outcome.reason for outcome in reversed(failed)}
     return [
         f"{count} of {len(trials)} trials ended as {status!r}. The first: {first[status]}"
