@@ -26,6 +26,7 @@ from autotune.home import calibration_name
 from autotune.model.constants import store_constants
 from autotune.model.explanation import roofline_us
 from autotune.model.replay import PIPE_JOBS
+from autotune.runtime.headers import HeaderFinder, size_macros, uses_m
 from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
 from autotune.space.chip import L2
 
@@ -38,6 +39,9 @@ _DefineOption = Annotated[
 _CertifyOption = Annotated[
     bool, typer.Option("--certify", help="Add a winner's checks: other M and harder inputs.")
 ]
+_KeepGoingOption = Annotated[
+    bool, typer.Option("--keep-going", help="List all hazards, and still compare and estimate.")
+]
 _TileOption = Annotated[
     int, typer.Option("--block-m", min=1, metavar="N", help="The tile's height, for --certify.")
 ]
@@ -48,7 +52,9 @@ _CacheOption = Annotated[
 
 @expand_flags
 def check(
-    file: Annotated[Path, typer.Argument(help="Ascend C source that defines gemm_launch.")],
+    file: Annotated[
+        Path, typer.Argument(help="Ascend C source with gemm_launch, or TileLang's call.")
+    ],
     problem: Problem,
     include_dirs: _IncludeOption = None,
     defines: _DefineOption = None,
@@ -57,6 +63,7 @@ def check(
     chip: ChipOption = DEFAULT_CHIP,
     l2: _CacheOption = "cold",
     as_json: JsonOption = False,
+    keep_going: _KeepGoingOption = False,
 ) -> None:
     """Check a hand-written GEMM on the emulator, and estimate its time.
 
@@ -65,8 +72,7 @@ def check(
     card, l2 = find_chip(chip), L2.parse("l2", l2)
     text = file.read_text(encoding="utf-8-sig", errors="replace")
     folders = [*map(_folder, include_dirs or ()), file.absolute().parent]
-    sizes = {f"AUTOTUNE_{name.upper()}": getattr(problem, name) for name in "mnk"}
-    macros = sizes | dict(map(_macro, defines or ()))
+    macros = size_macros(problem) | dict(map(_macro, defines or ()))
 
     from autotune.api import check_source
     from autotune.emulator.kernel import Source
@@ -74,24 +80,38 @@ def check(
 
     checks = trial_checks(problem)
     if certify:
-        checks += winner_checks(problem, {"block_m": block_m}, card.cores)
-    source = Source(text, str(file), folders, macros, flags_need_replies=False)
-    outcome = check_source(source, problem, checks, card, l2)
+        headers = HeaderFinder([str(each.resolve()) for each in folders]).included_by(text)
+        is_fixed = uses_m(text, headers, macros)
+        checks += winner_checks(problem, {"block_m": block_m}, card.cores, is_fixed)
+    source = Source(
+        text, str(file), folders, macros, flags_need_replies=False, keeps_going=keep_going
+    )
+    outcome, hazards = check_source(source, problem, checks, card, l2)
 
     roofline = roofline_us(problem, card, l2)
+    status = "wrong" if hazards else outcome.status
     if as_json:
-        shown = ("status", "reason", "time_us", "busy_us")
-        fields = {name: getattr(outcome, name) for name in shown}
+        fields: dict[str, Any] = {
+            "status": status,
+            "reason": outcome.reason or next(iter(hazards), ""),
+        }
+        fields |= {"hazards": hazards, "values_are_right": outcome.ok}
+        fields |= {"time_us": outcome.time_us, "busy_us": outcome.busy_us}
         typer.echo(json.dumps(fields | {"origin": "estimated", "roofline_us": roofline}))
-    elif outcome.time_us:
+        raise typer.Exit(int(status != "ok"))
+    is_right = f"every element of {problem} is right"
+    if status == "ok":
+        typer.echo(f"{file}: ok; {is_right}")
+    else:
+        verdict = outcome.reason or f"Run in program order, {is_right}."
+        listed = [f"hazard: {hazard}" for hazard in hazards]
+        typer.echo("\n".join([f"{file}: {status.replace('_', ' ')}", *listed, verdict]))
+    if outcome.time_us:
         busy = ", ".join(f"{pipe} {us:.1f}" for pipe, us in outcome.busy_us.items())
-        typer.echo(f"{file}: ok; every element of {problem} is right")
         typer.echo(f"Estimated time on {card.name}, {l2} L2: {outcome.time_us:.1f} µs")
         typer.echo(f"Share of the roofline: {roofline / outcome.time_us:.0%}")
         typer.echo(f"Busy µs per pipe: {busy}")
-    else:
-        typer.echo(f"{file}: {outcome.status.replace('_', ' ')}\n{outcome.reason}")
-    raise typer.Exit(0 if outcome.ok else 1)
+    raise typer.Exit(int(status != "ok"))
 
 
 def _folder(path: Path) -> Path:

@@ -11,7 +11,8 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from rich.table import Table
 
 from autotune.cache import Result
-from autotune.runner.job import Target
+from autotune.errors import first_error
+from autotune.runner.job import Outcome, Target
 from autotune.tuning.record import Study, Trial
 
 _FIRST_USE = "(first use compiles the emulator)"
@@ -56,6 +57,7 @@ class Display:
         self._starting = self._bars.add_task("Starting the workers", total=None, state=_FIRST_USE)
         self._problems, self._ended = problems, 0
         self._rows: dict[str, _Row] = {}
+        self._errors: dict[str, str] = {}  # where each compile error was shown
         self._lock = Lock()
 
     def __enter__(self) -> "Display":
@@ -71,6 +73,8 @@ class Display:
 
     def ready(self, target: Target) -> None:
         self._bars.remove_task(self._starting)
+        if not target.is_timed:
+            return self.say(f"Checking on {target}, in Triton's interpreter; nothing is timed.")
         is_emulated = target.backend == "emulator"
         where = f"for {target.chip} on the emulator" if is_emulated else f"on {target}"
         self.say(f"Tuning {where}; times are {target.origin}.")
@@ -90,25 +94,36 @@ class Display:
             best = f", best {_took(row.best_us, study.target.origin)}" if row.best_us else ""
             self._bars.update(row.bar, completed=row.trials, state=row.count + best)
             which = "baseline" if trial.is_baseline else f"trial {row.count}"
+            place = f"{study.problem.shape}, {which}"
             line = f"{study.problem}, {which}: {study.kind.describe(trial.config)}"
-            if outcome.time_us is None:
-                self.say(f"{line}: {outcome.status}. {outcome.reason}")
+            if not outcome.ok:
+                self.say(f"{line}: {outcome.status}. {self._said_once(outcome, place)}")
             elif not self._console.is_interactive:
                 self.say(f"{line}: {_took(outcome.time_us, study.target.origin)}")
+
+    def _said_once(self, outcome: Outcome, place: str) -> str:
+        """A mistake in a user's file gives every variant the same pages of errors."""
+        if outcome.status != "compile_error":
+            return outcome.reason
+        if shown := self._errors.get(error := first_error(outcome.reason)):
+            return f"The same error as at {shown}."
+        self._errors[error] = place
+        return outcome.reason
 
     def end(self, study: Study, result: Result) -> None:
         with self._lock:
             self._bars.remove_task(self._rows.pop(study.id).bar)
             self._ended += 1
-            found = _took(result.time_us, result.origin) if result.time_us else "no valid kernel"
+            is_found = result.config is not None
+            found = _took(result.time_us, result.origin) if is_found else "no valid kernel"
             self.say(
                 f"[{self._ended}/{self._problems}] {study.problem}: {found}, "
                 f"after {result.trials} trials ({result.new_trials} new)"
             )
 
 
-def _took(time_us: float, origin: str) -> str:
-    return f"{time_us:.2f} us {origin}"
+def _took(time_us: float | None, origin: str) -> str:
+    return f"{time_us:.2f} us {origin}" if time_us else "right"
 
 
 def print_results(results: Sequence[Result], console: Console) -> None:
@@ -121,6 +136,8 @@ def print_results(results: Sequence[Result], console: Console) -> None:
     chip = results[0].chip
     if results[0].origin == "estimated":
         console.print(f"Times are estimates from a model of the {chip}, not measurements.")
+    elif results[0].origin == "untimed":
+        console.print("Triton's interpreter ran these: nothing was compiled, timed or cached.")
     else:
         console.print(f"Times were measured on {chip}.")
 
@@ -145,7 +162,7 @@ def _table(results: Sequence[Result], labels: list[str], heading: str | None) ->
     figures = {title: cells for title, cells in figures.items() if any(cells)}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.title, table.title_justify = heading, "left"
-    for title in ("problem", "winner"):
+    for title in ("problem", "right variant" if results[0].origin == "untimed" else "winner"):
         table.add_column(title, overflow="fold")
     for title in figures:
         table.add_column(title, justify="right", no_wrap=True)
