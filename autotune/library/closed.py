@@ -5,6 +5,8 @@ of it is the form of its answer: a grid of cores, each with one rectangle of C. 
 are the best under a simple cost, in the steps that profiles' block counts show.
 """
 
+from dataclasses import replace
+
 from autotune.library.kernel import (
     L0_SLOT_BYTES,
     L0C_CELLS,
@@ -21,12 +23,25 @@ from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
 _NOTE = "the library's tiler for this case is not published, so the tiling is approximate"
 _BYTES_PER_CYCLE = 64  # one core's share of L2 and HBM, roughly
 _LONGEST_SIDE = 256  # of a tile
+_SHORTEST_SLICE = 1024  # of K
 
 
 def choose(name: str, problem: Problem, chip: Chip) -> Kernel:
+    """Only plain int32 sums can be split along K. Atomic adds then join them."""
+    tiles = problem.batch * ceil_div(problem.m, 128) * ceil_div(problem.n, _LONGEST_SIDE)
+    slices = min(chip.cores // tiles, problem.k // _SHORTEST_SLICE)
+    if problem.out_dtype != "int32" or problem.bias or slices < 4:
+        return _grid(name, problem, chip.cores)
+    depths = spans(problem.k, round_up(ceil_div(problem.k, slices), LINE_BYTES))
+    one = _grid(name, replace(problem, k=depths[0][1]), chip.cores // len(depths))
+    split = [[tile._replace(depth=depth) for tile in own] for depth in depths for own in one.tiles]
+    return replace(one, problem=problem, tiles=split).noting("its clearing of C is left out")
+
+
+def _grid(name: str, problem: Problem, cores: int) -> Kernel:
     """A batch is spread over the cores first."""
-    groups = ceil_div(problem.batch, ceil_div(problem.batch, chip.cores))
-    cores = chip.cores // groups
+    groups = ceil_div(problem.batch, ceil_div(problem.batch, cores))
+    cores //= groups
     m_step, n_step = _steps(problem, cores)
     shares = {
         (_share(problem.m, down, m_step, 128), _share(problem.n, cores // down, step, 256))

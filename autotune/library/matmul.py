@@ -53,13 +53,20 @@ def _compiled(name: str, problem: Problem, chip: Chip) -> Kernel:
 
 
 def _takes_v3(problem: Problem, chip: Chip) -> bool:
-    """The main test is not published. Profiles show MatMulV3 where M, N and K are all large."""
+    """The main test is not published. Profiles show MatMulV3 where M is large and N and K are
+    1,024 or more, and MatMulV2 where one of the two is 576 or less."""
     m, n, k = problem.m, problem.n, problem.k
-    is_large = min(n, k) >= 1024 and m > 256 and (m // 128) * (n // 256) >= chip.cores
-    is_deep = k >= _DEEP_K and k >= 2 * max(m, n)
+    is_large = min(n, k) >= 768 and m > 256 and (m // 128) * (n // 256) >= chip.cores
+    is_deep = (k >= _DEEP_K and k >= 2 * max(m, n)) or _is_tiny_and_deep(problem)
     is_narrow = k >= 15000 and _has_few_tiles(problem, chip)
     longest = max(problem.tensor(name).stored_shape[1] for name in "ab")
-    return is_large or is_deep or is_narrow or problem.out_dtype == "fp32" or longest > MAX_STRIDE
+    widens = problem.out_dtype != problem.dtype
+    is_packed_fp32 = problem.dtype == "fp32" and problem.tensor("b").is_packed
+    return is_large or is_deep or is_narrow or widens or is_packed_fp32 or longest > MAX_STRIDE
+
+
+def _is_tiny_and_deep(problem: Problem) -> bool:
+    return problem.dtype == "fp32" and max(problem.m, problem.n) <= 64 and problem.k >= 6144
 
 
 def _has_few_tiles(problem: Problem, chip: Chip) -> bool:
@@ -285,7 +292,7 @@ def _rectangles(problem: Problem, cores: int, bands: int) -> tuple[int, int]:
 def _split_over_cores(problem: Problem, chip: Chip) -> Kernel | None:
     """Each core takes slices of K for the whole of C."""
     m, n, k = problem.m, problem.n, problem.k
-    is_tiny = problem.dtype == "fp32" and max(m, n) <= 64 and k >= 6144
+    is_tiny = _is_tiny_and_deep(problem)
     is_gradient = _transposes(problem) == (True, False) and 1000 <= k <= 4608 and max(m, n) <= 256
     is_narrow = k >= 384 * chip.cores and _has_few_tiles(problem, chip)
     if not (is_tiny or is_gradient or is_narrow or k >= _DEEP_K):

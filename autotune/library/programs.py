@@ -80,7 +80,9 @@ class _Launch:
     def __init__(self, kernel: Kernel, constants: Constants) -> None:
         self.kernel, self.problem, self.constants = kernel, kernel.problem, constants
         self.tensors = {tensor.name: tensor for tensor in self.problem.tensors()}
-        self.sums = Tensor("sums", self.problem.acc_dtype, self.problem.m, self.problem.n)
+        m, n = self.problem.m, self.problem.n
+        pitch = round_up(n, 128) if kernel.finish is Finish.CAST else None
+        self.sums = Tensor("sums", self.problem.acc_dtype, m, n, ld=pitch)
         self.operands = [self._as_read(self.tensors[name]) for name in "ab"]
         buffers = (*self.tensors.values(), self.sums, *self.operands)
         self.assembly = Assembly(load_library(), {each.name: each.nbytes for each in buffers})
@@ -136,8 +138,9 @@ class _Launch:
             self._issue(Op.CROSS_WAIT, id=_TAKEN)
         for index, tile in enumerate(tiles):
             before, after = tiles[index - 1 : index], tiles[index + 1 : index + 2]
-            first_k = tiles[0].depth[0]
-            adds = bool(self.problem.accumulate) or (self.is_split and tile.depth[0] > first_k)
+            is_slice = tile.depth[1] < self.problem.k
+            opens = self.is_split and tile.depth == tiles[0].depth  # the workspace is not cleared
+            adds = bool(self.problem.accumulate) or (is_slice and not opens)
             sizes = tile.rows[1], tile.cols[1], tile.depth[1]
             reuse = self._differs(tile, *before), self._differs(tile, *after)
             first_block = kernel.staggers_k * block % max(tile.depth[1] // self.deep, 1)

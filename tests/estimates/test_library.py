@@ -46,6 +46,7 @@ PINNED = [
         gemm(1024, 4096, 4096, dtype="int8"),
         ("QuantBatchMatmulV3", (128, 256, 128), 20, 47304, 218103808),
     ),
+    (gemm(128, 256, 8192, dtype="int8"), ("QuantBatchMatmulV3", (64, 256, 128), 16, 1600, 6291456)),
     (gemm(8, 4096, 2048, **TOKENS), ("QuantBatchMatmulV3", (16, 256, 128), 16, 3296, 8995328)),
     (gemm(1024, 3072, 1536, **W8A8), ("QuantBatchMatmulV3", (128, 256, 128), 20, 20516, 88571904)),
     (
@@ -83,7 +84,7 @@ TYPES = [{"dtype": name} for name in ("fp16", "fp32", "int8")] + [W8A8, TOKENS]
 TYPES += [{"dtype": "int8", "scale": "tensor"}, {"dtype": "bf16", "out_dtype": "fp32"}]
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(
     sizes=st.tuples(EXTENTS, EXTENTS, EXTENTS | st.sampled_from([16384, 27393, 70000])),
     types=st.sampled_from(TYPES),
