@@ -27,6 +27,9 @@ _FLAGS = (
     *("-fno-exceptions", "-funwind-tables", "-fno-threadsafe-statics", "-fno-stack-protector"),
     "-fsanitize-coverage=trace-pc,trace-cmp",  # for src/timing/scalar_work.cpp
 )
+# Counting calls makes a trial a sixth dearer, and matters only under layers of templates.
+_USES_A_LIBRARY = re.compile(r'#\s*include\s*["<](?!kernel_operator\.h)')
+_OUR_HOOKS = "-Wl,--wrap=__cyg_profile_func_enter,--wrap=__cyg_profile_func_exit"  # not libc's
 # With all other symbols local, kernels that use the same names cannot see each other's.
 _EXPORTS = "{ global: gemm_launch; gemm_workspace_bytes; local: *; };"
 _OUR_HEADER = '#include "kernel_operator.h"\n'
@@ -84,6 +87,7 @@ class _Build:
         self._includes = [f"-I{folder}" for folder in source.include_dirs]
         self._defines = [f"-D{macro}={value}" for macro, value in source.defines.items()]
         self._scratch, self._flags = scratch, [*_FLAGS, *(["-gdwarf-4"] if has_lines else [])]
+        self._flags += ["-finstrument-functions"] if _USES_A_LIBRARY.search(source.text) else []
         # bisheng is a clang, and the vendor's templates hold what g++ refuses.
         prefers_clang = self._includes and shutil.which("clang++")
         self._command = compiler("clang++") if prefers_clang else compiler()
@@ -115,7 +119,7 @@ class _Build:
         options = [*self._flags, *defines, *(["-include", str(header)] if header else [])]
         linking = "-shared", "-nodefaultlibs", "-Xlinker", f"--version-script={exports}"
         try:
-            run_compiler([*options, *linking, file, "-o", binary], self._command)
+            run_compiler([*options, *linking, _OUR_HOOKS, file, "-o", binary], self._command)
         except Failure as failure:
             if _FOR_CLANG.search(headers) and "clang" not in " ".join(self._command):
                 raise Failure("compile_error", f"{failure}\n{_USE_CLANG}") from None

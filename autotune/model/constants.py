@@ -24,7 +24,7 @@ class Constants:
     mixed_us: float = 7.0  # more if 48 vector cores start with them; for fewer, in proportion
     cross_core_us: float = 0.8  # from CrossCoreSetFlag to its wait
     issue_cycles: float = 2.0  # scalar work for one instruction and its operands
-    step_cycles: float = 0.8  # each comparison that the kernel makes; a remainder counts as four
+    step_cycles: float = 0.9  # each comparison in the kernel; a call is two, a remainder four
     pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result
     repeat_cycles: float = 1.75  # 256 bytes through the vector unit, bank conflicts included
     hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves

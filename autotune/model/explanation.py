@@ -27,7 +27,8 @@ def roofline_us(problem: Problem, chip: Chip | str, l2: str = "cold") -> float:
     # The library may multiply fp32 as HF32, at twice the rate.
     macs = problem.a_dtype.macs_per_cycle * (2 if problem.dtype == "fp32" else 1)
     cube_us = problem.flops / 2 / (macs * chip.cores * chip.mhz)
-    return SHORTEST_LAUNCH_US + max(cube_us, (a + b - in_l2) / chip.hbm_bytes_per_us)
+    hbm_us = (a + b - in_l2) / (chip.best_bytes_per_us or chip.hbm_bytes_per_us)
+    return SHORTEST_LAUNCH_US + max(cube_us, hbm_us)
 
 
 def _input_bytes(problem: Problem) -> tuple[float, float]:

@@ -27,7 +27,8 @@ class Chip:
     mhz: int
     l2_mib: int
     hbm_gib: int
-    hbm_bytes_per_us: float = 1.49e6  # the best rate measured
+    hbm_bytes_per_us: float = 1.49e6  # measured over hundreds of MB
+    best_bytes_per_us: float = 0  # where some call was faster still, perhaps by a prefetch
 
     # All of it, as CATLASS claims: the SDK's top 128 bytes serve only its Matmul message queue.
     l1_bytes: ClassVar[int] = 512 * KIB
@@ -50,10 +51,10 @@ CHIPS = {
         Chip("Ascend910B3", 20, 1800, 192, 64),
         Chip("Ascend910B4", 20, 1650, 96, 32, 0.745e6),
         Chip("Ascend910B4-1", 20, 1650, 168, 32, 1.45e6),
-        Chip("Ascend910_9391", 24, 1850, 192, 64),
-        Chip("Ascend910_9392", 24, 1850, 192, 64),
-        Chip("Ascend910_9381", 24, 1800, 192, 64),
-        Chip("Ascend910_9382", 24, 1800, 192, 64),
+        Chip("Ascend910_9391", 24, 1850, 192, 64, best_bytes_per_us=1.83e6),
+        Chip("Ascend910_9392", 24, 1850, 192, 64, best_bytes_per_us=1.83e6),
+        Chip("Ascend910_9381", 24, 1800, 192, 64, best_bytes_per_us=1.83e6),
+        Chip("Ascend910_9382", 24, 1800, 192, 64, best_bytes_per_us=1.83e6),
         Chip("Ascend910_9372", 20, 1800, 192, 64),
         Chip("Ascend910_9362", 20, 1500, 168, 64),
         Chip("Ascend910_9363", 20, 1500, 168, 32, 1.45e6),

@@ -14,6 +14,7 @@ from autotune.space import ALL_RULES, CHIPS, Rule
 CHIP = CHIPS["Ascend910B3"]
 TEXT = """
 #include "kernel_operator.h"
+#include <cstdint>
 #if 7 % 4 != 3
 #error a directive was rewritten
 #endif
@@ -21,10 +22,12 @@ struct Ring { int size; constexpr int operator%(int by) const { return size % by
 static_assert(2 * 7 % 4 == 2 && Ring{7} % 4 == 3 && sizeof("%") == 2 && '%' == 37);
 static_assert(sizeof(1 % 2L) == sizeof(long));
 
+__aicore__ inline int64_t Twice(int64_t value) { return 2 * value; }
+
 extern "C" __global__ __aicore__ void count(int64_t m) {
     int64_t sum = 0;
     for (int64_t i = 0; i < m; ++i) {
-        if (i != 2) sum += i % 3;
+        if (i != 2) sum += Twice(i) % 3;
     }
     AscendC::PipeBarrier<PIPE_ALL>();
 }
@@ -37,15 +40,15 @@ extern "C" int gemm_launch(void* stream, int64_t m) {
 
 
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])
-def test_each_turn_of_a_loop_costs_its_test_its_branch_and_its_remainder(compiler, monkeypatch):
+def test_each_turn_of_a_loop_costs_its_test_branch_call_and_remainder(compiler, monkeypatch):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     load_library()
     monkeypatch.setenv("CXX", compiler)
     with EmulatedKernel(TEXT, CHIP) as kernel:
-        short, long = (kernel.trace(m, []).estimate(CHIP).time_us for m in (10, 10_010))
+        short, long = (kernel.trace(m, []).estimate(CHIP).time_us for m in (20, 10_020))
     steps = (long - short) * CHIP.mhz / Constants().step_cycles
-    assert steps == pytest.approx(10_000 * (1 + 1 + 4), abs=10)
+    assert steps == pytest.approx(10_000 * (1 + 1 + 2 + 6), abs=10)  # the remainder is a call too
 
 
 def test_each_rule_that_saves_scalar_work_shows_it():

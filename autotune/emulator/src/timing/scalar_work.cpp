@@ -1,6 +1,6 @@
-// Counts a kernel's own scalar work. Kernels are built with coverage instrumentation, which calls
-// these at each comparison: a branch, a loop's test or a selection. g++ and clang++ agree on those,
-// as they would not on basic blocks or machine instructions.
+// Counts a kernel's own scalar work. Kernels are built with instrumentation that calls these at
+// each comparison and each function's entry. g++ and clang++ agree on those, as they would not on
+// basic blocks or machine instructions.
 #include <cstdint>
 
 #include "../machine.h"
@@ -15,6 +15,11 @@ void count_scalar_step() {
 
 #pragma GCC visibility push(default)
 extern "C" {
+
+void __wrap___cyg_profile_func_enter(void*, void*) {
+    if (emu::Core* core = emu::running_core) core->program.call();
+}
+void __wrap___cyg_profile_func_exit(void*, void*) {}
 
 void __sanitizer_cov_trace_pc() {}  // clang++ reports comparisons only along with basic blocks
 void __sanitizer_cov_trace_cmp1(uint8_t, uint8_t) { count_scalar_step(); }

@@ -58,6 +58,8 @@ struct Instruction {
         amount;  // kRead and kWrite: index of the transfer; else bytes, cycles, repeats or steps
 };
 constexpr uint32_t kMostSteps = (1 << 10) - 1;
+constexpr uint32_t kOperandCalls = 10;
+constexpr uint32_t kCallSteps = 2;
 
 // In one launch, shared equally among its blocks. They take 1.2 GB.
 constexpr size_t kMostInstructions = 100'000'000;
@@ -72,6 +74,9 @@ struct Program {
 
     // The scalar unit's own work ahead of the next instruction. A step is one comparison.
     void work(uint32_t steps) { steps_ += steps; }
+    // A card's compiler inlines a call, but not away: it reads the state that the call is after.
+    // The first few only pass the next instruction's operands, which its issue pays for.
+    void call() { steps_ += ++calls_ > kOperandCalls ? kCallSteps : 0; }
     // On kMte2, or on kScalar for GetValue. One call per matrix of an instruction with several.
     void read(Pipe pipe, const Transfer& from, uint32_t line) {
         add(Op::kRead, pipe, keep(from), line);
@@ -114,6 +119,7 @@ struct Program {
     void add(Op op, Pipe pipe, uint32_t amount, uint32_t line, int mode = 0, uint32_t id = 0) {
         if (steps_ > kMostSteps)
             add(Op::kScalarWork, Pipe::kScalar, std::exchange(steps_, 0), line);
+        calls_ = 0;
         if (instructions.size() == room) {
             throw emu::KernelError{emu::format(
                 "too long to estimate: a block issues more than its share of %zu million "
@@ -129,6 +135,7 @@ struct Program {
     }
 
     uint32_t steps_ = 0;
+    uint32_t calls_ = 0;
 };
 
 // One <<<...>>>. Programs are ordered by block; a block's cube core comes first.
