@@ -37,6 +37,8 @@ def choose(problem: Problem, chip: Chip) -> Kernel:
     kernel = _basic(problem, chip) if is_basic else closed.choose(_NAME, problem, chip)
     kernel = replace(kernel, staggers_k=True)
     if not needs_vector_cores(problem):
+        if problem.scale == "channel" and problem.scale_dtype != "uint64":
+            kernel = kernel.noting("the library's scales are taken as packed beforehand")
         return replace(kernel, unit_flag=kernel.l0c_stages == 1)
     # Only a short K with many tiles gets both of a block's vector cores.
     m, n, k, tiles = problem.m, problem.n, problem.k, sum(map(len, kernel.tiles))
@@ -166,9 +168,10 @@ def _tile(problem: Problem, chip: Chip) -> tuple[int, int]:
 
 
 def _l1_blocks(problem: Problem, base: Base, has_tables: bool) -> tuple[Block, Block]:
-    depths = [Chip.l1_bytes // 2 // (outer * base.k) for outer in base[:2]]
+    room = Chip.l1_bytes - 256  # as the platform reports it
+    depths = [room // 2 // (outer * base.k) for outer in base[:2]]
     used = base.k * (depths[0] * base.m + depths[1] * base.n)
-    if used + 8 * base.n * has_tables >= Chip.l1_bytes:
+    if used + 8 * base.n * has_tables >= room:
         depths[depths[0] < depths[1]] //= 2
     steps = [max(depth // 2, 1) for depth in depths]
     in_lines = min(min(steps) * base.k, 256 if problem.k <= 512 else problem.k) // 256 * 256
