@@ -14,6 +14,7 @@ from autotune.child import Children
 from autotune.codegen import generate
 from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure
+from autotune.library import gain_over_library
 from autotune.model.constants import active_constants
 from autotune.model.explanation import find_bound, missing_evidence, roofline_us, write_timeline
 from autotune.model.replay import TIMELINE_LIMIT, Estimate, Trace
@@ -95,7 +96,7 @@ def estimate(
     """The modelled `.time_us` and `.busy_us` per pipe. No operand is allocated or multiplied."""
     plan, l2 = check(problem, schedule, chip), L2.parse("l2", l2)
     found = trace_schedule(problem, schedule, plan.chip).estimate(plan.chip, l2)
-    return replace(found, notes=missing_evidence(plan))
+    return replace(found, roofline_us=roofline_us(problem, chip, l2), notes=missing_evidence(plan))
 
 
 def explain_schedule(
@@ -116,7 +117,8 @@ def explain_schedule(
         "l2": l2,
         "origin": "estimated",
         **asdict(replace(found, notes=notes, timeline=())),
-        "roofline_us": roofline_us(problem, chip, l2, constants),
+        "roofline_us": roofline_us(problem, chip, l2),
+        **gain_over_library(found.time_us, problem, chip, l2),
         "buffers": {name: {"used": used, "size": size} for name, (used, size) in buffers.items()},
         "bound": bound.name,
         "reason": bound.reason,

@@ -101,7 +101,8 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
 
     def trace(self, m: int, buffers: Sequence[Buffer]) -> Trace:
         """Records the instructions. Races and unwritten data are not looked for."""
-        return Trace(load_library(), self._call(_TRACE, m, buffers).trace)
+        sizes = {buffer.name: buffer.nbytes for buffer in buffers}
+        return Trace(load_library(), self._call(_TRACE, m, buffers).trace, sizes)
 
     def _call(self, mode: int, m: int, buffers: Sequence[Buffer]) -> _Call:
         if self._pointers not in (None, len(buffers)):

@@ -45,6 +45,12 @@ def test_the_hosts_cost_of_a_launch_stays_out_of_the_time(pool):
     assert outcome.time_us == pytest.approx(autotune.estimate(PROBLEM, SCHEDULE).time_us, rel=0.05)
 
 
+def test_reading_the_activations_stays_out_of_a_served_time(module_with_card):
+    with Pool("auto", l2="served", workers=1) as pool:
+        [outcome] = pool.compare(Problem(m=20, n=48, k=200), [None]).result()
+    assert (pool.target.l2, outcome.time_us) == ("served", pytest.approx(50))
+
+
 def test_a_users_ascend_c_is_checked_and_then_compiled_with_its_headers(pool, tmp_path):
     """It has TileLang's entry point, and its files are gone, as on another node of a cluster."""
     project = own_source.write_project(tmp_path / "project")

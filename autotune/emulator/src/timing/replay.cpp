@@ -32,8 +32,8 @@ class LaunchReplay {
     // Adds this launch to `totals`. False if the cores wait for each other for ever.
     bool run(Totals& totals) {
         const Constants& c = machine_.constants;
-        const double head_us = c.launch_us + c.block_us * (at_once_ / per_block_) +
-                               (counts_[0] && counts_[1] ? c.mixed_us : 0);
+        const size_t blocks = at_once_ / per_block_, helpers = at_once_ - blocks;
+        const double head_us = c.launch_us + c.block_us * blocks + c.mixed_us * helpers / 48;
         totals.launch_us += head_us;
         for (size_t core = 0; core < at_once_; ++core) {
             start(core, (totals.time_us + head_us) * machine_.mhz);
@@ -133,10 +133,12 @@ class LaunchReplay {
     std::map<std::tuple<int, bool, int, int, int>, Meeting> meetings_;
 };
 
-bool replay(const Trace& trace, const Machine& machine, bool cold, Memory& memory, Totals& totals,
-            Timeline& timeline) {
+bool replay(const Trace& trace, const Machine& machine, L2State state, Memory& memory,
+            Totals& totals, Timeline& timeline) {
     totals = {};
-    totals.time_us = totals.launch_us = cold ? machine.constants.cold_us : 0;
+    if (state == L2State::kCold) totals.launch_us = machine.constants.cold_us;
+    if (state == L2State::kServed) totals.launch_us = machine.constants.served_us;
+    totals.time_us = totals.launch_us;
     timeline.count = 0;
     memory.restart();
     for (const Launch& launch : trace.launches) {
@@ -149,19 +151,39 @@ bool replay(const Trace& trace, const Machine& machine, bool cold, Memory& memor
     return true;
 }
 
+// Puts each buffer's activations into L2. Its first transfer tells the cache how it is laid out.
+void preload(const Trace& trace, const int64_t* activation_bytes, Memory& memory) {
+    uint64_t seen = 0;
+    for (const Launch& launch : trace.launches) {
+        for (const Program& program : launch.programs) {
+            for (const Transfer& transfer : program.transfers) {
+                const uint64_t buffer = transfer.address >> kBufferShift;
+                if (seen >> buffer & 1 || !activation_bytes[buffer]) continue;
+                seen |= uint64_t{1} << buffer;
+                memory.preload(transfer, activation_bytes[buffer]);
+            }
+        }
+    }
+}
+
 }  // namespace
 }  // namespace timing
 
 #pragma GCC visibility push(default)
 
-// A warm estimate is that of a second call, after one that filled L2. False: the kernel hangs.
+// `activation_bytes` has an entry for each of the launcher's buffers. False: the kernel hangs.
 extern "C" bool autotune_replay(const timing::Trace* trace, const timing::Machine* machine,
-                                bool cold, timing::Totals* totals, timing::Span* spans,
-                                int64_t capacity) {
+                                timing::L2State state, const int64_t* activation_bytes,
+                                timing::Totals* totals, timing::Span* spans, int64_t capacity) {
+    using timing::L2State;
     timing::Memory memory(*machine);
     timing::Timeline timeline = {spans, capacity, 0};
-    return (cold || timing::replay(*trace, *machine, true, memory, *totals, timeline)) &&
-           timing::replay(*trace, *machine, cold, memory, *totals, timeline);
+    const auto call = [&](L2State from) {
+        return timing::replay(*trace, *machine, from, memory, *totals, timeline);
+    };
+    if (state == L2State::kServed) timing::preload(*trace, activation_bytes, memory);
+    if (state == L2State::kWarm && !call(L2State::kCold)) return false;
+    return call(state);
 }
 
 extern "C" void autotune_free_trace(timing::Trace* trace) { delete trace; }
