@@ -39,6 +39,13 @@ PAIRS = {
         f"Operands(); LoadData(L0A(), {source}, {{1, 4, 2, 0, 0, false, 0}}); {PRODUCT} {STORE}"
         for source in ("A()", "L1()")
     ),
+    "spare fractal overwritten": tuple(
+        f"""Operands(); for (int i = 0; i < 2; ++i) {{ {barrier};
+        LoadDataWithTranspose(L0B<int8_t>(512 * i), L1<int8_t>(1024 * i), {{0, 1, 1, 1, 0}}); }} ALL;
+        Mmad(L0C<int32_t>(), L0A<int8_t>(), L0B<int8_t>(), Product(16, 16, 64)); ALL;
+        Fixpipe(C<int32_t>(), L0C<int32_t>(), Rows(16, 16))"""
+        for barrier in ("", "ALL")
+    ),
     "bias with no tensor": (
         BIASED % "{32, 32, 32, 0, true, false}" + STORE,
         BIASED % "BT<float>(), Product(32, 32, 32, false)" + STORE,

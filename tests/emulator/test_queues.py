@@ -45,7 +45,7 @@ ZEROED = """if (ASCEND_IS_AIV) { Duplicate(UB<int>(512), 0, 8); ALL;
 IN_MEMORY = "SyncAll<false>(W<int>(1024), UB<int>(1024))"
 FLUSH = "DataCacheCleanAndInvalid<float, CacheLine::SINGLE_CACHE_LINE>(W<float>(3));"
 FETCH = "DataCopy(UB<float>(), W<float>(), 8); ALL;"
-STORE = "Duplicate(UB<float>(), 1.f, 8); ALL; DataCopy(W<float>(), UB<float>(), 8); ALL;"
+STORE = "Fill(W<float>(), 8, 1.f); ALL;"
 
 
 def without(*statements):
@@ -80,6 +80,8 @@ COPIES = {
         const TEventID id = GetTPipePtr()->FetchEventID(HardEvent::MTE2_MTE3);
         TQueSync<PIPE_MTE2, PIPE_MTE3> sync; sync.SetFlag(id); sync.WaitFlag(id);
         DataCopy(C<float>(), x, 320); WAIT(MTE2_MTE3, held)""",
+    "reserved id with its wait right behind": """VECTOR; DataCopy(UB<float>(), A<float>(), 320);
+        SET(MTE2_MTE3, 7); WAIT(MTE2_MTE3, 7); DataCopy(C<float>(), UB<float>(), 320)""",
     "scalars": "for (int i = 0; i < 320; ++i) C<float>()(i) = A<float>()(i)",
 }
 EXCHANGES = {
@@ -139,6 +141,11 @@ FAULTS = {
         DOUBLING.replace("in.EnQue", "SET(MTE2_V, 0); in.EnQue"),
         "MTE2_V id 0 is set twice",
     ),
+    "reserved id held": (
+        "SET(M_FIX, 7);\nDataCopy(L1(), A(), 16); WAIT(M_FIX, 7)",
+        "snippet:1: flag id 7 is reserved",
+    ),
+    "assertion": ('ascendc_assert(GetBlockNum() > 1, "few")', "assertion fails: GetBlockNum() > 1"),
     "no TPipe": ("GetTPipePtr()", "snippet:1: GetTPipePtr is called before a TPipe exists"),
     "not flushed": (
         f"VECTOR; {STORE}\nW<float>().SetValue(1, 2.f); ALL; {FETCH}",

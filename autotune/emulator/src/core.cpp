@@ -9,7 +9,7 @@ namespace {
 using AscendC::HardEvent;
 
 constexpr uint64_t kSyncAddress = 0xff75'0000'0000;
-constexpr int kUsableIds = 6;  // the other two are only for TPipe to hand out
+constexpr int kUsableIds = 6;  // the vendor keeps the other two, unless TPipe hands them out
 // The cross-core flags that the vendor's SyncAll uses.
 constexpr int kCubesMet = 11, kVectorsArrived = 12, kVectorsReleased = 13, kOwnKindMet = 14;
 
@@ -21,8 +21,6 @@ void check_flag(const Core& core, HardEvent event, int32_t id, const Site& at) {
              name_of(target_of(event)));
     }
     if (id < 0 || id >= Pipes::kIds) fail(at, "flag id %d is out of range; use 0 to 5", id);
-    if (id >= kUsableIds && !core.tpipe.has_handed_out(event, id))
-        fail(at, "flag id %d is reserved; use 0 to 5", id);
 }
 
 CrossCoreFlags& cross_core_flags(const Core& core, int64_t id, const Site& at) {
@@ -85,7 +83,9 @@ void set_flag(HardEvent event, int32_t id, const Site& at) {
     Core& core = this_core();
     check_flag(core, event, id, at);
     if (source_of(event) == target_of(event)) return barrier(source_of(event), at);
-    core.pipes.set_flag(event, id, at);
+    const bool is_reserved = id >= kUsableIds && !core.tpipe.has_handed_out(event, id);
+    if (is_reserved && core.session.flags_need_replies) report_reserved(id, at);
+    core.pipes.set_flag(event, id, is_reserved, at);
     if (core.session.trace)
         core.program.set_flag(timed(source_of(event)), timed(target_of(event)), id, at.line);
 }

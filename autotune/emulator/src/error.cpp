@@ -45,14 +45,24 @@ void hazard(const Site& at, const char* pattern, ...) {
     hazards->lines += text + "\n";
 }
 
-std::string describe(const Site& at) { return format("%s:%d", at.file, at.line); }
+// The vendor's headers include each other by long chains of "..".
+std::string describe(const Site& at) {
+    std::string path = at.file;
+    for (size_t up = path.find("/../"); up != path.npos; up = path.find("/../", up + 1)) {
+        const size_t slash = up ? path.rfind('/', up - 1) : path.npos;
+        if (slash == path.npos || path[slash + 1] == '.') continue;
+        path.erase(slash, up + 3 - slash);
+        up = slash - 1;
+    }
+    return format("%s:%d", path.c_str(), at.line);
+}
 
 void report_assertion(const Site& at, const char* pattern, ...) {
     va_list arguments;
     va_start(arguments, pattern);
     const std::string text = format_list(pattern, arguments);
     va_end(arguments);
-    hazard(at, "the vendor's own check fails: %s", text.c_str());
+    hazard(at, "an assertion fails: %s", text.c_str());
 }
 
 void unimplemented(const char* what, const Site& at) {

@@ -40,7 +40,7 @@ class Instruction {
 
     // For L0C, before it is claimed.
     void use_unit_flag(int64_t mode, const Local& l0c, Region region);
-    void order_next_mmad() { access_.orders_next_mmad = true; }
+    void order_next() { access_.orders_next = true; }
 
     // Nothing more is issued until all that `pipe` was given has ended.
     void stall_scalar_unit(pipe_t pipe) const;

@@ -134,6 +134,8 @@ void load_transposed(const Local& dst, const Local& src,
     load.check_field("dstFracGap", p.dstFracGap, 0, UINT16_MAX);
     if (p.repeatTimes == 0) return;
 
+    // The vendor's Matmul lets the next such load overwrite this one's spare fractal.
+    if (!load.core.session.flags_need_replies) load.order_next();
     const int64_t size = size_of(src.type), parts = size == 2 ? 1 : 2, square = parts * kFractal;
     const Operand from =
         load.read(src, {p.startIndex * square, square, p.repeatTimes, p.srcStride * square});

@@ -101,7 +101,7 @@ void mmad(const Local& c, const Local& a, const Local& b, const Local* bias,
     const Operand right = mmad.read(b, {0, p.b_offset(0, p.k_fractals())});
     const Region result{0, p.c_offset(0, p.strips())};
     mmad.use_unit_flag(params.unitFlag, c, result);
-    if (p.m / 16 * (p.n / 16) >= kSelfOrderingFractals) mmad.order_next_mmad();
+    if (p.m / 16 * (p.n / 16) >= kSelfOrderingFractals) mmad.order_next();
     const Operand sums = mmad.write(c, result);
 
     if (clears) {

@@ -16,7 +16,11 @@ const char* name_of(pipe_t pipe) {
     return names[pipe];
 }
 
-void Pipes::set_flag(AscendC::HardEvent event, int id, const Site& at) {
+void report_reserved(int id, const Site& at) {
+    hazard(at, "flag id %d is reserved; use 0 to 5", id);
+}
+
+void Pipes::set_flag(AscendC::HardEvent event, int id, bool is_reserved, const Site& at) {
     Flag& flag = flags_[static_cast<int>(event)][id];
     const pipe_t source = source_of(event);
     if (flag.is_set) {
@@ -28,6 +32,7 @@ void Pipes::set_flag(AscendC::HardEvent event, int id, const Site& at) {
                name_of_flag(event, id).c_str(), describe(flag.waited_at).c_str());
     }
     flag.is_set = true;
+    flag.is_reserved = is_reserved;
     flag.set_at = at;
     flag.clock = after(source);
 }
@@ -39,6 +44,8 @@ bool Pipes::wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const 
         hazard(at, "this wait can never end: %s is not set", name_of_flag(event, id).c_str());
         return false;
     }
+    if (flag.is_reserved && flag.instructions_at_set != instructions_)
+        report_reserved(id, flag.set_at);
     flag.is_set = false;
     flag.waited_at = at;
     // The vendor's queues and kernels reuse an id as soon as its wait is issued, with no reply.
@@ -57,6 +64,7 @@ void Pipes::check_exit() const {
     for (int event = 0; event < kPipes * 8; ++event) {
         for (int id = 0; id < kIds; ++id) {
             if (!flags_[event][id].is_set) continue;
+            if (flags_[event][id].is_reserved) report_reserved(id, flags_[event][id].set_at);
             hazard(flags_[event][id].set_at,
                    "%s is left set at exit, which corrupts the next kernel",
                    name_of_flag(AscendC::HardEvent(event), id).c_str());

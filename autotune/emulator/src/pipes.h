@@ -26,6 +26,7 @@ inline void join(Clock& clock, const Clock& other) {
 inline pipe_t source_of(AscendC::HardEvent event) { return pipe_t(static_cast<int>(event) / 8); }
 inline pipe_t target_of(AscendC::HardEvent event) { return pipe_t(static_cast<int>(event) % 8); }
 const char* name_of(pipe_t pipe);
+void report_reserved(int id, const Site& at);
 
 class Pipes {
   public:
@@ -48,7 +49,8 @@ class Pipes {
         for (Clock& known : known_) join(known, clock);
     }
 
-    void set_flag(AscendC::HardEvent event, int id, const Site& at);
+    // A reserved id can collide with nothing if its wait comes right behind.
+    void set_flag(AscendC::HardEvent event, int id, bool is_reserved, const Site& at);
     // False for a wait that can never end.
     bool wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at);
     void barrier(pipe_t pipe);
@@ -58,7 +60,7 @@ class Pipes {
 
   private:
     struct Flag {
-        bool is_set = false;
+        bool is_set = false, is_reserved = false;
         Site set_at, waited_at;
         Clock clock{};
         Stamp wait = 0;  // the wait that must end before the next set

@@ -6,7 +6,7 @@ namespace {
 bool needs_no_flag(const Access& earlier, const Access& later) {
     if (earlier.pipe != later.pipe) return earlier.has_unit_flag && later.has_unit_flag;
     const bool is_in_place = earlier.stamp == later.stamp && !earlier.writes;
-    return is_in_place || earlier.orders_next_mmad;
+    return is_in_place || (earlier.orders_next && earlier.stamp != later.stamp);
 }
 
 bool commute(const Access& a, const Access& b) {

@@ -16,9 +16,9 @@ struct Access {
     pipe_t pipe;
     bool writes;
     Atomic atomic;
-    // For the hardware's own ordering of L0C:
+    // For the hardware's own ordering:
     bool has_unit_flag;
-    bool orders_next_mmad;
+    bool orders_next;  // in its pipe
 };
 
 // `earlier` is empty if there is no race.

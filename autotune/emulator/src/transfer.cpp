@@ -292,4 +292,19 @@ void fill(const Local& dst, const AscendC::FillParams& p, const void* value, con
         program->move(timed(pipe), region.count * region.length, at.line);
 }
 
+// The vendor's stores from a piece of UB that no buffer has, and does nothing on a cube core.
+void fill(const Global& dst, int64_t count, const void* value, const Site& at) {
+    if (!on_vector_core() || count == 0) return;
+    Instruction fill("Fill", CoreKind::kVector, PIPE_MTE3, at);
+    const int64_t size = size_of(dst.type);
+    const Operand to = fill.write(dst, {0, count * size});
+    const auto values = [&](int64_t, uint8_t* row) {
+        repeat_value(row, count * size, value, size);
+    };
+    fill.store(to, dst.type, values, true, [](int64_t, Mark*) {});
+    if (auto* program = fill.program())
+        program->write(timed(PIPE_MTE3), fill.transfer(to), at.line);
+    barrier(PIPE_MTE3, at);
+}
+
 }  // namespace emu

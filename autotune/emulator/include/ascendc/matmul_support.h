@@ -82,6 +82,11 @@ struct DataCopyEnhancedParams {
     uint64_t deqValue, deqTensorAddr;
     uint8_t sidStoreMode;
 };
+template <class T>
+void DataCopy(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyParams& params,
+              const DataCopyEnhancedParams& /*ignored on this chip*/, emu::Site at = emu::Site()) {
+    DataCopy(dst, src, params, at);
+}
 struct LoadData2DParamsV2 {
     Field mStartPosition, kStartPosition, mStep, kStep, srcStride, dstStride, ifTranspose, sid;
 };

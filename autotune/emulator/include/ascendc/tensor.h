@@ -126,7 +126,8 @@ struct LocalTensor : emu::Local {
     // Stands for the vendor's member `address_`.
     struct Address {
         operator TBuffAddr() const {
-            return {tensor.GetLength(), uint32_t(tensor.offset), tensor.GetBufferHandle(), uint8_t(tensor.position)};
+            return {tensor.GetLength(), uint32_t(tensor.offset), tensor.GetBufferHandle(),
+                    uint8_t(tensor.position)};
         }
         void operator=(const TBuffAddr& address) { tensor.SetAddr(address); }
         void operator=(const Address& other) { tensor.SetAddr(other); }
@@ -143,7 +144,9 @@ class LocalMemAllocator {
   public:
     template <class T>
     LocalTensor<T> Alloc(uint32_t count) {
-        return Alloc<kPositions[static_cast<int>(kHardware)], T>(count);
+        using P = TPosition;
+        constexpr P positions[] = {P::A1, P::A2, P::B2, P::CO1, P::C2, P::C2PIPE2GM, P::VECCALC};
+        return Alloc<positions[static_cast<int>(kHardware)], T>(count);
     }
     template <TPosition kPosition, class T>
     LocalTensor<T> Alloc(uint32_t count) {
@@ -163,9 +166,6 @@ class LocalMemAllocator {
     uint32_t GetCurAddr() const { return used_; }
 
   private:
-    static constexpr TPosition kPositions[] = {
-        TPosition::A1, TPosition::A2,        TPosition::B2,     TPosition::CO1,
-        TPosition::C2, TPosition::C2PIPE2GM, TPosition::VECCALC};
     int64_t used_ = 0;
 };
 

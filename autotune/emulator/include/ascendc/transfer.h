@@ -23,6 +23,7 @@ EMU_API AscendC::DataCopyExtParams widened(const AscendC::DataCopyParams& params
 EMU_API void set_pad_value(const void* value, Type type);
 EMU_API void fill(const Local& dst, const AscendC::FillParams& params, const void* value,
                   const Site& at);
+EMU_API void fill(const Global& dst, int64_t count, const void* value, const Site& at);
 
 }  // namespace emu
 
@@ -111,6 +112,15 @@ template <class T>
 void Fill(const LocalTensor<T>& dst, const InitConstValueParams<T>& params,
           emu::Site at = emu::Site()) {
     emu::fill(dst, params, &params.initValue, at);
+}
+template <class T>
+void Fill(const GlobalTensor<T>& dst, uint64_t count, T value, emu::Site at = emu::Site()) {
+    emu::fill(dst, count, &value, at);
+}
+template <class T>
+void InitGlobalMemory(const GlobalTensor<T>& dst, uint64_t count, T value,
+                      emu::Site at = emu::Site()) {
+    emu::fill(dst, count, &value, at);
 }
 
 }  // namespace AscendC

@@ -1,11 +1,16 @@
 // The constants, type traits and macros that come with the vendor's header.
 #pragma once
 
-#include "types.h"
+#include "kernel.h"
 
 #define likely(condition) (condition)
 #define unlikely(condition) (condition)
+#define __kfc_workspace__
 #define ASSERT(...)  // as on a card
+#define ascendc_assert(condition, ...) \
+    ((condition) ? void() : emu::report_assertion(emu::Site(), "%s", #condition))
+#undef assert
+#define assert ascendc_assert
 
 // Only the mixed mode of Matmul reads the workspace that the framework sets aside.
 inline uint8_t* GetSysWorkSpacePtr() { return nullptr; }
@@ -27,17 +32,41 @@ constexpr int32_t CeilDivision(int32_t value, int32_t step) {
     return step ? (value + step - 1) / step : 0;
 }
 
+// What a kernel prints is dropped: it is run many times, in a worker.
+template <class... Arguments>
+void printf(const char*, Arguments...) {}
+template <class... Arguments>
+void PRINTF(const char*, Arguments...) {}
+template <class... Arguments>
+void DumpTensor(const Arguments&...) {}
+
+namespace Std {
+
 template <class A, class B>
-struct IsSameType {
-    static constexpr bool value = __is_same(A, B);
+constexpr bool is_same_v = __is_same(A, B);
+template <class A, class B>
+struct is_same {
+    static constexpr bool value = is_same_v<A, B>;
 };
+
 template <bool kIsFirst, class First, class Second>
-struct Conditional {
+struct conditional {
     using type = First;
 };
 template <class First, class Second>
-struct Conditional<false, First, Second> {
+struct conditional<false, First, Second> {
     using type = Second;
 };
+template <bool kIsFirst, class First, class Second>
+using conditional_t = typename conditional<kIsFirst, First, Second>::type;
+
+using ::max, ::min;
+
+}  // namespace Std
+
+template <class A, class B>
+using IsSameType = Std::is_same<A, B>;
+template <bool kIsFirst, class First, class Second>
+using Conditional = Std::conditional<kIsFirst, First, Second>;
 
 }  // namespace AscendC
