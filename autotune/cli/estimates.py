@@ -24,7 +24,7 @@ from autotune.config import Config
 from autotune.errors import UserError
 from autotune.home import calibration_name
 from autotune.model.constants import store_constants
-from autotune.model.explanation import roofline_us
+from autotune.model.explanation import missing_evidence_for, roofline_us
 from autotune.model.replay import PIPE_JOBS
 from autotune.runtime.headers import HeaderFinder, size_macros, uses_m
 from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
@@ -90,7 +90,7 @@ def check(
     outcome, hazards = check_source(source, problem, checks, card, l2)
 
     gain = gain_over_library(outcome.time_us, problem, card, l2)
-    roofline = roofline_us(problem, card, l2)
+    roofline, notes = roofline_us(problem, card, l2), missing_evidence_for(problem, card)
     status = "wrong" if hazards else outcome.status
     if as_json:
         fields: dict[str, Any] = {
@@ -98,7 +98,7 @@ def check(
             "reason": outcome.reason or next(iter(hazards), ""),
         }
         fields |= {"hazards": hazards, "values_are_right": outcome.ok}
-        fields |= {"time_us": outcome.time_us, "busy_us": outcome.busy_us}
+        fields |= {"time_us": outcome.time_us, "busy_us": outcome.busy_us, "notes": notes}
         typer.echo(json.dumps(fields | {"origin": "estimated", "roofline_us": roofline} | gain))
         raise typer.Exit(int(status != "ok"))
     is_right = f"every element of {problem} is right"
@@ -115,6 +115,8 @@ def check(
             typer.echo(f"The library's estimate: {_beside_library(gain)}")
         typer.echo(f"Share of the roofline: {roofline / outcome.time_us:.0%}")
         typer.echo(f"Busy µs per pipe: {busy}")
+        for note in notes:
+            typer.echo(f"note: {note}")
     raise typer.Exit(int(status != "ok"))
 
 

@@ -26,7 +26,9 @@ def test_it_shows_buffers_pipes_and_the_bound():
     assert words["L0A"] == ["L0A", "32,768", "65,536", "50%"]
     assert {"L1", "L0B", "L0C", "scalar", "mte2", "mte1", "cube", "fixpipe"} <= set(words)
     assert "estimated time" in text and "only 16 of 20 cores have work" in text
-    assert "no published timing covers a 910B4" in text
+    assert "no published timing covers" not in text
+    text = run("explain", "--m=16", *SHAPE[2:], *TILES, "--chip", "910b4").stdout
+    assert "note: no published timing covers a 910B4 below M = 128" in text
 
 
 def test_the_timeline_holds_each_pipe_s_busy_time(tmp_path):
