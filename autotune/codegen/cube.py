@@ -12,7 +12,7 @@ from autotune.codegen.ir import Expr, Pair, Stmt, at, pure
 from autotune.codegen.operand import Loader
 from autotune.codegen.output import Output
 from autotune.codegen.tile import TileContext
-from autotune.space.plan import Plan, Store
+from autotune.space.plan import FEED_SLOTS, Plan, Store
 from autotune.space.tensor import ceil_div
 
 
@@ -48,7 +48,7 @@ class Cube:
         core, plan = self.core, self.plan
         if plan.clears_c:
             self._zero_split_tiles()
-        if plan.repacks:
+        if plan.repacks_first:
             core.add(ir.barrier("repacked"))
         with core.loop("i", self.count) as i, core.mark("tile"):
             self.tile.locate("At", i)
@@ -65,6 +65,8 @@ class Cube:
         self._await_zeroes(ir.equal(self.count, 0))
         if Store.REDUCE in plan.stores:
             core.add(ir.barrier("summed"))
+        if plan.cube_reduces:
+            self.output.add_up_slices()
         return core.finish()
 
     def _sums(self, index: Expr, is_whole: Expr) -> AbstractContextManager[None]:
@@ -103,7 +105,12 @@ class Cube:
                 core.write(self._l1_ring(group), slot),
             ):
                 for op in group:
-                    op.fetch(slot, k0, depth)
+                    if not op.side.is_fed:
+                        op.fetch(slot, k0, depth)
+                if fed := [op for op in group if op.side.is_fed]:
+                    with core.stage("feed", FEED_SLOTS) as feed_slot, core.mark("feed"):
+                        for op in fed:
+                            op.fetch(slot, k0, depth, feed_slot)
 
     def _l1_ring(self, group: list[Loader]) -> Ring:
         return self.core.ring(f"l1{_name(group)}", self.stages, "MTE2", "MTE1")
@@ -259,10 +266,12 @@ class Cube:
             if not self.plan.cube_bias:
                 core.call("Mmad", *tensors, params(step.is_first))
                 return
-            with core.when(step.is_first):
+            is_split = self.plan.splits  # then only the first slice of K takes the bias
+            starts_k = tirx.all(step.is_first, ir.equal(self.tile.block0, 0))
+            with core.when(starts_k if is_split else step.is_first):
                 core.call("Mmad", *tensors, self.output.bias(col), params(False))
             with core.otherwise():
-                core.call("Mmad", *tensors, params(False))
+                core.call("Mmad", *tensors, params(step.is_first if is_split else False))
 
 
 def _name(group: list[Loader]) -> str:

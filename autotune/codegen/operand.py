@@ -45,18 +45,17 @@ class Loader:
         """In fractals. It follows a short tile, which keeps that tile contiguous."""
         return self.depth // 16 if self.side.is_transposed else tile_fractals
 
-    def fetch(self, slot: Expr, k0: Expr, depth: Expr) -> None:
+    def fetch(self, slot: Expr, k0: Expr, depth: Expr, feed_slot: Expr = 0) -> None:
         """Copies `depth` of the tile's K, from `k0` on, into an L1 slot."""
         side, tile = self.side, self.tile
-        corner, shape = (tile.start(side), k0), (tile.size(side), depth)
-        row, col = corner[::-1] if side.is_transposed else corner
-        rows, cols = shape[::-1] if side.is_transposed else shape
+        (row, col), (rows, cols) = tile.stored_block(side, k0, depth)
         start = self.l1_start(slot, k0)
         pitch = self.l1_pitch(self.fractals(tile.size(side))) * 16
         source, stride = tile.offset(self.tensor, row, col), tile.pitch(self.tensor)
         if side.is_repacked:
             panels = Panels(side, self.tensor)
             source, stride = panels.offset(tile.matrix, row, col), panels.width
+            source = tile.feed_slot(side, feed_slot) if side.is_fed else source
             # Whole sectors load faster, and the extra columns reach no cell of C.
             if side.is_transposed:
                 cols = ir.minimum(round_up(cols, SECTOR_BLOCKS * self.c0), panels.width)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from autotune.codegen import ir
-from autotune.codegen.core import BIAS_TABLE, L0C, L1, Core
+from autotune.codegen.core import BIAS_TABLE, L0A, L0B, L0C, L1, Core
 from autotune.codegen.ir import Expr, at, pure, symbol
 from autotune.codegen.operand import Loader
-from autotune.codegen.tile import TileContext
+from autotune.codegen.tile import TileContext, sums_pitch
 from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_SIGNED
 from autotune.space.plan import Store
-from autotune.space.tensor import DTYPES, UINT32, UINT64, DType, ceil_div, round_up
+from autotune.space.tensor import DTYPES, FP32, UINT32, UINT64, DType, ceil_div, round_up
 
 # By accumulator and output type. A per-channel mode has a V in front.
 QUANT_MODES = {
@@ -47,6 +47,7 @@ class Output:
         self._ring = core.ring("l0C", stages, "M", "FIX")
         self._slot: Expr = 0
         self._scales: Expr = 0
+        self._takes_unit_flags = True
         if plan.cube_bias:
             assert problem.bias
             padded = round_up(width, 32)
@@ -96,7 +97,10 @@ class Output:
         tile, side = self.tile, self.plan.b
         start = tile.base(tile.tensors[name]) + tile.start(side)
         params = pure("MakeNd2NzParams", 1, words * tile.size(side), 1, 1)
-        self.core.call("DataCopy", target, at(self.core.gm(name, dtype), words * start), params)
+        gm = self.core.gm(
+            "packedScale" if name == "scale" and self.plan.packs_scales else name, dtype
+        )
+        self.core.call("DataCopy", target, at(gm, words * start), params)
 
     @contextmanager
     def _bias_table(self) -> Iterator[None]:
@@ -163,6 +167,45 @@ class Output:
 
         self._each_store(store)
 
+    def add_up_slices(self) -> None:
+        """A row of ones times the slices, one under another, adds them up in a fixed order."""
+        core, tile, plan = self.core, self.tile, self.plan
+        depth, width = round_up(plan.most_slices, 16), plan.reduce_width
+        core.add(ir.barrier("slices_stored"))
+        for memory in (L1, L0A, L0B, L0C):
+            core.reuse(memory)
+        ones = core.local("l0Ones", L0A, FP32, 16 * depth)
+        l1 = core.local("l1Slices", L1, FP32, depth * width)
+        l0 = core.local("l0Slices", L0B, FP32, depth * width)
+        total = core.local("l0Total", L0C, FP32, 16 * width)
+        pipes = {"l1Slices": ("MTE2", "MTE1"), "l0Slices": ("MTE1", "M"), "l0Total": ("M", "FIX")}
+        in_l1, in_l0, in_l0c = (core.ring(name, 1, *ends) for name, ends in pipes.items())
+        self._takes_unit_flags = False
+        core.comment("A row of ones times a band's slices adds them up.")
+        core.call("InitConstValue", ones, pure("MakeOnesParams", depth // FP32.c0))
+        with tile.bands(tile.core, tile.cores, width // sums_pitch(plan)) as (row, band):
+            rows = core.let("rows", ir.minimum(band, tile.size(plan.left) - row))
+            cells = core.let("cells", rows * tile.sums_pitch)
+            with core.write(in_l1, 0):
+                start = tile.partial * tile.sums_size + row * tile.sums_pitch
+                params = pure("MakeNd2NzParams", tile.sharers, cells, tile.sums_size, depth)
+                core.call("DataCopy", l1, at(core.gm("partials", FP32), start), params)
+            with core.read(in_l1, 0), core.write(in_l0, 0):
+                window = pure(
+                    "MakeLoad3dParams<float>", depth, round_up(tile.sharers, 16), cells, False
+                )
+                core.call("LoadData", l0, l1, window)
+            with core.read(in_l0, 0), core.write(in_l0c, 0):
+                params = pure("MakeMmadParams", 16, cells, tile.sharers, True, 0)
+                core.call("Mmad", total, ones, l0, params)
+            with (
+                core.read(in_l0c, 0),
+                accumulating(core, self.problem.accumulate, self.problem.c_dtype),
+                core.loop("line", rows) as line,
+            ):
+                sums = at(total, line * tile.sums_pitch * 16)
+                self._store_output(sums, row + line, 0, 1, tile.size(plan.right), 16)
+
     def _store_output(
         self, sums: Expr, row: Expr, col: Expr, rows: Expr, cols: Expr, pitch: Expr
     ) -> None:
@@ -197,7 +240,8 @@ class Output:
         return pure("PackScale", value, kept, self.core.constant("SCALE_FLAGS", flags))
 
     def unit_flag(self, is_last: Expr) -> Expr:
-        return ir.hook("unit_flag", self.core.constant("UNIT_FLAG_OFF", 0), is_last)
+        off = self.core.constant("UNIT_FLAG_OFF", 0)
+        return ir.hook("unit_flag", off, is_last) if self._takes_unit_flags else off
 
     def _params(
         self, rows: Expr, cols: Expr, pitch: Expr, stride: Expr, mode: str, *extras: Expr

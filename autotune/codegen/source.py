@@ -18,7 +18,7 @@ from autotune.codegen.simplify import Simplifier
 from autotune.codegen.sync import add_flags
 from autotune.codegen.tile import HANDOFF_SLOTS, Panels, TileContext
 from autotune.codegen.vector import Vector
-from autotune.space.plan import Plan, Store
+from autotune.space.plan import FEED_SLOTS, Plan, Store
 from autotune.space.rules import rule_names
 from autotune.space.tensor import LINE_BYTES, round_up
 
@@ -41,7 +41,7 @@ def kernel_source(plan: Plan) -> str:
     values = {
         "plan": plan,
         "rules": rule_names(rules),
-        "has_barrier": plan.repacks or plan.clears_c or Store.REDUCE in plan.stores,
+        "has_barrier": plan.repacks_first or plan.clears_c or "partials" in regions,
         "constants": [each for each in constants.values() if each.var in used],
         "cores": cores,
         "operands": operands,
@@ -83,15 +83,18 @@ def _workspace(tile: TileContext) -> dict[str, Expr]:
     plan, cores, regions = tile.plan, tile.constants["CORES"], {}
     if Store.HANDOFF in plan.stores:
         regions["handoff"] = plan.problem.acc_dtype.nbytes(cores * HANDOFF_SLOTS * tile.sums_size)
-    if Store.REDUCE in plan.stores:
+    if Store.REDUCE in plan.stores or plan.cube_reduces:
         slices = ir.pure("MostTiles", tile.m, dtype="int64") * tile.constants["SPLIT_K"]
         slots = 2 * cores if plan.schedule.stream_k else slices
         regions["partials"] = plan.problem.acc_dtype.nbytes(slots * tile.sums_size)
     for side in (plan.a, plan.b):
         if side.is_repacked:
-            tensor = tile.tensors[side.name]
-            nbytes = side.dtype.nbytes(tensor.count * Panels(side, tensor).matrix_stride)
-            regions[f"packed{side.name.upper()}"] = ir.expr(round_up(nbytes, LINE_BYTES))
+            tensor, ring = tile.tensors[side.name], plan.cores * FEED_SLOTS * side.tile * side.depth
+            size = ring if side.is_fed else tensor.count * Panels(side, tensor).matrix_stride
+            nbytes = round_up(side.dtype.nbytes(size), LINE_BYTES)
+            regions[f"packed{side.name.upper()}"] = ir.expr(nbytes)
+    if plan.packs_scales:
+        regions["packedScale"] = ir.expr(2 * tile.tensors["scale"].nbytes)
     return regions
 
 

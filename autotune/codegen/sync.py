@@ -8,7 +8,7 @@ from autotune.codegen import ir
 from autotune.codegen.core import Core, upper
 from autotune.codegen.ir import Expr, Stmt
 from autotune.codegen.tile import HANDOFF_SLOTS
-from autotune.space.plan import SMALL_MMAD
+from autotune.space.plan import FEED_SLOTS, SMALL_MMAD
 
 # Cross-core flags, with what each says. 11 and up are SyncAll's.
 _CROSS_CORE = {
@@ -16,9 +16,12 @@ _CROSS_CORE = {
     "TILE_FREE": (HANDOFF_SLOTS, "the vector cores are done with that slot"),
     "REPACKED": (4, "from the vector cores to their cube core"),
     "SUMMED": (5, "from a cube core to its vector cores"),
+    "FEED_READY": (6, "counts the blocks that the vector cores have put into the ring"),
+    "FEED_FREE": (7, "counts those that the cube core has taken"),
     "ALL_REPACKED": (8, "among all vector cores"),
     "ALL_SUMMED": (9, "among all vector cores"),
     "ALL_ZEROED": (10, "among all cube cores"),
+    "ALL_STORED": (10, "among all cube cores"),
 }
 
 
@@ -44,6 +47,11 @@ def add_flags(core: Core, body: Stmt) -> Stmt:
             return ir.seq(node.body, _pipe_barrier(label))
         if key == "handoff":
             return _hand_off(core, node.value, node.body)
+        if key == "feed":
+            return _feed(core, node.value, node.body)
+        if key == "feed_end":
+            last = _wait(_flag(core, "FEED_FREE"), "the cube core has taken the last blocks")
+            return ir.loop(ir.integer("block"), 0, ir.minimum(node.value, FEED_SLOTS), last)
         if key == "barrier":
             return _cross_core_barrier(core, label)
         return node if key in ("scope", "function") else node.body
@@ -85,12 +93,26 @@ def _hand_off(core: Core, index: Expr, body: Stmt) -> Stmt:
     return ir.seq(_wait(ready, "the cube core has stored this tile's sums"), body, release)
 
 
+def _feed(core: Core, count: Expr, body: Stmt) -> Stmt:
+    """A ring from the vector cores to their cube core. They have fed it `count` blocks so far."""
+    ready, free = _flag(core, "FEED_READY"), _flag(core, "FEED_FREE")
+    if core.is_cube:
+        wait = _wait(ready, "the vector cores have repacked this block")
+        return ir.seq(wait, body, _signal("OWN", "MTE2", free))
+    wait = ir.when(count >= FEED_SLOTS, _wait(free, "the cube core has read this slot"))
+    return ir.seq(wait, body, _signal("OWN", "MTE3", ready))
+
+
 def _cross_core_barrier(core: Core, name: str) -> Stmt:
     """Makes what all cores of one kind stored visible to all cores that go on to read it."""
     if name == "zeroed":
         return _signal("ALL", "FIX", _flag(core, "ALL_ZEROED"))
     if name == "all_zeroed":
         return _wait(_flag(core, "ALL_ZEROED"), "every cube core has zeroed its part of C")
+    if name == "slices_stored":
+        stored = _flag(core, "ALL_STORED")
+        wait = _wait(stored, "every cube core has stored its partial sums")
+        return ir.seq(_signal("ALL", "FIX", stored), _pipe_barrier("ALL"), wait)
     own, everyone = _flag(core, name.upper()), _flag(core, f"ALL_{name.upper()}")
     event = "the operands are repacked" if name == "repacked" else "the partial sums are stored"
     gather = (_signal("ALL", "MTE3", everyone), _wait(everyone, f"{event} on all cores"))

@@ -1,10 +1,13 @@
 """The IR's view of the C++ `Tile`, and where a tile's elements lie in GM."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from autotune.codegen import ir
 from autotune.codegen.core import Core
-from autotune.codegen.ir import Expr, minimum, pure
-from autotune.space.plan import Plan, Side
-from autotune.space.tensor import Tensor, round_up
+from autotune.codegen.ir import Expr, Pair, minimum, pure
+from autotune.space.plan import FEED_SLOTS, Plan, Side
+from autotune.space.tensor import Tensor, ceil_div, round_up
 
 HANDOFF_SLOTS = 2
 
@@ -73,6 +76,33 @@ class TileContext:
         """In the workspace, of the core's `index`-th tile."""
         return self.core * HANDOFF_SLOTS + index % HANDOFF_SLOTS
 
+    def feed_slot(self, side: Side, slot: Expr) -> Expr:
+        """Where a slot of this core's ring starts in the workspace."""
+        size = self._core.constant(f"FEED_{side.name.upper()}_SIZE", side.tile * side.depth)
+        return (self.core * FEED_SLOTS + slot) * size
+
+    def stored_block(self, side: Side, k0: Expr, depth: Expr) -> tuple[Pair, Pair]:
+        """The first row and column, and the shape, of a stretch of the tile's K as it is stored."""
+        corner, shape = (self.start(side), k0), (self.size(side), depth)
+        return (corner[::-1], shape[::-1]) if side.is_transposed else (corner, shape)
+
+    @contextmanager
+    def bands(self, index: Expr, cores: Expr, most: int) -> Iterator[tuple[Expr, Expr]]:
+        """One of `cores` cores' share of the split tiles: each band's first row, and its height."""
+        core, left = self._core, self.plan.left
+        tiles = core.given("scheduler.split")
+        extent = self.m if left is self.plan.a else self.constants["N"]
+        tallest = self.constants["TILE_M" if left is self.plan.a else "TILE_N"]
+        height = core.let("height", minimum(tallest, extent))
+        per_tile = core.let("perTile", ir.maximum(cores // ir.maximum(tiles, 1), 1))
+        band = core.let("band", ir.maximum(minimum(ceil_div(height, per_tile), most), 1))
+        bands = core.let("bands", ceil_div(height, band))
+        with core.loop("piece", tiles * bands, index, cores) as piece:
+            self.locate("Split", piece // bands)
+            row = core.let("row", piece % bands * band)
+            with core.when(row < self.size(left)):
+                yield row, band
+
     def base(self, tensor: Tensor) -> Expr:
         """Where the tile's matrix of a batch or a group starts."""
         if tensor.count == 1:
@@ -103,7 +133,7 @@ class Panels:
     """A repacked operand: strips as wide as an L1 tile's rows, each contiguous."""
 
     def __init__(self, side: Side, tensor: Tensor) -> None:
-        self.tensor, self.width = tensor, side.tile if side.is_transposed else side.depth
+        self.tensor, self.width = tensor, side.panel_width
         rows, cols = tensor.stored_shape
         self.matrix_stride: Expr = rows * round_up(cols, self.width)
 

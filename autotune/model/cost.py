@@ -60,7 +60,7 @@ class Workload:
             self.cores = min(plan.cores, tiles * schedule.split_k)
             self.pieces = rounds = ceil_div(tiles * schedule.split_k, plan.cores)
             piece, rest = min(ceil_div(plan.k_blocks, schedule.split_k) * plan.deep, problem.k), 0
-        if plan.repacks:
+        if plan.repacks_first:
             self.cores = plan.cores
         # A core with many tiles has its share of the small ones at the edges.
         edges = 1 - 0.6 * (1 - fullness) * max(rounds - 1, 0) / (rounds + 1)

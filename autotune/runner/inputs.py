@@ -17,7 +17,7 @@ from autotune.runner.operand import (
     pack_scale,
 )
 from autotune.space import Problem
-from autotune.space.epilogue import Step, add
+from autotune.space.epilogue import Step, add, packing_limit
 from autotune.space.tensor import INT32, ceil_div, round_up
 
 _BLOCK_ELEMENTS = 2**20
@@ -237,4 +237,5 @@ def _vector(problem: Problem, draw: Draw, step: Step, size: int, rng: np.random.
     if problem.scale_dtype == "uint64":
         return pack_scale(scales, problem.out_dtype)
     # Such a scale gives one answer whether or not the kernel sends it through Fixpipe.
-    return scales if problem.fixpipe_limit else fixpipe_precision(scales)
+    needs_vector = problem.fixpipe_limit and packing_limit(problem)
+    return scales if needs_vector else fixpipe_precision(scales)

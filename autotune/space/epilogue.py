@@ -63,6 +63,14 @@ def steps_of(problem: "Problem") -> tuple[Step, ...]:
     return tuple(steps)
 
 
+def packing_limit(problem: "Problem") -> str | None:
+    """Why a kernel cannot pack the scales itself and then leave every step to the cube core."""
+    if (problem.scale, problem.scale_dtype, problem.out_dtype) != ("channel", "fp32", "fp16"):
+        return "only fp32 scales for each channel of an fp16 output can be packed"
+    others = (step.fixpipe_limit for step in problem.epilogue if step.name != "scale")
+    return next(filter(None, others), _column_limit(problem))
+
+
 def _scale_limit(problem: "Problem") -> str | None:
     if problem.out_dtype == "bf16":
         return "Fixpipe cannot turn int32 into bf16"

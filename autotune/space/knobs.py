@@ -110,6 +110,8 @@ class Space:
             "swizzle": swizzled and schedule.swizzle,
             "swizzle_dir": swizzled and schedule.swizzle_dir,
             "cores": plan.cores,
+            "repack_ring": schedule.repack_ring & schedule.repack,
+            "vector_cores": (plan.vector_cores, plan.stores),
             "rule_mask": (plan.rules, plan.resident),
         }
         return tuple((schedule.to_dict() | effective).values())

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from autotune.errors import UserError
 from autotune.space.chip import Chip, find_chip
+from autotune.space.epilogue import packing_limit
 from autotune.space.problem import Problem
 from autotune.space.rules import RULES, Rule
 from autotune.space.schedule import KNOBS, Schedule
@@ -17,9 +18,11 @@ from autotune.space.tensor import LINE_BYTES, MAX_EXTENT, MAX_STRIDE, ceil_div, 
 
 # Below this many fractals the cube does not order two Mmads into one accumulator.
 SMALL_MMAD = 10
-REPACK_BITS = {"a": 1, "b": 2, "c": 4}
+REPACK_BITS = {"a": 1, "b": 2, "c": 4, "scale": 8}
 REPACK_SLOTS = 4
 REPACK_BYTES = 32 * 1024  # holds the longest row that an L1 tile can have
+FEED_SLOTS = 4  # of the ring in GM through which vector cores feed their cube core
+MOST_SLICES = 32  # of one tile's K, if the cube adds them up
 
 FLAG_IDS = 6  # of eight per event; 6 and 7 are reserved
 MAX_MMAD = 4095
@@ -36,6 +39,7 @@ class Store(Enum):
     HANDOFF = "a whole tile, which the core's two vector cores finish and store"
     ATOMIC = "a slice of K, which Fixpipe adds into C"
     REDUCE = "a slice of K, which the vector cores add to the others and then finish"
+    CUBE_REDUCE = "a slice of K, which the cube adds to the others and Fixpipe then finishes"
 
 
 class Side:
@@ -52,6 +56,7 @@ class Side:
         self.depth = (is_a and schedule.l1_ka) or schedule.l1_k
         self.is_packed = layout in ("nz", "nz_col")
         self.is_repacked = bool(schedule.repack & REPACK_BITS[name])
+        self.is_fed = bool(schedule.repack & schedule.repack_ring & REPACK_BITS[name])
         # The cube wants K contiguous in both operands; otherwise the load into L0 transposes.
         self.is_transposed = layout == "col" if is_a else layout in ("row", "nz")
         # int8 is transposed in squares of 32.
@@ -59,6 +64,7 @@ class Side:
         self.l0_outer = round_up(self.block, self.align)
         self.l1_outer = self.l0_outer * self.steps
         self.slot_bytes: int = self.dtype.nbytes(self.l1_outer * self.depth)
+        self.panel_width = self.tile if self.is_transposed else self.depth  # of an L1 tile's rows
         self.k_step = max(self.dtype.c0, 16 * self.is_transposed)  # fp32 turns in squares of 16
 
 
@@ -79,24 +85,33 @@ class Plan:
         self.shallow = min(self.a.depth, self.b.depth)
         self.k_blocks = ceil_div(problem.k, self.deep)
         self.sub_tiles = schedule.step_m * schedule.step_n
-        self.repacks = self.a.is_repacked or self.b.is_repacked
+        self.fed = [side for side in (self.a, self.b) if side.is_fed]
+        self.packs_scales = bool(schedule.repack & REPACK_BITS["scale"])
+        self.repacks_first = self.packs_scales or bool(schedule.repack & ~schedule.repack_ring & 3)
         self.repacks_c = bool(schedule.repack & REPACK_BITS["c"])
         self.k_step = max(self.a.k_step, self.b.k_step)
         self.splits = schedule.split_k > 1 or bool(schedule.stream_k)
         self.stores = self._stores()  # two with stream-K, which splits only some of the tiles
-        self.fixpipe_writes_c = Store.FIXPIPE in self.stores or Store.ATOMIC in self.stores
+        self.cube_reduces = Store.CUBE_REDUCE in self.stores
+        self.fixpipe_writes_c = (
+            Store.FIXPIPE in self.stores or Store.ATOMIC in self.stores or self.cube_reduces
+        )
         self.vector_writes_c = Store.HANDOFF in self.stores or Store.REDUCE in self.stores
         self.clears_c = Store.ATOMIC in self.stores and not problem.accumulate
-        self.is_mixed = self.vector_writes_c or self.repacks
-        self.syncs_cores = self.is_mixed or self.clears_c
+        self.is_mixed = self.vector_writes_c or self.repacks_first or bool(self.fed)
+        self.vector_cores = self.is_mixed * (schedule.vector_cores or 1)  # for each cube core
+        self.syncs_cores = self.is_mixed or self.clears_c or self.cube_reduces
         self.cube_bias = self.fixpipe_writes_c and bool(problem.bias)
         self.cube_scales = self.fixpipe_writes_c and problem.scale == "channel"
 
     def _stores(self) -> tuple[Store, ...]:
         problem, steps = self.problem, self.problem.epilogue
-        needs_vector = self.repacks_c or any(step.fixpipe_limit for step in steps)
+        is_limited = any(step.fixpipe_limit for step in steps) and not self.packs_scales
+        needs_vector = self.repacks_c or is_limited
         if not self.splits:
             return (Store.HANDOFF if needs_vector else Store.FIXPIPE,)
+        if problem.acc_dtype.is_float and not (needs_vector or self.schedule.vector_cores):
+            return (Store.FIXPIPE, Store.CUBE_REDUCE)[self.schedule.split_k > 1 :]
         # Atomic adds come in any order, so they serve only where that is exact.
         is_plain = not (steps or needs_vector) and problem.accumulate in (None, "add")
         split = Store.ATOMIC if is_plain and problem.out_dtype == "int32" else Store.REDUCE
@@ -106,10 +121,30 @@ class Plan:
         needs_vector = needs_vector or any(step.dtype for step in steps)
         return Store.HANDOFF if needs_vector else Store.FIXPIPE, split
 
+    @property
+    def shares_ub(self) -> bool:
+        """The vector cores feed the cube and finish its tiles in turns, each in half of UB."""
+        return bool(self.fed) and self.vector_writes_c
+
+    @property
+    def repack_bytes(self) -> int:
+        return REPACK_BYTES // (1 + self.shares_ub)
+
+    @property
+    def most_slices(self) -> int:
+        """Of one tile's K."""
+        is_streamed = self.schedule.stream_k
+        return min(self.cores, self.k_blocks) if is_streamed else self.schedule.split_k
+
+    @property
+    def reduce_width(self) -> int:
+        """How many cells' slices L0B holds."""
+        return self.chip.l0b_bytes // (4 * round_up(self.most_slices, 16))
+
     def repack_obstacles(self, mask: int) -> Iterator[str]:
         for name, bit in REPACK_BITS.items():
             if mask & bit and (reason := _repack_obstacle(self.problem, name)):
-                yield f"{name.upper()} cannot be repacked: {reason}"
+                yield f"{name.capitalize()} cannot be repacked: {reason}"
 
     def l1_slots(self, side: Side, resident: str) -> int:
         if side.name in resident:
@@ -134,7 +169,11 @@ class Plan:
         for side in (self.b, self.a) if along_m else (self.a, self.b):
             # With fewer blocks than stages, the ring's flags would not protect a block in use.
             guarded = ceil_div(self.problem.k, side.depth) >= schedule.l1_stages
-            if guarded and self.l1_bytes(kept + side.name) <= self.chip.l1_bytes:
+            if (
+                guarded
+                and not side.is_fed
+                and self.l1_bytes(kept + side.name) <= self.chip.l1_bytes
+            ):
                 kept += side.name
         return kept
 
@@ -159,6 +198,8 @@ class Plan:
 @functools.lru_cache(maxsize=64)
 def _repack_obstacle(problem: Problem, name: str) -> str | None:
     """Why an operand has nothing to gain from the vector cores, or cannot go through them."""
+    if name == "scale":
+        return packing_limit(problem)
     tensor = problem.tensor(name)
     if tensor.is_packed:
         return "it is packed already"
@@ -195,6 +236,8 @@ def faults(plan: Plan) -> Iterator[Fault]:
     yield from _flag_faults(plan)
     yield from _division_faults(plan)
     yield from (("repack", reason) for reason in plan.repack_obstacles(plan.schedule.repack))
+    if plan.fed:
+        yield from (("repack ring", reason) for reason in _ring_faults(plan))
 
 
 def buffer_use(plan: Plan, resident: str = "") -> dict[str, tuple[int, int]]:
@@ -246,8 +289,19 @@ def _flag_faults(plan: Plan) -> Iterator[Fault]:
         "l0c_stages": schedule.l0c_stages,
     }
     for knob, ids in needs.items():
-        if ids > FLAG_IDS:
+        if (ids := ids + plan.cube_reduces) > FLAG_IDS:
             yield "flag ids", f"{knob} {getattr(schedule, knob)} needs {ids} flag ids of {FLAG_IDS}"
+
+
+def _ring_faults(plan: Plan) -> Iterator[str]:
+    first, last = plan.fed[0], plan.fed[-1]
+    if first.depth != last.depth:
+        yield f"A and B share a ring, and so a depth, but have {first.depth} and {last.depth}"
+    if (blocks := ceil_div(plan.problem.k, first.depth)) < 2 * plan.schedule.split_k:
+        yield f"a ring needs two blocks of K for each slice, and K has {blocks} of {first.depth}"
+    for side in (plan.a, plan.b):
+        if side.is_repacked and (row := side.dtype.nbytes(side.panel_width)) > plan.repack_bytes:
+            yield f"the vector cores repack rows of {plan.repack_bytes} bytes, not {row}"
 
 
 def _division_faults(plan: Plan) -> Iterator[Fault]:
@@ -264,6 +318,12 @@ def _division_faults(plan: Plan) -> Iterator[Fault]:
         yield "K slices", reason
     if schedule.split_k > 1 and schedule.stream_k:
         yield "K slices", f"stream_k and split_k {schedule.split_k} exclude each other"
-    if plan.problem.scale_dtype == "uint64":
+    if plan.cube_reduces and plan.most_slices > MOST_SLICES:
+        yield "K slices", f"the cube adds up {MOST_SLICES} slices, not {plan.most_slices}"
+    elif plan.cube_reduces and (width := round_up(plan.right.tile, 32)) > plan.reduce_width:
+        yield "K slices", f"the cube adds up rows of {plan.reduce_width}, not {width}"
+    elif plan.cube_reduces and (cells := plan.left.tile * width) > MAX_STRIDE:
+        yield "K slices", f"the cube adds up tiles of {MAX_STRIDE} cells, not {cells}"
+    if plan.problem.scale_dtype == "uint64" or plan.packs_scales:
         reason = "K cannot be split: only Fixpipe reads packed scales, and it cannot sum"
         yield "packed scale", reason

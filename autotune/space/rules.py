@@ -31,7 +31,10 @@ class Rule(IntEnum):
     peel_init = 2, lambda plan: plan.problem.k > plan.schedule.block_k
     unroll_l0 = 4, lambda plan: 1 < plan.l0_steps <= MAX_UNROLL
     prefetch_tile = 8, lambda plan: plan.schedule.l1_stages > 1
-    stagger_k = 16, lambda plan: plan.problem.k // plan.deep > plan.schedule.split_k
+    stagger_k = (
+        16,
+        lambda plan: plan.problem.k // plan.deep > plan.schedule.split_k and not plan.fed,
+    )
     unit_flag = 32, lambda plan: plan.takes_unit_flags
     keep_resident = 64, lambda plan: bool(plan.resident)
     # These two look for their chance in the IR.

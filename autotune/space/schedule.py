@@ -175,12 +175,25 @@ class Schedule:
         exports={"catlass": None, "tcubetiling": None},
     ).field(0)
     repack: int = Knob(
-        "Operands to realign on the vector cores: 1 for A, plus 2 for B, plus 4 for C.",
+        "Operands to repack on the vector cores: 1 for A, plus 2 for B, 4 for C, 8 for the scales.",
         low=0,
-        high=7,
-        tried=lambda plan: [mask for mask in range(8) if not any(plan.repack_obstacles(mask))],
+        high=15,
+        tried=lambda plan: [mask for mask in range(16) if not any(plan.repack_obstacles(mask))],
         refines="l1_k",
     ).field(0)
+    repack_ring: int = Knob(
+        "Of those, the inputs to repack block by block while the cube runs: 1 for A, plus 2 for B.",
+        low=0,
+        high=3,
+        tried=lambda plan: [mask for mask in range(4) if not any(plan.repack_obstacles(mask))],
+        refines="l1_k",
+    ).field(0)
+    vector_cores: int = Knob(
+        "Vector cores for each cube core, if any are needed. With 0 the cube sums a split K.",
+        low=0,
+        high=2,
+        refines="l1_k",
+    ).field(2)
     rule_mask: int = MaskKnob(
         "Graph rules to run: a number, or names joined by |.", low=0, high=ALL_RULES
     ).field(511)  # the first release's rules: a released default never changes

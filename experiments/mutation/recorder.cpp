@@ -57,7 +57,7 @@ void run_blocks(int64_t blocks, void (*kernel)(void*), void* closure, const Site
     fclose(log_file);
 }
 void declare_kernel(KernelMetaType type, const Site&) {
-    vector_cores = type == KERNEL_TYPE_MIX_AIC_1_2 ? 2 : 0;
+    vector_cores = type > KERNEL_TYPE_MIX_AIC_1_0 ? type - KERNEL_TYPE_MIX_AIC_1_0 : 0;
 }
 bool on_vector_core() { return vector_index >= 0; }
 bool takes_vector_branch() { return on_vector_core(); }
@@ -185,6 +185,6 @@ void broadcast(const Local& dst, const Local& src, int64_t repeats, const BrcbRe
 }  // namespace emu
 
 int64_t AscendC::GetBlockIdx() {
-    return emu::on_vector_core() ? 2 * emu::block + emu::vector_index : emu::block;
+    return emu::on_vector_core() ? emu::vector_cores * emu::block + emu::vector_index : emu::block;
 }
 int64_t AscendC::GetBlockNum() { return emu::block_count; }

@@ -121,6 +121,10 @@ W8A8 = Problem(
         {"split_k": 3},
         {"stream_k": 1, "cores": 3},
         {"repack": 1},
+        {"repack": 1, "repack_ring": 1, "cores": 3},
+        {"repack": 1, "repack_ring": 1, "stream_k": 1, "cores": 3, "vector_cores": 1},
+        {"vector_cores": 1},
+        {"split_k": 3, "vector_cores": 1},
         {"l1_ka": 256},
         {"step_m": 2, "step_n": 2, "step_order": 1},
         {"deal": 1, "cores": 3, "swizzle_dir": 1},
@@ -144,3 +148,39 @@ def test_int32_slices_add_into_c_without_the_vector_cores(knobs, accumulate):
     schedule = tiles(32, 64, 64, 128, **knobs)
     assert "VectorCore" not in autotune.generate(problem, schedule)
     assert_valid(problem, schedule)
+
+
+@pytest.mark.parametrize(
+    "knobs",
+    [
+        {"repack_ring": 3},
+        {"repack_ring": 1, "l1_ka": 64, "vector_cores": 1},
+        {"repack_ring": 2, "l1_ka": 256, "l1_stages": 1},
+    ],
+    ids=str,
+)
+def test_the_vector_cores_feed_unaligned_operands_through_a_ring(knobs):
+    problem = Problem(m=150, n=201, k=333, batch=2)
+    assert_valid(problem, tiles(32, 64, 64, 128, cores=3, repack=3, **knobs))
+
+
+@pytest.mark.parametrize("knobs", [{"split_k": 3}, {"stream_k": 1, "cores": 5}], ids=str)
+@pytest.mark.parametrize(
+    "fused", [{"bias": "fp32", "relu": True}, {"layout_c": "col", "accumulate": "add"}], ids=str
+)
+def test_float_slices_are_added_up_without_the_vector_cores(knobs, fused):
+    problem = Problem(m=70, n=200, k=700, **fused)
+    schedule = tiles(32, 64, 64, 128, vector_cores=0, **knobs)
+    assert "VectorCore" not in autotune.generate(problem, schedule)
+    assert_valid(problem, schedule)
+
+
+def test_packed_by_the_kernel_fp32_scales_give_what_packed_ones_do():
+    problem = Problem(m=40, n=700, k=96, dtype="int8", scale="channel")
+    rng, schedule = np.random.default_rng(0), tiles(32, 64, 96, cores=1, vector_cores=1)
+    a, b = (rng.integers(-128, 128, shape, np.int8) for shape in ((40, 96), (96, 700)))
+    scale = rng.normal(0, 0.01, 700).astype(np.float32)
+    ours = autotune.emulate(problem, replace(schedule, repack=8), a, b, scale=scale)
+    packed = replace(problem, scale_dtype="uint64")
+    expected = autotune.emulate(packed, schedule, a, b, scale=autotune.pack_scale(scale))
+    assert np.array_equal(ours, expected) and ours.any()
