@@ -40,21 +40,49 @@ def keep_resident(body: Stmt, cube: Cube) -> Stmt:
 
 
 def _keep(body: Stmt, cube: Cube, op: Loader) -> Stmt:
-    tile, name, letter = cube.tile, op.side.name, op.side.name.upper()
+    name, letter = op.side.name, op.side.name.upper()
     held, is_new = cube.core.counter(f"held{letter}", -1), cube.core.counter(f"isNew{letter}")
-    panel = tile.start(op.side) * op.tensor.count + (tile.matrix if op.tensor.count > 1 else 0)
-    compare = (is_new.assign(ir.select(ir.equal(panel, held.value), 0, 1)), held.assign(panel))
-
-    def at_start(node: Stmt) -> Stmt:
-        is_ours = letter in node.node
-        return ir.mark("first_fetch", node.node, ir.seq(*compare, node.body)) if is_ours else node
-
-    def if_new(node: Stmt) -> Stmt:
-        return ir.when(is_new.value > 0, node.body) if node.node == name else node
-
-    body = ir.rewrite_marks(ir.rewrite_marks(body, "first_fetch", at_start), "fetch", if_new)
+    panel = _panel(cube, op)
+    compare = is_new.assign(ir.select(ir.equal(panel, held.value), 0, 1))
+    body = _guard_fetches(body, name, ir.seq(compare, held.assign(panel)), is_new, ir.seq())
     outer = cube.core.constant(f"L1{letter}_OUTER", op.side.l1_outer, "elements for each k")
     return ir.rewrite_hooks(body, f"l1_{name}", lambda _, k0: k0 * outer)
+
+
+@_pass(DATA_FLOW)
+def reuse_slots(body: Stmt, cube: Cube) -> Stmt:
+    """Skips an operand's copies once each slot of its ring holds the block that it would get."""
+    for op in (cube.a, cube.b):
+        name, letter = op.side.name, op.side.name.upper()
+        if name in cube.plan.reused:
+            held, stale = (
+                cube.core.counter(f"held{letter}", -1),
+                cube.core.counter(f"stale{letter}"),
+            )
+            panel = _panel(cube, op)
+            compare = stale.assign(ir.select(ir.equal(panel, held.value), stale.value, cube.stages))
+            at_start = ir.seq(compare, held.assign(panel))
+            body = _guard_fetches(body, name, at_start, stale, stale.assign(stale.value - 1))
+    return body
+
+
+def _panel(cube: Cube, op: Loader) -> Expr:
+    """Equal for tiles that share this operand."""
+    matrix = cube.tile.matrix if op.tensor.count > 1 else 0
+    return cube.tile.start(op.side) * op.tensor.count + matrix
+
+
+def _guard_fetches(body: Stmt, name: str, at_start: Stmt, due: Counter, after: Stmt) -> Stmt:
+    """Copies an operand only while `due` is above 0. `at_start` runs before each tile's first."""
+
+    def start(node: Stmt) -> Stmt:
+        is_ours = name.upper() in node.node
+        return ir.mark("first_fetch", node.node, ir.seq(at_start, node.body)) if is_ours else node
+
+    def guard(node: Stmt) -> Stmt:
+        return ir.when(due.value > 0, ir.seq(node.body, after)) if node.node == name else node
+
+    return ir.rewrite_marks(ir.rewrite_marks(body, "first_fetch", start), "fetch", guard)
 
 
 @_pass(DATA_FLOW)

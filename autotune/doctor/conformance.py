@@ -32,6 +32,12 @@ _FEATURES: dict[str, dict[str, Any]] = {
     "triangle": {"triangle": "upper"},
 }
 _DIVISIONS = {"split_k": 2, "stream_k": 1, "repack": 7}
+_VECTOR_USES: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
+    "repack ring": ({}, {"repack": 3, "repack_ring": 3}),
+    "one vector core": (_FEATURES["per-token scales"], {"vector_cores": 1}),
+    "scales packed by the kernel": ({"scale": "channel"}, {"repack": 8}),
+    "split_k summed by the cube": ({"dtype": "fp16"}, {"split_k": 2, "vector_cores": 0}),
+}
 
 
 @dataclass(frozen=True)
@@ -48,13 +54,16 @@ def suite() -> Iterator[Exercise]:
         yield Exercise(f"{dtype} {a}/{b}", problem, _SCHEDULE)
     yield Exercise("no rule", _PROBLEM, replace(_SCHEDULE, rule_mask=0))
     for name, rule in Rule.__members__.items():
-        yield Exercise(f"only {name}", _PROBLEM, replace(_SCHEDULE, rule_mask=int(rule)))
+        problem = _problem(k=104) if rule is Rule.reuse_slots else _PROBLEM
+        yield Exercise(f"only {name}", problem, replace(_SCHEDULE, rule_mask=int(rule)))
     for name, keywords in _FEATURES.items():
         yield Exercise(name, _problem(**keywords), _SCHEDULE)
     # The cube cores add up int32 partial sums themselves, and the vector cores all others.
     for dtype, (knob, value) in itertools.product(("int8", "fp16"), _DIVISIONS.items()):
         schedule = replace(_SCHEDULE, **{knob: value})
         yield Exercise(f"{dtype} {knob}", _problem(dtype=dtype), schedule)
+    for name, (keywords, knobs) in _VECTOR_USES.items():
+        yield Exercise(name, _problem(**keywords), replace(_SCHEDULE, **knobs))
 
     # The kernels above mostly show the cost of a launch; these show HBM's rate and the cube's.
     for name, m in (("memory-bound", 16), ("cube-bound", 2048)):

@@ -177,6 +177,16 @@ class Plan:
                 kept += side.name
         return kept
 
+    @cached_property
+    def reused(self) -> str:
+        """The names of the operands whose K is so short that their L1 ring holds it many times."""
+        stages, names = self.schedule.l1_stages, ""
+        for side in (self.a, self.b) if self.schedule.rule_mask & Rule.reuse_slots else ():
+            blocks = ceil_div(self.problem.k, side.depth)
+            if blocks < stages and stages % blocks == 0 and not (self.splits or side.is_fed):
+                names += side.name
+        return names
+
     @property
     def takes_unit_flags(self) -> bool:
         """One accumulator, of which Fixpipe reads every fractal that Mmad writes, at every M."""

@@ -40,6 +40,7 @@ class Rule(IntEnum):
     # These two look for their chance in the IR.
     merge_loads = 128, lambda plan: True
     carry_offsets = 256, lambda plan: True
+    reuse_slots = 512, lambda plan: bool(plan.reused)
 
 
 RULES = tuple(Rule)

@@ -208,7 +208,7 @@ class Schedule:
 
     @staticmethod
     def vendor_default(problem: Problem) -> "Schedule":
-        """The baseline: CATLASS's default tiling and swizzle, with every rule on."""
+        """The baseline: CATLASS's default tiling and swizzle, with the default rules."""
         block_k = problem.a_dtype.elements(128)
         both_col = problem.layout_a == problem.layout_b == "col"
         return Schedule(

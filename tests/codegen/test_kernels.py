@@ -42,7 +42,7 @@ def test_any_schedule_and_mask_is_right_at_any_m(problem, seed, other_m):
 
 def test_nested_k_loops_clear_the_accumulator_once_with_each_rule_alone_and_left_out():
     problem = Problem(m=16, n=512, k=8191, dtype="fp16")
-    for mask in (0, 511, *Rule, *(511 - rule for rule in Rule)):
+    for mask in (0, 511, *Rule, *(511 & ~rule for rule in Rule)):
         assert_valid(problem, tiles(16, 256, 64, 256, cores=1, rule_mask=mask))
 
 
@@ -184,3 +184,13 @@ def test_packed_by_the_kernel_fp32_scales_give_what_packed_ones_do():
     packed = replace(problem, scale_dtype="uint64")
     expected = autotune.emulate(packed, schedule, a, b, scale=autotune.pack_scale(scale))
     assert np.array_equal(ours, expected) and ours.any()
+
+
+@pytest.mark.parametrize(("k", "stages"), [(100, 3), (256, 4)])
+def test_a_short_k_is_fetched_only_until_the_ring_is_full_of_it(k, stages):
+    problem = Problem(m=200, n=300, k=k, batch=2)
+    schedule = tiles(32, 64, 64, 128, l1_stages=stages, cores=2, deal=1, swizzle=1, swizzle_dir=1)
+    reusing = replace(schedule, rule_mask="all")
+    assert_valid(problem, reusing)
+    before, after = (autotune.estimate(problem, each).gm_bytes for each in (schedule, reusing))
+    assert after < 0.9 * before

@@ -13,7 +13,7 @@ import pytest
 
 import autotune
 from autotune import Problem, Schedule
-from autotune.space import Rule
+from autotune.space import ALL_RULES, Rule
 from autotune.space.knobs import Space
 from autotune.version import GENERATOR
 from experiments.random_problems import random_problem
@@ -29,8 +29,9 @@ def run_python(code, **environment):
 
 @pytest.mark.parametrize("rule", Rule, ids=lambda rule: rule.name)
 def test_each_rule_changes_the_text_alone_and_among_the_others(rule):
-    masks = (0, rule, 511 - rule, 511)
-    texts = {autotune.generate(PROBLEM, replace(SCHEDULE, rule_mask=mask)) for mask in masks}
+    problem = replace(PROBLEM, k=200) if rule is Rule.reuse_slots else PROBLEM
+    masks = (0, rule, ALL_RULES - rule, ALL_RULES)
+    texts = {autotune.generate(problem, replace(SCHEDULE, rule_mask=mask)) for mask in masks}
     assert len(texts) == 4
 
 
