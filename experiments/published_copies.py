@@ -66,7 +66,7 @@ class Copy:
         values = {"TO_UB": int(self.target == "UB"), "WIDTH": self.width, "N": self.n}
         values["PASSES"] = self.passes
         head = "".join(f"constexpr int {name} = {value};\n" for name, value in values.items())
-        with EmulatedKernel(Source(head + KERNEL, flags_need_replies=False), CHIP) as kernel:
+        with EmulatedKernel(Source(head + KERNEL, is_strict=False), CHIP) as kernel:
             trace = kernel.trace(SIDE, [Buffer("matrix", 2 * SIDE * self.n)])
         return Sample(trace, CHIP, "cold", self.time_us, has_launch=False)
 

@@ -26,7 +26,7 @@ from autotune.home import calibration_name
 from autotune.model.constants import store_constants
 from autotune.model.explanation import missing_evidence_for, roofline_us
 from autotune.model.replay import PIPE_JOBS
-from autotune.runtime.headers import HeaderFinder, size_macros, uses_m
+from autotune.runtime.headers import HeaderFinder, size_macros, uses_m, with_vendor_root
 from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
 from autotune.space.chip import L2
 
@@ -71,7 +71,8 @@ def check(
     """
     card, l2 = find_chip(chip), L2.parse("l2", l2)
     text = file.read_text(encoding="utf-8-sig", errors="replace")
-    folders = [*map(_folder, include_dirs or ()), file.absolute().parent]
+    included = with_vendor_root([*map(_folder, include_dirs or ())])
+    folders = [*map(Path, included), file.absolute().parent]
     macros = size_macros(problem) | dict(map(_macro, defines or ()))
 
     from autotune.api import check_source
@@ -84,9 +85,7 @@ def check(
         headers = HeaderFinder([str(each.resolve()) for each in folders]).included_by(text)
         is_fixed = uses_m(text, headers, macros)
         checks += winner_checks(problem, {"block_m": block_m}, card.cores, is_fixed)
-    source = Source(
-        text, str(file), folders, macros, flags_need_replies=False, keeps_going=keep_going
-    )
+    source = Source(text, str(file), folders, macros, is_strict=False, keeps_going=keep_going)
     outcome, hazards = check_source(source, problem, checks, card, l2)
 
     gain = gain_over_library(outcome.time_us, problem, card, l2)
@@ -120,10 +119,10 @@ def check(
     raise typer.Exit(int(status != "ok"))
 
 
-def _folder(path: Path) -> Path:
+def _folder(path: Path) -> str:
     if not path.is_dir():
         raise UserError(f"-I: {path} is not a folder")
-    return path.absolute()
+    return str(path.absolute())
 
 
 def _macro(text: str) -> tuple[str, str]:

@@ -53,8 +53,7 @@ class Source:
     name: str = "kernel.cpp"
     include_dirs: Sequence[Path] = ()
     defines: Mapping[str, object] = field(default_factory=dict)
-    # Generated kernels may neither reuse an id with no reply, nor rely on bisheng's auto-sync.
-    flags_need_replies: bool = True
+    is_strict: bool = True  # refuses the liberties that the vendor's own code takes
     keeps_going: bool = False  # after a hazard, which is then listed in the kernel's `hazards`
 
     @property

@@ -49,7 +49,7 @@ class _Call(ctypes.Structure):
         ("buffer_count", ctypes.c_int32),
         ("cores", ctypes.c_int32),
         ("mode", ctypes.c_int32),
-        ("flags_need_replies", ctypes.c_int32),
+        ("is_strict", ctypes.c_int32),
         ("keeps_going", ctypes.c_int32),
         ("launcher_status", ctypes.c_int32),
         ("trace", ctypes.c_void_p),
@@ -136,7 +136,7 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
             )
         launchers = tuple(modules.addresses("gemm_launch"))
         call = _Call(launchers, m, arguments, len(buffers), self._chip.cores, mode)
-        call.flags_need_replies = self.source.flags_need_replies
+        call.is_strict = self.source.is_strict
         call.keeps_going = self.source.keeps_going
         load_library().autotune_execute(ctypes.byref(call))
         return call

@@ -20,6 +20,7 @@ from autotune.runtime.headers import (
     mentions,
     read_source,
     uses_m,
+    with_vendor_root,
 )
 from autotune.runtime.toolchain import installed
 from autotune.space import DEFAULT_CHIP, Problem
@@ -77,7 +78,7 @@ class AscendC(Kernel):
     @property
     def folders(self) -> list[str]:
         here = os.path.dirname(self.file)
-        return [here, *(folder_of(entry, here) for entry in self.include or ())]
+        return [here, *with_vendor_root([folder_of(entry, here) for entry in self.include or ()])]
 
     @cached_property
     def finder(self) -> HeaderFinder:

@@ -25,7 +25,8 @@ ALL = slice(0, None)
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     name = DTYPES[dtype].array_type
     # Importing ml_dtypes takes most of a second, in every process.
-    return np.dtype(getattr(np, name, None) or getattr(import_module("ml_dtypes"), name))
+    kind: type = getattr(np, name, None) or getattr(import_module("ml_dtypes"), name)
+    return np.dtype(kind)
 
 
 class Operand(Buffer):

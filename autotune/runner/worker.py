@@ -127,7 +127,7 @@ def _as_source(code: Code) -> Source:
     if isinstance(code, UserSource):
         root = code.headers.copied()
         folders = [Path(root + folder) for folder in code.headers.folders]
-        return Source(code.text, code.name, folders, code.defines, flags_need_replies=False)
+        return Source(code.text, code.name, folders, code.defines, is_strict=False)
     if not isinstance(code, str | Source):
         raise MachineError("The emulator runs Ascend C, and no Python kernel.")
     return Source(code) if isinstance(code, str) else code

@@ -22,6 +22,9 @@ _NAMED = re.compile(
     re.VERBOSE,
 )
 _COMPUTED = re.compile(r"#include[ \t]+\w")
+# The emulator's header of such a name stands in for the vendor's, and includes the rest of those.
+_MATMUL = re.compile(r"(lib|adv_api)/matmul")
+_MATMUL_HEADER = "include/adv_api/matmul/matmul.h"
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
@@ -92,10 +95,19 @@ class HeaderFinder:
 
     def _named_in(self, text: str, folder: str) -> list[str]:
         """Every file that a name may mean, so the rules of precedence stay the compiler's."""
-        places = dict.fromkeys((folder, *self._folders))
-        paths = (os.path.join(place, name) for name in _NAMED.findall(text) for place in places)
+        places, names = dict.fromkeys((folder, *self._folders)), _NAMED.findall(text)
+        names += [_MATMUL_HEADER] if any(map(_MATMUL.match, names)) else []
+        paths = (os.path.join(place, name) for name in names for place in places)
         found = list(filter(self._exists, paths))
         return found + headers_in(folder) if _COMPUTED.search(text) else found
+
+
+def with_vendor_root(folders: Sequence[str]) -> list[str]:
+    """The vendor's Matmul names its headers from the folder above `include`, and users name that
+    folder, `include`, or `include/adv_api`."""
+    above = (os.path.normpath(os.path.join(each, up)) for each in folders for up in ("..", "../.."))
+    roots = (each for each in above if os.path.isfile(os.path.join(each, _MATMUL_HEADER)))
+    return list(dict.fromkeys([*folders, *roots]))
 
 
 def headers_in(folder: str) -> list[str]:

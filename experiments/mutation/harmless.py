@@ -32,7 +32,7 @@ def compare_with_original(variant: Variant, mutant: str) -> bool:
         log = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
 
         def load(text: str) -> EmulatedKernel:
-            source = Source(text, defines={"LOG": f'"{log}"'}, flags_need_replies=False)
+            source = Source(text, defines={"LOG": f'"{log}"'}, is_strict=False)
             return stack.enter_context(EmulatedKernel(source, CHIP))
 
         kernels = [load(text) for text in (variant.source, mutant)]

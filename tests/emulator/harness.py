@@ -72,9 +72,7 @@ class Snippets:
             for index, body in enumerate(self._bodies.values())
         )
         names = ", ".join(f"snippet{index}" for index in range(len(self._bodies)))
-        source = Source(
-            self._include + _TEXT % (functions, names), flags_need_replies=self._is_generated
-        )
+        source = Source(self._include + _TEXT % (functions, names), is_strict=self._is_generated)
         return EmulatedKernel(source, CHIP)
 
     def run(self, name, a=(), b=(), c=(), blocks=1, dtype=np.float32):

@@ -34,7 +34,7 @@ def headers():
 
 def compiled(*folders):
     sizes = {"AUTOTUNE_N": N, "AUTOTUNE_K": K}
-    source = Source(SOURCE.read_text(), SOURCE.name, folders, sizes, flags_need_replies=False)
+    source = Source(SOURCE.read_text(), SOURCE.name, folders, sizes, is_strict=False)
     return EmulatedKernel(source, CHIP)
 
 

@@ -41,8 +41,8 @@ PAIRS = {
     ),
     "spare fractal overwritten": tuple(
         f"""Operands(); for (int i = 0; i < 2; ++i) {{ {barrier};
-        LoadDataWithTranspose(L0B<int8_t>(512 * i), L1<int8_t>(1024 * i), {{0, 1, 1, 1, 0}}); }} ALL;
-        Mmad(L0C<int32_t>(), L0A<int8_t>(), L0B<int8_t>(), Product(16, 16, 64)); ALL;
+        LoadDataWithTranspose(L0B<int8_t>(512 * i), L1<int8_t>(1024 * i), {{0, 1, 1, 1, 0}}); }}
+        ALL; Mmad(L0C<int32_t>(), L0A<int8_t>(), L0B<int8_t>(), Product(16, 16, 64)); ALL;
         Fixpipe(C<int32_t>(), L0C<int32_t>(), Rows(16, 16))"""
         for barrier in ("", "ALL")
     ),

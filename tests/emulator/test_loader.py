@@ -20,9 +20,7 @@ N, K = 40, 70
 
 
 def compiled(source=SOURCE):
-    return EmulatedKernel(
-        Source(source, "gemm.cpp", (), {"N": N, "K": K}, flags_need_replies=False), CHIP
-    )
+    return EmulatedKernel(Source(source, "gemm.cpp", (), {"N": N, "K": K}, is_strict=False), CHIP)
 
 
 def outlines(m):
@@ -100,7 +98,7 @@ def test_nothing_is_left_on_disk_or_in_memory(tmp_path, monkeypatch):
 
 
 def test_the_vendors_unanswered_flags_can_be_refused():
-    kernel = EmulatedKernel(Source(SOURCE, defines={"N": N, "K": K}, flags_need_replies=True), CHIP)
+    kernel = EmulatedKernel(Source(SOURCE, defines={"N": N, "K": K}, is_strict=True), CHIP)
     with kernel, pytest.raises(Failure, match="MTE1_M id 0 can be set twice"):
         kernel.check(1, outlines(1))
 

@@ -32,7 +32,7 @@ SHAPES = [(64, 96, 128), (1, 1, 1), (2, 40, 70), (131, 203, 301), (48, 80, 36), 
 @functools.cache
 def compiled(name):
     defines = {"IN": name, "BIAS_TYPE": BIASES[name]}
-    source = Source(SOURCE.read_text(), SOURCE.name, [CATLASS], defines, flags_need_replies=False)
+    source = Source(SOURCE.read_text(), SOURCE.name, [CATLASS], defines, is_strict=False)
     return EmulatedKernel(source, CHIP)
 
 

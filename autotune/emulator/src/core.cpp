@@ -84,7 +84,7 @@ void set_flag(HardEvent event, int32_t id, const Site& at) {
     check_flag(core, event, id, at);
     if (source_of(event) == target_of(event)) return barrier(source_of(event), at);
     const bool is_reserved = id >= kUsableIds && !core.tpipe.has_handed_out(event, id);
-    if (is_reserved && core.session.flags_need_replies) report_reserved(id, at);
+    if (is_reserved && core.session.is_strict) report_reserved(id, at);
     core.pipes.set_flag(event, id, is_reserved, at);
     if (core.session.trace)
         core.program.set_flag(timed(source_of(event)), timed(target_of(event)), id, at.line);
@@ -94,7 +94,7 @@ void wait_flag(HardEvent event, int32_t id, const Site& at) {
     Core& core = this_core();
     check_flag(core, event, id, at);
     if (source_of(event) == target_of(event)) return;
-    const bool ends = core.pipes.wait_flag(event, id, core.session.flags_need_replies, at);
+    const bool ends = core.pipes.wait_flag(event, id, core.session.is_strict, at);
     if (ends && core.session.trace)
         core.program.wait_flag(timed(source_of(event)), timed(target_of(event)), id, at.line);
 }

@@ -26,7 +26,7 @@ struct Call {
     int32_t buffer_count;
     int32_t cores;
     Mode mode;
-    int32_t flags_need_replies;
+    int32_t is_strict;
     int32_t keeps_going;
     // The results:
     int32_t launcher_status;
@@ -64,7 +64,7 @@ void execute(Call& call, Hazards* hazards) {
     auto trace = call.mode == Mode::kTrace ? std::make_unique<timing::Trace>() : nullptr;
     Session session{call.mode == Mode::kRun,
                     call.mode != Mode::kTrace,
-                    call.flags_need_replies != 0,
+                    call.is_strict != 0,
                     call.cores,
                     trace.get(),
                     hazards,

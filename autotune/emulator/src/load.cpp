@@ -135,7 +135,7 @@ void load_transposed(const Local& dst, const Local& src,
     if (p.repeatTimes == 0) return;
 
     // The vendor's Matmul lets the next such load overwrite this one's spare fractal.
-    if (!load.core.session.flags_need_replies) load.order_next();
+    if (!load.core.session.is_strict) load.order_next();
     const int64_t size = size_of(src.type), parts = size == 2 ? 1 : 2, square = parts * kFractal;
     const Operand from =
         load.read(src, {p.startIndex * square, square, p.repeatTimes, p.srcStride * square});

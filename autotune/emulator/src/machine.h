@@ -70,7 +70,7 @@ struct Hazards {
 struct Session {
     bool computes;
     bool checks;  // for races and unwritten data; fields, bounds and flag pairing always are
-    bool flags_need_replies;
+    bool is_strict;  // refuses the liberties that the vendor's own code takes: docs/vendor-code.md
     int physical_cores;
     timing::Trace* trace;  // null unless instructions are recorded
     Hazards* hazards;      // null if the first one ends the run
@@ -97,8 +97,7 @@ struct Core {
         return has_pipe(source_of(event)) && has_pipe(target_of(event));
     }
     // By default bisheng orders a vector core's vector and scalar instructions (--cce-auto-sync).
-    // Generated kernels are not allowed to rely on that.
-    bool has_auto_sync() const { return is_vector() && !session.flags_need_replies; }
+    bool has_auto_sync() const { return is_vector() && !session.is_strict; }
     LocalMemory& memory(Memory which) { return memories[static_cast<int>(which)]; }
     void trim_logs();
     void check_exit() const;

@@ -35,6 +35,7 @@ void Pipes::set_flag(AscendC::HardEvent event, int id, bool is_reserved, const S
     flag.is_reserved = is_reserved;
     flag.set_at = at;
     flag.clock = after(source);
+    flag.issued = issued_;
 }
 
 bool Pipes::wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const Site& at) {
@@ -44,8 +45,7 @@ bool Pipes::wait_flag(AscendC::HardEvent event, int id, bool needs_reply, const 
         hazard(at, "this wait can never end: %s is not set", name_of_flag(event, id).c_str());
         return false;
     }
-    if (flag.is_reserved && flag.instructions_at_set != instructions_)
-        report_reserved(id, flag.set_at);
+    if (flag.is_reserved && flag.issued != issued_) report_reserved(id, flag.set_at);
     flag.is_set = false;
     flag.waited_at = at;
     // The vendor's queues and kernels reuse an id as soon as its wait is issued, with no reply.

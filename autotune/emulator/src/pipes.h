@@ -62,7 +62,7 @@ class Pipes {
     struct Flag {
         bool is_set = false, is_reserved = false;
         Site set_at, waited_at;
-        Clock clock{};
+        Clock clock{}, issued{};  // at the set: what has ended, and what has been issued
         Stamp wait = 0;  // the wait that must end before the next set
     };
 

@@ -133,7 +133,7 @@ class Card:
 
 
 compiled = functools.cache(
-    lambda text: EmulatedKernel(Source(text, flags_need_replies=False), find_chip(CHIP))
+    lambda text: EmulatedKernel(Source(text, is_strict=False), find_chip(CHIP))
 )
 card = Card()
 
