@@ -50,7 +50,7 @@ def test_the_config_the_schema_legality_and_exports_follow(extended, tmp_path):
     (config := tmp_path / "job.yaml").write_text("problems: {m: 64, n: 64, k: 256, relu6: yes}")
     [preview] = json.loads(extended("search", config, "--dry-run", "--json"))["problems"]
     assert preview["space"]["ub_rows"] == [32, 64, 128]
-    assert preview["space"]["rule_mask"][-1] == 1023
+    assert preview["space"]["rule_mask"][-1] == 2047
     assert "Rows finished at once" in extended("schema")
     assert "outside 1..128" in extended("emit", *PROBLEM, *TILE, "--ub-rows=129", status=2)
     assert "ub_rows=8 (becomes 128)" in extended("export", "triton", *PROBLEM, *TILE, "--ub-rows=8")

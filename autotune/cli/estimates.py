@@ -109,7 +109,7 @@ def check(
         typer.echo("\n".join([f"{file}: {status.replace('_', ' ')}", *listed, verdict]))
     if outcome.time_us:
         busy = ", ".join(f"{pipe} {us:.1f}" for pipe, us in outcome.busy_us.items())
-        typer.echo(f"Estimated time on {card.name}, {l2} L2: {outcome.time_us:.1f} µs")
+        typer.echo(f"Estimated time on {card.name}, {l2} L2: {show_time(outcome.time_us)}")
         if gain["estimated_gain"]:
             typer.echo(f"The library's estimate: {_beside_library(gain)}")
         typer.echo(f"Share of the roofline: {roofline / outcome.time_us:.0%}")

@@ -46,6 +46,12 @@ class Cube:
 
     def build(self) -> Stmt:
         core, plan = self.core, self.plan
+        if plan.hints_l2:
+            rows = self.tile.constants["TILE_M"] * max(plan.problem.groups, 1)
+            with core.when(self.tile.m <= rows):
+                core.comment("B is read once, so L2 need not keep it.")
+                mode = ir.symbol("CacheMode::CACHE_MODE_DISABLE")
+                core.call(f"{self.b.gm.name}.SetL2CacheHint", mode)
         if plan.clears_c:
             self._zero_split_tiles()
         if plan.repacks_first:

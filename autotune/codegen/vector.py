@@ -1,4 +1,4 @@
-"""The vector cores' program: repack operands, finish whole tiles, and sum split ones."""
+"""The vector cores' program: it repacks operands, finishes whole tiles and sums split ones."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -49,7 +49,7 @@ class Sample:
         if not self.has_launch:
             return estimate.time_us - estimate.launch_us
         idle = max(self.blocks - estimate.blocks, 0)
-        return estimate.time_us + idle * constants.each_block_us("vector" in estimate.busy_us)
+        return estimate.time_us + idle * constants.each_block_us(2 * ("vector" in estimate.busy_us))
 
 
 class Errors(NamedTuple):

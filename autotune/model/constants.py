@@ -50,14 +50,13 @@ class Constants:
         """Estimates may be compared only if their constants have the same id."""
         return digest([MODEL_VERSION, *map(float, asdict(self).values())])[:8]
 
-    def start_us(self, cores: int, is_mixed: bool, l2: str) -> float:
-        """The whole launch, as the replay charges it."""
+    def start_us(self, blocks: int, vector_cores: int, l2: str) -> float:
+        """The whole launch as the replay charges it, with `vector_cores` in each block."""
         first = self.launch_us + {"cold": self.cold_us, "served": self.served_us}.get(l2, 0)
-        return first + cores * self.each_block_us(is_mixed)
+        return first + blocks * self.each_block_us(vector_cores)
 
-    def each_block_us(self, is_mixed: bool) -> float:
-        """A mixed block has two vector cores."""
-        return self.block_us + self.mixed_us * 2 / 48 * is_mixed
+    def each_block_us(self, vector_cores: int) -> float:
+        return self.block_us + self.mixed_us * vector_cores / 48
 
     def hbm_bytes_per_us(self, chip: Chip) -> float:
         return chip.hbm_bytes_per_us * self.hbm_share

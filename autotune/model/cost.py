@@ -95,7 +95,7 @@ class Workload:
         for side, missed in misses.items():
             depth = min(side.depth, plan.problem.k)
             times, missed = 1 if is_first else self.block / depth, missed * (not side.is_repacked)
-            if not is_first and side.name in plan.resident:
+            if not is_first and side.name in plan.resident + plan.reused:
                 reuse = self._reuse(side)
                 times, missed = times / reuse, min(missed * reuse, 1)
             rows, nbytes, bursts = self._copy(side, depth)
@@ -106,11 +106,24 @@ class Workload:
                 # A short last block has as many rows as a full one.
                 spare = -plan.problem.k % depth / plan.problem.k
                 alone += times * spare * rows * self.constants.burst_cycles
-            through_l2 += times * rows * nbytes
+            through_l2 += times * rows * nbytes * (3 if side.is_fed else 1)
             from_hbm += times * missed * rows * (nbytes + self.constants.hbm_row_bytes)
         l2 = through_l2 / self.constants.l2_bytes_per_cycle
         hbm = from_hbm * plan.chip.mhz / self.constants.hbm_bytes_per_us(plan.chip)
         return queued(alone, max(l2, hbm) * self.busy_cores)
+
+    def feed(self, misses: Misses) -> float:
+        """The vector cores' copies of one L1 block into the ring."""
+        plan, constants = self.plan, self.constants
+        reading = writing = from_hbm = 0.0
+        for side in plan.fed:
+            rows, nbytes, _ = self._copy(side, self.block)
+            share = ceil_div(rows, plan.vector_cores)
+            reading += self._read_cycles(share, nbytes, 1, misses[side] ** 0.25)
+            writing += share * side.dtype.nbytes(side.panel_width) / constants.write_bytes_per_cycle
+            from_hbm += misses[side] * rows * (nbytes + 128 + constants.hbm_row_bytes)
+        hbm = from_hbm * plan.chip.mhz / constants.hbm_bytes_per_us(plan.chip)
+        return max(queued(reading, hbm * self.busy_cores), writing)
 
     def _read_cycles(self, rows: int, nbytes: int, bursts: float, missed: float) -> float:
         """One copy while nothing else runs. `missed` is the share of it that comes from HBM."""
@@ -179,7 +192,7 @@ def cost_us(plan: Plan, constants: Constants, l2: str) -> float:
     # A rule that these sums do not see still saves scalar work; stream-K breaks up L2 reuse.
     unused_rules = len(RULES) - plan.schedule.rule_mask.bit_count()
     cycles *= 1 + 0.001 * unused_rules + 0.03 * plan.schedule.stream_k
-    return constants.start_us(work.cores, plan.is_mixed, l2) + cycles / plan.chip.mhz
+    return constants.start_us(work.cores, plan.vector_cores, l2) + cycles / plan.chip.mhz
 
 
 def _tiles(work: Workload) -> float:
@@ -204,9 +217,13 @@ def _tiles(work: Workload) -> float:
             fetch + max(stall - slack, 0) * changes,
             (fetch + miss + compute) / stages,
             max(drain, finish) * changes,
+            work.feed(misses) if plan.fed else 0,
         )
     first = work.fetch(phases[0][1], is_first=True) + miss + step / 2
-    last = compute + drain - overlap + hit + finish
+    barrier = work.constants.cross_core_us * plan.chip.mhz
+    if plan.fed:
+        first += 1.5 * work.feed(phases[0][1]) + 2 * hit + barrier
+    last = compute + drain - overlap + hit + (finish and finish + barrier + 3 * hit)
     return first + (work.blocks - 1) * pace + last
 
 
@@ -258,11 +275,13 @@ def _cells(work: Workload) -> int:
 
 
 def _finishing(work: Workload) -> float:
-    """Two vector cores' work on a tile that is handed to them."""
-    barrier = work.constants.cross_core_us * work.plan.chip.mhz
-    passing = _cells(work) / 32 * (1 + work.constants.repeat_cycles)
-    cycles = barrier + 2 * work.constants.hit_latency_cycles + passing
-    return cycles if Store.HANDOFF in work.plan.stores else 0
+    """The vector cores' work on a tile that is handed to them."""
+    plan, constants = work.plan, work.constants
+    if Store.HANDOFF not in plan.stores:
+        return 0
+    passes = len(plan.problem.epilogue) + 1 + bool(plan.problem.scale)
+    repeats = _cells(work) / plan.vector_cores / 64
+    return passes * (1.15 * repeats * constants.repeat_cycles + constants.pipe_latency_cycles)
 
 
 def _joining(work: Workload) -> float:
@@ -270,21 +289,26 @@ def _joining(work: Workload) -> float:
     plan, barrier = work.plan, work.constants.cross_core_us * work.plan.chip.mhz
     if plan.clears_c:  # that runs beside the first loads, and slows them
         return barrier / 4 + _draining(work) / 2 * min(work.split / work.cores, 1)
+    sums = work.split * plan.schedule.split_k + work.cores * plan.schedule.stream_k
+    latency = 3 * work.constants.hit_latency_cycles
+    if plan.cube_reduces:  # a band at a time, with nothing overlapped
+        cells = _cells(work) * work.split / work.cores
+        bands = max(cells / plan.reduce_width, 1)
+        return barrier + bands * latency / 2 + latency / 2 + cells * (0.6 + sums / work.split / 30)
     if Store.REDUCE not in plan.stores:
         return 0
-    sums = work.split * plan.schedule.split_k + work.cores * plan.schedule.stream_k
-    adding = _cells(work) / (2 * work.cores) * (sums / 14 + work.split / 8)
-    return 2 * barrier + 3 * work.constants.hit_latency_cycles + adding
+    adding = _cells(work) / (plan.vector_cores * work.cores) * (sums / 14 + work.split / 8)
+    return 2 * barrier + latency + adding
 
 
 def _repacking(work: Workload) -> float:
-    plan = work.plan
-    across = sum(
-        extent * side.dtype.bytes for side, extent in work.extent.items() if side.is_repacked
-    )
-    if not across:
+    """The pass that the cube cores wait for."""
+    plan, constants = work.plan, work.constants
+    if not plan.repacks_first:
         return 0
-    nbytes = across * work.matrices * plan.problem.k
-    rate = work.constants.hbm_bytes_per_us(plan.chip)
-    copying = 1.1 * nbytes / rate * plan.chip.cores / work.cores
-    return (4 * work.constants.cross_core_us + copying) * plan.chip.mhz
+    nbytes = {side: work.nbytes(side) * (side.is_repacked > side.is_fed) for side in work.extent}
+    total, from_hbm = sum(nbytes.values()), sum(nbytes[x] * work.from_hbm[x] for x in nbytes)
+    alone = 1.3 * total / constants.write_bytes_per_cycle / (work.cores * plan.vector_cores)
+    hbm = 1.1 * from_hbm * plan.chip.mhz / constants.hbm_bytes_per_us(plan.chip)
+    copying = queued(alone, max(hbm, 2 * total / constants.l2_bytes_per_cycle))
+    return 2 * constants.cross_core_us * plan.chip.mhz + 3 * constants.hit_latency_cycles + copying

@@ -112,6 +112,7 @@ class Space:
             "cores": plan.cores,
             "repack_ring": schedule.repack_ring & schedule.repack,
             "vector_cores": (plan.vector_cores, plan.stores),
+            "l2_hint": plan.hints_l2,
             "rule_mask": (plan.rules, plan.resident),
         }
         return tuple((schedule.to_dict() | effective).values())

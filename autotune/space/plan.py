@@ -101,6 +101,7 @@ class Plan:
         self.is_mixed = self.vector_writes_c or self.repacks_first or bool(self.fed)
         self.vector_cores = self.is_mixed * (schedule.vector_cores or 1)  # for each cube core
         self.syncs_cores = self.is_mixed or self.clears_c or self.cube_reduces
+        self.hints_l2 = bool(schedule.l2_hint) and not self.b.is_repacked
         self.cube_bias = self.fixpipe_writes_c and bool(problem.bias)
         self.cube_scales = self.fixpipe_writes_c and problem.scale == "channel"
 

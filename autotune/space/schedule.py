@@ -142,7 +142,7 @@ class Schedule:
     swizzle: int = Knob(
         "Width of the bands in which tiles are visited; 0 is row-major order.",
         low=0,
-        tried=lambda _: (0, 1, 2, 3, 4, 5, 6, 8, 12, 16),
+        tried=lambda _: (0, 1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32),
         exports={"triton": None, "catlass": None},
     ).field(3)
     swizzle_dir: int = Knob(
@@ -194,6 +194,13 @@ class Schedule:
         high=2,
         refines="l1_k",
     ).field(2)
+    l2_hint: int = SwitchKnob(
+        "1: B goes round L2 while M is one tile high, since it is then read once.",
+        low=0,
+        high=1,
+        tried=lambda plan: (0, 1)[: 1 + (plan.problem.m <= 256 * max(plan.problem.groups, 1))],
+        refines="l1_k",
+    ).field(0)
     rule_mask: int = MaskKnob(
         "Graph rules to run: a number, or names joined by |.", low=0, high=ALL_RULES
     ).field(511)  # the first release's rules: a released default never changes

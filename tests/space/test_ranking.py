@@ -60,4 +60,4 @@ def test_one_tile_with_a_deep_k_is_split():
 def test_the_closed_form_charges_the_launch_that_the_replay_does(l2, scale):
     problem = Problem(m=16, n=256 * 7, k=64, dtype="int8", scale=scale)
     found = autotune.estimate(problem, Schedule.vendor_default(problem), l2=l2)
-    assert found.launch_us == pytest.approx(Constants().start_us(7, bool(scale), l2))
+    assert found.launch_us == pytest.approx(Constants().start_us(7, 2 * bool(scale), l2))
