@@ -29,10 +29,13 @@ MOST_GFLOP = 160  # larger rows of the benchmarks are slow to replay; they only 
 # and an odd row stride.
 SIDE_GROUPS = ("catlass-tuner", "case-kstagger", "case-nd2nz")
 
+# At M = 2 to 4 these take twice as long as the same weights do at M = 8. They are fitted too.
+SLOW_HEADS = ("MD0026", "MD0047", "MD0048", "MD0061", "MD0063", "MD0067")
+
 # The constants to fit, and the round figures that they keep unless the rows say otherwise.
 PRIOR = {
-    "cold_us": 2.0,
-    "served_us": 1.0,
+    "cold_us": 0.5,
+    "first_miss_us": 1.5,
     "mixed_us": 7.0,
     "cross_core_us": 0.5,
     "miss_latency_cycles": 200.0,
@@ -88,12 +91,17 @@ def all_cases(most_flops: float) -> list[Case]:
 
 def print_errors(title: str, cases: Sequence[Case], ratios: dict[str, float]) -> None:
     for table in sorted({case.table for case in cases} - {""}):
-        own = [ratios[case.id] for case in cases if case.table == table]
-        bias, middle = np.exp(np.log(own).mean()) - 1, np.median(own) - 1
-        print(
-            f"{title}, {table}, {len(own)} rows: {Errors.of(own)}; "
-            f"bias {bias:+.1%} in the geometric mean, {middle:+.1%} in the median"
-        )
+        rows = [case for case in cases if case.table == table]
+        parts = {table: rows}
+        if len(usual := [case for case in rows if case.id not in SLOW_HEADS]) < len(rows):
+            parts["  without the slow lm_heads"] = usual
+        for name, part in parts.items():
+            own = [ratios[case.id] for case in part]
+            bias, middle = np.exp(np.log(own).mean()) - 1, np.median(own) - 1
+            print(
+                f"{title}, {name}, {len(own)} rows: {Errors.of(own)}; "
+                f"bias {bias:+.1%} in the geometric mean, {middle:+.1%} in the median"
+            )
 
 
 def main() -> None:

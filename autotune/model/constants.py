@@ -18,32 +18,32 @@ class Constants:
     """docs/estimates.md gives each one's source; experiments/fit_timing.py repeats the fit."""
 
     launch_us: float = SHORTEST_LAUNCH_US  # any launch
-    cold_us: float = 2.21  # more if L2 does not hold the kernel's code either
-    served_us: float = 2.0  # the same inside a model, whose weights push the code out of L2
+    cold_us: float = 0.438  # more if L2 does not hold the kernel's code either
+    first_miss_us: float = 2.56  # from a call's first miss of L2 until HBM delivers anything
     block_us: float = 0.14  # more for each block that starts
-    mixed_us: float = 7.0  # more if 48 vector cores start with them; for fewer, in proportion
-    cross_core_us: float = 0.8  # from CrossCoreSetFlag to its wait
+    mixed_us: float = 5.8  # more if 48 vector cores start with them; for fewer, in proportion
+    cross_core_us: float = 0.672  # from CrossCoreSetFlag to its wait
     issue_cycles: float = 2.0  # scalar work for one instruction and its operands
     step_cycles: float = 0.9  # each comparison in the kernel; a call is two, a remainder four
     pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result
     repeat_cycles: float = 1.75  # 256 bytes through the vector unit, bank conflicts included
     hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves
-    miss_latency_cycles: float = 170.0  # more if HBM does
+    miss_latency_cycles: float = 110.0  # more if HBM does
     read_bytes_per_cycle: float = 170.0  # one core, from L2
     write_bytes_per_cycle: float = 118.0  # one core, to L2
-    burst_cycles: float = 4.27  # each row, or each piece of an unaligned row
-    miss_row_cycles: float = 1.8  # more for each row that misses L2
-    miss_line_cycles: float = 4.8  # more for each 512 bytes that miss L2
-    aliased_row_cycles: float = 1.15  # more for each row whose stride collides in L2
-    same_line_cycles: float = 0.087  # per 512 bytes, for each other core at the same address
-    l2_bytes_per_cycle: float = 3080.0  # L2's whole rate, for all cores together
+    burst_cycles: float = 4.1  # each row, or each piece of an unaligned row
+    miss_row_cycles: float = 1.48  # more for each row that misses L2
+    miss_line_cycles: float = 4.78  # more for each 512 bytes that miss L2
+    aliased_row_cycles: float = 1.25  # more for each row whose stride collides in L2
+    same_line_cycles: float = 0.0892  # per 512 bytes, for each other core at the same address
+    l2_bytes_per_cycle: float = 2570.0  # L2's whole rate, for all cores together
     l2_share: float = 0.85  # of L2's size that holds data under perfect LRU
     hbm_share: float = 1.0  # of the chip's HBM rate
-    hbm_row_bytes: float = 19.0  # HBM time lost at each jump to another row
+    hbm_row_bytes: float = 19.5  # HBM time lost at each jump to another row
     cube_share: float = 0.985  # of the cube's peak rate
-    library_start_cycles: float = 1450.0  # the vendor's Matmul object reads its tiling
-    library_tile_cycles: float = 500.0  # its scalar work for each tile
-    library_step_cycles: float = 140.0  # and for each Mmad with its loads
+    library_start_cycles: float = 966.0  # the vendor's Matmul object reads its tiling
+    library_tile_cycles: float = 666.0  # its scalar work for each tile
+    library_step_cycles: float = 117.0  # and for each Mmad with its loads
 
     @property
     def id(self) -> str:
@@ -52,7 +52,7 @@ class Constants:
 
     def start_us(self, blocks: int, vector_cores: int, l2: str) -> float:
         """The whole launch as the replay charges it, with `vector_cores` in each block."""
-        first = self.launch_us + {"cold": self.cold_us, "served": self.served_us}.get(l2, 0)
+        first = self.launch_us + self.cold_us * (l2 == "cold")
         return first + blocks * self.each_block_us(vector_cores)
 
     def each_block_us(self, vector_cores: int) -> float:

@@ -192,7 +192,10 @@ def cost_us(plan: Plan, constants: Constants, l2: str) -> float:
     # A rule that these sums do not see still saves scalar work; stream-K breaks up L2 reuse.
     unused_rules = len(RULES) - plan.schedule.rule_mask.bit_count()
     cycles *= 1 + 0.001 * unused_rules + 0.03 * plan.schedule.stream_k
-    return constants.start_us(work.cores, plan.vector_cores, l2) + cycles / plan.chip.mhz
+    waiting_us = constants.first_miss_us * any(work.from_hbm.values())
+    return (
+        constants.start_us(work.cores, plan.vector_cores, l2) + waiting_us + cycles / plan.chip.mhz
+    )
 
 
 def _tiles(work: Workload) -> float:

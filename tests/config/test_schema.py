@@ -58,7 +58,7 @@ def test_shipped_configs_pass_both(path, tmp_path, monkeypatch):
         ("n: 4096", "n: 0", False),
         ("n: 4096", "n: many", False),
         ("n: 4096, ", "", False),
-        ("[511]", "[512]", False),
+        ("[511]", "[1024]", False),
         ("[16, 64, 128]", "[0]", False),
         ("Ascend910B3", "Ascend910B9", False),
         ("backend: auto", "backend: gpu", False),

@@ -187,7 +187,7 @@ def test_nz_weights_are_read_as_nz_and_parts_of_them_are_copied(launched):
 
 
 def test_an_unknown_format_or_another_chip_is_refused(monkeypatch):
-    with pytest.raises(ValueError, match="npu:0 is an Ascend910B3"):
+    with pytest.raises(ValueError, match="card 0 is an Ascend910B3"):
         linear(64, chip="910B4")
     monkeypatch.setattr(torch_npu, "get_npu_format", lambda tensor: 4)
     with pytest.raises(ValueError, match="NPU format 4"):

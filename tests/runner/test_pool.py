@@ -36,7 +36,8 @@ def test_a_right_kernel_gets_the_estimate_of_its_chip(pool):
         ({"statements": "a[5] += 1;"}, "wrong", "changed its input a"),
         ({"statements": "static int runs; if (runs++) return 3;"}, "timing_error", "refused"),
         ({"statements": "no such words"}, "compile_error", "error"),
-        ({"statements": "__builtin_trap();"}, "crash", "the worker crashed"),
+        ({"statements": "__builtin_trap();"}, "crash", "the kernel crashed"),
+        ({"statements": "__builtin__Exit(3);"}, "crash", "the worker"),
         ({"statements": HANG}, "timeout", "2 s of running the kernel"),
     ],
 )

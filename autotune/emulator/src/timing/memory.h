@@ -36,7 +36,8 @@ class Memory {
     explicit Memory(const Machine& machine)
         : constants_(machine.constants),
           cache_(machine.l2_bytes * constants_.l2_share),
-          hbm_rate_(machine.hbm_bytes_per_us / machine.mhz * constants_.hbm_share) {}
+          hbm_rate_(machine.hbm_bytes_per_us / machine.mhz * constants_.hbm_share),
+          first_miss_cycles_(constants_.first_miss_us * machine.mhz) {}
 
     void preload(const Transfer& transfer, uint64_t bytes) { cache_.preload(transfer, bytes); }
     void request(const Request& request) { waiting_.push(request); }
@@ -47,18 +48,26 @@ class Memory {
         for (;;) {
             const size_t first = first_to_end();
             const double end = first < flows_.size() ? now_ + time_left(flows_[first]) : kNever;
-            if (waiting_.empty() || end <= waiting_.top().start) {
+            const double next = waiting_.empty() ? kNever : waiting_.top().start;
+            if (now_ < hbm_opens_ && hbm_opens_ < std::min(end, next)) {
+                advance_to(hbm_opens_);
+                continue;
+            }
+            if (end <= next) {
                 advance_to(end);
                 return retire(first);
             }
-            advance_to(std::max(now_, waiting_.top().start));
+            advance_to(std::max(now_, next));
             admit(waiting_.top());
             waiting_.pop();
         }
     }
 
     // Starts the clock and the counters again; L2 keeps what it holds.
-    void restart() { now_ = gm_bytes_ = hbm_bytes_ = 0; }
+    void restart() {
+        now_ = gm_bytes_ = hbm_bytes_ = 0;
+        hbm_opens_ = kNever;
+    }
     double gm_bytes() const { return gm_bytes_; }
     double hbm_bytes() const { return hbm_bytes_; }
 
@@ -71,6 +80,7 @@ class Memory {
 
     struct Flow {
         double work;     // cycles left if nothing else ran
+        double start;    // it does nothing before this
         double l2_load;  // shares of the two rates that it would take then
         double hbm_load;
         uint64_t serial;
@@ -145,12 +155,14 @@ class Memory {
             rivals += flow.address == transfer.address;
             if (reads && flow.serial == found.last_fetch) leader = flow.serial;
         }
+        if (fetched > 0) hbm_opens_ = std::min(hbm_opens_, now_ + first_miss_cycles_);
         const double work = cycles_alone(transfer, reads, bytes, missed) +
                             rivals * size / kLineBytes * c.same_line_cycles;
         const double latency = c.hit_latency_cycles + (leader ? 1 : missed) * c.miss_latency_cycles;
         const double hbm_bytes = (fetched + found.written_back) * kSectorBytes;
         const double hbm_cost = hbm_bytes + missed * count_runs(transfer) * c.hbm_row_bytes;
         flows_.push_back({work,
+                          fetched > 0 ? hbm_opens_ : 0,
                           bytes / work / c.l2_bytes_per_cycle,
                           hbm_cost / work / hbm_rate_,
                           serial_,
@@ -166,7 +178,8 @@ class Memory {
         double l2_load = 0;
         double hbm_load = 0;
         for (const Flow& flow : flows_) {
-            if (flow.work > 0) l2_load += flow.l2_load, hbm_load += flow.hbm_load;
+            if (flow.work == 0 || flow.start > now_) continue;
+            l2_load += flow.l2_load, hbm_load += flow.hbm_load;
         }
         hit_slowdown_ = slowdown(l2_load);
         miss_slowdown_ = std::max(hit_slowdown_, slowdown(hbm_load));
@@ -174,7 +187,8 @@ class Memory {
         double soonest = kNever;
         for (size_t i = 0; i < flows_.size(); ++i) {
             const double left = time_left(flows_[i]);
-            if (left < soonest && flows_[i].leader == 0) first = i, soonest = left;
+            const bool may_end = flows_[i].leader == 0 && flows_[i].start <= now_;
+            if (left < soonest && may_end) first = i, soonest = left;
         }
         return first;
     }
@@ -187,6 +201,7 @@ class Memory {
         const double hit_work = (time - now_) / hit_slowdown_;
         const double miss_work = (time - now_) / miss_slowdown_;
         for (Flow& flow : flows_) {
+            if (flow.start > now_) continue;
             flow.work = std::max(0.0, flow.work - (flow.hbm_load > 0 ? miss_work : hit_work));
         }
         now_ = time;
@@ -206,6 +221,8 @@ class Memory {
     const Constants constants_;
     L2Cache cache_;
     const double hbm_rate_;
+    const double first_miss_cycles_;
+    double hbm_opens_ = kNever;  // nothing comes from HBM before this
     std::priority_queue<Request, std::vector<Request>, std::greater<>> waiting_;
     std::vector<Flow> flows_;
     uint64_t serial_ = 0;

@@ -137,7 +137,6 @@ bool replay(const Trace& trace, const Machine& machine, L2State state, Memory& m
             Totals& totals, Timeline& timeline) {
     totals = {};
     if (state == L2State::kCold) totals.launch_us = machine.constants.cold_us;
-    if (state == L2State::kServed) totals.launch_us = machine.constants.served_us;
     totals.time_us = totals.launch_us;
     timeline.count = 0;
     memory.restart();
