@@ -143,7 +143,7 @@ class Output:
         if self.plan.fixpipe_writes_c:
             self._store_direct(self.problem.accumulate)
             return
-        with self.core.mark("handoff", value=index):
+        with self.core.mark("handoff", str(self.plan.schedule.handoff_stages), index):
             self._store_sums("handoff", self.tile.handoff_slot(index))
 
     def _store_partial(self) -> None:

@@ -16,7 +16,7 @@ from autotune.codegen.printer import WIDTH, Printer, call_of, lay_out
 from autotune.codegen.rules import apply_rules
 from autotune.codegen.simplify import Simplifier
 from autotune.codegen.sync import add_flags
-from autotune.codegen.tile import HANDOFF_SLOTS, Panels, TileContext
+from autotune.codegen.tile import Panels, TileContext
 from autotune.codegen.vector import Vector
 from autotune.space.plan import FEED_SLOTS, Plan, Store
 from autotune.space.rules import rule_names
@@ -82,7 +82,8 @@ def _workspace(tile: TileContext) -> dict[str, Expr]:
     """The bytes of each region, in order."""
     plan, cores, regions = tile.plan, tile.constants["CORES"], {}
     if Store.HANDOFF in plan.stores:
-        regions["handoff"] = plan.problem.acc_dtype.nbytes(cores * HANDOFF_SLOTS * tile.sums_size)
+        slots = cores * plan.schedule.handoff_stages
+        regions["handoff"] = plan.problem.acc_dtype.nbytes(slots * tile.sums_size)
     if Store.REDUCE in plan.stores or plan.cube_reduces:
         slices = ir.pure("MostTiles", tile.m, dtype="int64") * tile.constants["SPLIT_K"]
         slots = 2 * cores if plan.schedule.stream_k else slices

@@ -7,13 +7,12 @@ from tvm import tirx
 from autotune.codegen import ir
 from autotune.codegen.core import Core, upper
 from autotune.codegen.ir import Expr, Stmt
-from autotune.codegen.tile import HANDOFF_SLOTS
 from autotune.space.plan import FEED_SLOTS, SMALL_MMAD
 
 # Cross-core flags, with what each says. 11 and up are SyncAll's.
 _CROSS_CORE = {
     "TILE_READY": (0, "a slot of the hand-off holds a tile's sums"),
-    "TILE_FREE": (HANDOFF_SLOTS, "the vector cores are done with that slot"),
+    "TILE_FREE": (2, "the vector cores are done with that slot"),
     "REPACKED": (4, "from the vector cores to their cube core"),
     "SUMMED": (5, "from a cube core to its vector cores"),
     "FEED_READY": (6, "counts the blocks that the vector cores have put into the ring"),
@@ -46,7 +45,7 @@ def add_flags(core: Core, body: Stmt) -> Stmt:
         if key == "ordered":  # the pipe's next instruction depends on these
             return ir.seq(node.body, _pipe_barrier(label))
         if key == "handoff":
-            return _hand_off(core, node.value, node.body)
+            return _hand_off(core, int(label), node.value, node.body)
         if key == "feed":
             return _feed(core, node.value, node.body)
         if key == "feed_end":
@@ -80,15 +79,16 @@ def _number(core: Core) -> dict[str, Expr]:
     return first
 
 
-def _hand_off(core: Core, index: Expr, body: Stmt) -> Stmt:
+def _hand_off(core: Core, slots: int, index: Expr, body: Stmt) -> Stmt:
     """A ring from a cube core to its vector cores. A flag between cores is slow, so a slot is
     freed only if it will be used again, and the kernel ends without waiting for one."""
-    slot = index % HANDOFF_SLOTS
-    ready, free = _flag(core, "TILE_READY") + slot, _flag(core, "TILE_FREE") + slot
+    # A flag counts, so two that take turns serve any number of slots.
+    freed = index + slots % 2 if core.is_cube else index
+    ready, free = _flag(core, "TILE_READY") + index % 2, _flag(core, "TILE_FREE") + freed % 2
     if core.is_cube:
         wait = _wait(free, "the vector cores have read this slot")
-        return ir.seq(ir.when(index >= HANDOFF_SLOTS, wait), body, _signal("OWN", "FIX", ready))
-    is_reused = index + HANDOFF_SLOTS < core.given("scheduler.whole")
+        return ir.seq(ir.when(index >= slots, wait), body, _signal("OWN", "FIX", ready))
+    is_reused = index + slots < core.given("scheduler.whole")
     release = ir.when(is_reused, _signal("OWN", "MTE3", free))
     return ir.seq(_wait(ready, "the cube core has stored this tile's sums"), body, release)
 

@@ -9,8 +9,6 @@ from autotune.codegen.ir import Expr, Pair, minimum, pure
 from autotune.space.plan import FEED_SLOTS, Plan, Side
 from autotune.space.tensor import Tensor, ceil_div, round_up
 
-HANDOFF_SLOTS = 2
-
 
 class TileContext:
     """The values that the C++ around the IR defines. Those that cannot vary are constants."""
@@ -74,7 +72,8 @@ class TileContext:
 
     def handoff_slot(self, index: Expr) -> Expr:
         """In the workspace, of the core's `index`-th tile."""
-        return self.core * HANDOFF_SLOTS + index % HANDOFF_SLOTS
+        slots = self.plan.schedule.handoff_stages
+        return self.core * slots + index % slots
 
     def feed_slot(self, side: Side, slot: Expr) -> Expr:
         """Where a slot of this core's ring starts in the workspace."""

@@ -83,7 +83,7 @@ class Vector:
         end = core.let("end", ir.minimum(height, begin + share))
         with (
             self.epilogue.columns(),
-            core.mark("handoff", value=i),
+            core.mark("handoff", str(self.plan.schedule.handoff_stages), i),
             core.loop("row", end, begin, self.chunk_rows) as row,
         ):
             rows = core.let("rows", ir.minimum(self.chunk_rows, end - row))

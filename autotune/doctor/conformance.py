@@ -32,9 +32,11 @@ _FEATURES: dict[str, dict[str, Any]] = {
     "triangle": {"triangle": "upper"},
 }
 _DIVISIONS = {"split_k": 2, "stream_k": 1, "repack": 7}
-_VECTOR_USES: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
+_OPTIONS: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
     "repack ring": ({}, {"repack": 3, "repack_ring": 3}),
     "one vector core": (_FEATURES["per-token scales"], {"vector_cores": 1}),
+    "three hand-off slots": (_FEATURES["per-token scales"], {"handoff_stages": 3}),
+    "L2 hint": ({"m": 24}, {"l2_hint": 1}),
     "scales packed by the kernel": ({"scale": "channel"}, {"repack": 8}),
     "split_k summed by the cube": ({"dtype": "fp16"}, {"split_k": 2, "vector_cores": 0}),
 }
@@ -62,7 +64,7 @@ def suite() -> Iterator[Exercise]:
     for dtype, (knob, value) in itertools.product(("int8", "fp16"), _DIVISIONS.items()):
         schedule = replace(_SCHEDULE, **{knob: value})
         yield Exercise(f"{dtype} {knob}", _problem(dtype=dtype), schedule)
-    for name, (keywords, knobs) in _VECTOR_USES.items():
+    for name, (keywords, knobs) in _OPTIONS.items():
         yield Exercise(name, _problem(**keywords), replace(_SCHEDULE, **knobs))
 
     # The kernels above mostly show the cost of a launch; these show HBM's rate and the cube's.

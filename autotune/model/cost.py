@@ -208,6 +208,8 @@ def _tiles(work: Workload) -> float:
     overlap = min(step, drain) if plan.rules & Rule.unit_flag else 0
     stall = max(drain - 2 * overlap, 0) if overlap else drain + hit
     stall *= plan.schedule.l0c_stages == 1
+    barrier = work.constants.cross_core_us * plan.chip.mhz
+    handing = finish and (drain + finish + 2 * barrier + 7 * hit) / plan.schedule.handoff_stages
     changes = (work.pieces - 1) / work.blocks  # of tile, for each block
 
     phases, pace = work.phases(), 0.0
@@ -219,11 +221,10 @@ def _tiles(work: Workload) -> float:
             compute + stall * changes,
             fetch + max(stall - slack, 0) * changes,
             (fetch + miss + compute) / stages,
-            max(drain, finish) * changes,
+            max(drain, finish, handing) * changes,
             work.feed(misses) if plan.fed else 0,
         )
     first = work.fetch(phases[0][1], is_first=True) + miss + step / 2
-    barrier = work.constants.cross_core_us * plan.chip.mhz
     if plan.fed:
         first += 1.5 * work.feed(phases[0][1]) + 2 * hit + barrier
     last = compute + drain - overlap + hit + (finish and finish + barrier + 3 * hit)

@@ -55,7 +55,7 @@ def _divisions(problem: Problem, cores: int) -> Iterator[Knobs]:
     even = {round_up(ceil_div(m, ceil_div(m, most)), 16) for most in (32, 64, 96, 128, 160, 192)}
     for height in sorted(even | {min(size, round_up(m, 16)) for size in (128, 256)}):
         down = ceil_div(m, height) * matrices
-        widest = min(Chip.l0c_bytes // 4 // height // 16 * 16, 512)
+        widest = min(Chip.l0c_bytes // 4 // height // 16 * 16, 1024)
         fewest = down * ceil_div(problem.n, widest)
         for split in (1, *(split for split in (2, 3, 4, 5, 10, 20) if fewest * split <= 2 * cores)):
             first = ceil_div(fewest * split, cores)
@@ -75,6 +75,8 @@ class _Ranking:
         self.constants = constants
         self.dtype = max(self.problem.a_dtype, self.problem.b_dtype, key=lambda each: each.bits)
         self.line = self.dtype.elements(LINE_BYTES)
+        inputs = max(space.knobs["repack"], key=lambda mask: (mask & 3, -mask))
+        self.repacking = self.nearest({"repack": inputs, "vector_cores": 2}) if inputs & 3 else {}
         self._costs: dict[tuple[int, ...], float] = {}
 
     def _key(self, config: Knobs) -> tuple[int, ...]:
@@ -101,7 +103,10 @@ class _Ranking:
         }
 
     def seeds(self) -> Iterator[Knobs]:
-        base = self.nearest(DEFAULTS | {"cores": self.cores, "rule_mask": ALL_RULES})
+        # One vector core keeps up with its cube core unless K is short.
+        vector_cores = 2 * (self.problem.k < self.line * 2 and self.problem.m > 64)
+        usual = {"rule_mask": ALL_RULES, "handoff_stages": 4, "vector_cores": vector_cores}
+        base = self.nearest(DEFAULTS | usual | {"cores": self.cores})
         baseline = Schedule.vendor_default(self.problem).to_dict()
         if self.problem.m >= baseline["block_m"]:
             yield self.nearest(baseline | {"cores": self.cores})
@@ -111,8 +116,9 @@ class _Ranking:
             yield config
             # These change which tiles are good, so they cannot wait for the polish.
             if config["block_n"] % 128 == 0 or config["block_m"] == 128:
-                repacked = config | {"repack": self.space.knobs["repack"][-1]}
+                repacked = config | self.repacking
                 yield repacked
+                yield repacked | self.nearest({"repack_ring": 3})
                 residencies = self._residencies(config)
                 for each, change in itertools.product((config, repacked), residencies):
                     yield each | self.nearest(change)
@@ -122,19 +128,15 @@ class _Ranking:
         sizes = config["block_m"], config["block_n"]
         accumulators = 2 if 8 * math.prod(sizes) <= Chip.l0c_bytes else 1
         for direction, (kept, passing) in enumerate((sizes, sizes[::-1])):
+            run = {"swizzle": 1, "swizzle_dir": direction, "deal": 1, "l0c_stages": accumulators}
+            if self.problem.k <= self.line:  # it stays in its ring
+                yield run | {"l1_k": self.problem.k}
             padded_k = round_up(self.problem.k, self.line // 2)
             room = self.dtype.elements(Chip.l1_bytes) - kept * padded_k
             depth = _power_of_two(min(room // (3 * passing), self.line // 2, self.problem.k // 3))
             if depth >= self.line // 4 and config["split_k"] == 1 and not config["stream_k"]:
-                yield {
-                    "swizzle": 1,
-                    "swizzle_dir": direction,
-                    "deal": 1,
-                    "l1_k": depth,
-                    "l1_stages": 3,
-                    "block_k": min(config["block_k"], depth),
-                    "l0c_stages": accumulators,
-                }
+                block_k = min(config["block_k"], depth)
+                yield run | {"l1_k": depth, "l1_stages": 3, "block_k": block_k}
 
     def _depths(self, config: Knobs) -> Knobs:
         """The deepest power of two that L0 holds twice, and whole lines in L1."""
@@ -146,7 +148,7 @@ class _Ranking:
         return {"block_k": min(block_k, l1_k), "l1_k": l1_k}
 
     def polish(self, config: Knobs) -> Knobs:
-        for changes in (self._buffers, self._orders, self._others, self._buffers):
+        for changes in (self._buffers, self._orders, self._others, self._others, self._buffers):
             best = min((config | self.nearest(change) for change in changes(config)), key=self.cost)
             config = best if self.cost(best) < NOTICEABLE * self.cost(config) else config
         return config
@@ -170,4 +172,6 @@ class _Ranking:
         yield {"block_k": block_k // 2, "l0_stages": 4}
         yield {"l0c_stages": 2}
         yield from ({"repack": operands} for operands in self.space.knobs["repack"])
+        yield from ({"repack_ring": operands} for operands in self.space.knobs["repack_ring"])
+        yield from ({"vector_cores": count} for count in (0, 2))
         yield from ({"cores": self.cores - fewer} for fewer in (2, 4))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from autotune.space.chip import DEFAULT_CHIP, Chip, find_chip
 from autotune.space.constraints import Constraints
-from autotune.space.plan import Plan, faults, is_legal
+from autotune.space.plan import Plan, Store, faults, is_legal
 from autotune.space.problem import Problem
 from autotune.space.schedule import KNOBS, Schedule
 
@@ -112,6 +112,7 @@ class Space:
             "cores": plan.cores,
             "repack_ring": schedule.repack_ring & schedule.repack,
             "vector_cores": (plan.vector_cores, plan.stores),
+            "handoff_stages": Store.HANDOFF in plan.stores and schedule.handoff_stages,
             "l2_hint": plan.hints_l2,
             "rule_mask": (plan.rules, plan.resident),
         }

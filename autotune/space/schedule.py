@@ -194,6 +194,13 @@ class Schedule:
         high=2,
         refines="l1_k",
     ).field(2)
+    handoff_stages: int = Knob(
+        "Tiles of sums that may be on their way to the vector cores.",
+        low=2,
+        high=8,
+        tried=lambda _: (2, 4),
+        refines="l1_k",
+    ).field(2)
     l2_hint: int = SwitchKnob(
         "1: B goes round L2 while M is one tile high, since it is then read once.",
         low=0,
