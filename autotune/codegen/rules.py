@@ -15,6 +15,7 @@ from autotune.codegen.ir import Counter, Expr, Stmt
 from autotune.codegen.operand import Loader
 from autotune.codegen.simplify import Simplifier
 from autotune.space import Rule
+from autotune.space.tensor import ceil_div
 
 Pass = Callable[[Stmt, Cube], Stmt]
 
@@ -39,50 +40,49 @@ def keep_resident(body: Stmt, cube: Cube) -> Stmt:
     return body
 
 
-def _keep(body: Stmt, cube: Cube, op: Loader) -> Stmt:
-    name, letter = op.side.name, op.side.name.upper()
-    held, is_new = cube.core.counter(f"held{letter}", -1), cube.core.counter(f"isNew{letter}")
-    panel = _panel(cube, op)
-    compare = is_new.assign(ir.select(ir.equal(panel, held.value), 0, 1))
-    body = _guard_fetches(body, name, ir.seq(compare, held.assign(panel)), is_new, ir.seq())
-    outer = cube.core.constant(f"L1{letter}_OUTER", op.side.l1_outer, "elements for each k")
-    return ir.rewrite_hooks(body, f"l1_{name}", lambda _, k0: k0 * outer)
-
-
 @_pass(DATA_FLOW)
 def reuse_slots(body: Stmt, cube: Cube) -> Stmt:
-    """Skips an operand's copies once each slot of its ring holds the block that it would get."""
+    """The same for an operand whose ring holds its whole K several times. It moves on to the next
+    of those places only when it changes, which is never sooner than the ring would."""
     for op in (cube.a, cube.b):
-        name, letter = op.side.name, op.side.name.upper()
-        if name in cube.plan.reused:
-            held, stale = (
-                cube.core.counter(f"held{letter}", -1),
-                cube.core.counter(f"stale{letter}"),
+        if op.side.name in cube.plan.reused:
+            body = _keep(
+                body, cube, op, cube.stages // ceil_div(cube.plan.problem.k, op.side.depth)
             )
-            panel = _panel(cube, op)
-            compare = stale.assign(ir.select(ir.equal(panel, held.value), stale.value, cube.stages))
-            at_start = ir.seq(compare, held.assign(panel))
-            body = _guard_fetches(body, name, at_start, stale, stale.assign(stale.value - 1))
     return body
 
 
-def _panel(cube: Cube, op: Loader) -> Expr:
-    """Equal for tiles that share this operand."""
-    matrix = cube.tile.matrix if op.tensor.count > 1 else 0
-    return cube.tile.start(op.side) * op.tensor.count + matrix
+def _keep(body: Stmt, cube: Cube, op: Loader, places: int = 1) -> Stmt:
+    core, name, letter = cube.core, op.side.name, op.side.name.upper()
+    held, is_new = core.counter(f"held{letter}", -1), core.counter(f"isNew{letter}")
+    panel = cube.tile.start(op.side) * op.tensor.count + (op.tensor.count > 1) * cube.tile.matrix
+    compare = is_new.assign(ir.select(ir.equal(panel, held.value), 0, 1))
+    at_fetch, at_use = ir.seq(compare, held.assign(panel)), ir.seq()
+    fill_start = use_start = 0
+    if places > 1:  # the fetches run ahead, so they count their places apart
+        filled, used = core.counter(f"filled{letter}"), core.counter(f"used{letter}")
+        in_use = core.counter(f"inUse{letter}", -1)
+        at_fetch = ir.seq(at_fetch, ir.when(is_new.value > 0, filled.assign(filled.value + 1)))
+        is_other = ir.select(ir.equal(panel, in_use.value), 0, 1) > 0
+        at_use = ir.seq(ir.when(is_other, used.assign(used.value + 1)), in_use.assign(panel))
+        size = op.l1_size * (cube.stages // places)
+        fill_start, use_start = (each.value % places * size for each in (filled, used))
+    outer = core.constant(f"L1{letter}_OUTER", op.side.l1_outer, "elements for each k")
 
+    def place(node: Stmt, start: Expr) -> Stmt:
+        return ir.rewrite_hooks(node, f"l1_{name}", lambda _, k0: start + k0 * outer)
 
-def _guard_fetches(body: Stmt, name: str, at_start: Stmt, due: Counter, after: Stmt) -> Stmt:
-    """Copies an operand only while `due` is above 0. `at_start` runs before each tile's first."""
-
-    def start(node: Stmt) -> Stmt:
-        is_ours = name.upper() in node.node
-        return ir.mark("first_fetch", node.node, ir.seq(at_start, node.body)) if is_ours else node
+    def begin(node: Stmt) -> Stmt:
+        is_ours = letter in node.node
+        return ir.mark("first_fetch", node.node, ir.seq(at_fetch, node.body)) if is_ours else node
 
     def guard(node: Stmt) -> Stmt:
-        return ir.when(due.value > 0, ir.seq(node.body, after)) if node.node == name else node
+        return (
+            ir.when(is_new.value > 0, place(node.body, fill_start)) if node.node == name else node
+        )
 
-    return ir.rewrite_marks(ir.rewrite_marks(body, "first_fetch", start), "fetch", guard)
+    body = ir.rewrite_marks(ir.rewrite_marks(body, "first_fetch", begin), "fetch", guard)
+    return place(ir.rewrite_marks(body, "locate", lambda node: ir.seq(node, at_use)), use_start)
 
 
 @_pass(DATA_FLOW)

@@ -91,7 +91,7 @@ class Workload:
         """Both operands' loads for one L1 block, while the other cores load and store."""
         plan = self.plan
         alone = from_hbm = 0.0
-        through_l2 = 0 if is_first else self._stored_bytes() * (self.pieces - 1) / self.blocks
+        through_l2 = 0 if is_first else self.stored_bytes() * (self.pieces - 1) / self.blocks
         for side, missed in misses.items():
             depth = min(side.depth, plan.problem.k)
             times, missed = 1 if is_first else self.block / depth, missed * (not side.is_repacked)
@@ -135,7 +135,7 @@ class Workload:
     def copy_cycles(self, rows: int, moving: float, bursts: float) -> float:
         return _SETUP_CYCLES + rows * math.hypot(moving, self.constants.burst_cycles * bursts)
 
-    def _stored_bytes(self) -> float:
+    def stored_bytes(self) -> float:
         """What one tile's way out moves through L2."""
         plan = self.plan
         item = plan.problem.c_dtype.bytes + 8 * (not plan.fixpipe_writes_c)
@@ -200,7 +200,7 @@ def cost_us(plan: Plan, constants: Constants, l2: str) -> float:
 
 def _tiles(work: Workload) -> float:
     """The first load, a steady pace for each further L1 block, and the last tile's way out."""
-    plan, stages = work.plan, work.plan.schedule.l1_stages
+    plan, stages = work.plan, min(work.plan.schedule.l1_stages, 3)  # loads run one block ahead
     hit = work.constants.hit_latency_cycles
     miss = hit + work.constants.miss_latency_cycles
     step, compute = _multiplying(work)
@@ -212,14 +212,15 @@ def _tiles(work: Workload) -> float:
     handing = finish and (drain + finish + 2 * barrier + 7 * hit) / plan.schedule.handoff_stages
     changes = (work.pieces - 1) / work.blocks  # of tile, for each block
 
+    restart = 0 if plan.rules & Rule.prefetch_tile else miss + compute
     phases, pace = work.phases(), 0.0
     for share, misses in phases:
         fetch = work.fetch(misses)
         # Free slots let the loads run on while the accumulator is drained.
         slack = (stages - 1) * max(fetch - compute, 0) + compute - miss
         pace += share * max(
-            compute + stall * changes,
-            fetch + max(stall - slack, 0) * changes,
+            compute + max(stall, restart and miss + fetch) * changes,
+            fetch + max(stall - slack, restart) * changes,
             (fetch + miss + compute) / stages,
             max(drain, finish, handing) * changes,
             work.feed(misses) if plan.fed else 0,
@@ -271,7 +272,9 @@ def _draining(work: Workload) -> float:
     nbytes = cols * max(dtype.bytes, 2) * (2 if is_atomic else 1)
     bursts = bursts_per_row(dtype.nbytes(cols), dtype.nbytes(stride))
     alone = work.copy_cycles(rows, nbytes / work.constants.write_bytes_per_cycle, bursts)
-    return queued(alone, rows * nbytes * work.cores / work.constants.l2_bytes_per_cycle)
+    # With a tile to follow, the vector cores read and write while it is stored.
+    shared = max(rows * nbytes, work.stored_bytes() * (work.pieces > 1))
+    return queued(alone, shared * work.cores / work.constants.l2_bytes_per_cycle)
 
 
 def _cells(work: Workload) -> int:
@@ -298,7 +301,7 @@ def _joining(work: Workload) -> float:
     if plan.cube_reduces:  # a band at a time, with nothing overlapped
         cells = _cells(work) * work.split / work.cores
         bands = max(cells / plan.reduce_width, 1)
-        return barrier + bands * latency / 2 + latency / 2 + cells * (0.6 + sums / work.split / 30)
+        return barrier + bands * latency / 2 + latency / 2 + cells * (0.6 + plan.most_slices / 30)
     if Store.REDUCE not in plan.stores:
         return 0
     adding = _cells(work) / (plan.vector_cores * work.cores) * (sums / 14 + work.split / 8)

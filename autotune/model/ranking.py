@@ -40,7 +40,8 @@ def shortlist(space: Space, count: int, constants: Constants) -> list[Schedule]:
     ranking = _Ranking(space, constants)
     seeds = ranking.sort(ranking.seeds())
     if len(seeds) < count:  # a narrow space may hold none of the usual shapes
-        seeds = ranking.sort(itertools.chain(seeds, space.configs(2000)))
+        drawn = (config | ranking.usual for config in space.configs(2000))
+        seeds = ranking.sort(itertools.chain(seeds, drawn))
     polished = map(ranking.polish, seeds[: max(count, POLISHED)])
     return [Schedule(**config) for config in ranking.sort(polished)[:count]]
 
@@ -53,6 +54,9 @@ def _divisions(problem: Problem, cores: int) -> Iterator[Knobs]:
     """Tiles that come to whole waves of cores, and tiles of round sizes."""
     matrices, m = matrices_of(problem)
     even = {round_up(ceil_div(m, ceil_div(m, most)), 16) for most in (32, 64, 96, 128, 160, 192)}
+    if problem.n <= 512:  # too narrow to even out the waves by its width
+        bands = max(cores // (ceil_div(problem.n, 128) * matrices), 1)
+        even.add(round_up(ceil_div(m, round_up(ceil_div(m, 256), bands)), 16))
     for height in sorted(even | {min(size, round_up(m, 16)) for size in (128, 256)}):
         down = ceil_div(m, height) * matrices
         widest = min(Chip.l0c_bytes // 4 // height // 16 * 16, 1024)
@@ -75,6 +79,7 @@ class _Ranking:
         self.constants = constants
         self.dtype = max(self.problem.a_dtype, self.problem.b_dtype, key=lambda each: each.bits)
         self.line = self.dtype.elements(LINE_BYTES)
+        self.usual = self.nearest({"rule_mask": ALL_RULES, "handoff_stages": 4, "l2_hint": 0})
         inputs = max(space.knobs["repack"], key=lambda mask: (mask & 3, -mask))
         self.repacking = self.nearest({"repack": inputs, "vector_cores": 2}) if inputs & 3 else {}
         self._costs: dict[tuple[int, ...], float] = {}
@@ -105,8 +110,8 @@ class _Ranking:
     def seeds(self) -> Iterator[Knobs]:
         # One vector core keeps up with its cube core unless K is short.
         vector_cores = 2 * (self.problem.k < self.line * 2 and self.problem.m > 64)
-        usual = {"rule_mask": ALL_RULES, "handoff_stages": 4, "vector_cores": vector_cores}
-        base = self.nearest(DEFAULTS | usual | {"cores": self.cores})
+        base = self.nearest(DEFAULTS | {"cores": self.cores, "vector_cores": vector_cores})
+        base |= self.usual
         baseline = Schedule.vendor_default(self.problem).to_dict()
         if self.problem.m >= baseline["block_m"]:
             yield self.nearest(baseline | {"cores": self.cores})
@@ -170,6 +175,7 @@ class _Ranking:
         block_k = config["block_k"]
         yield from ({"block_k": depth} for depth in (block_k // 2, 2 * block_k))
         yield {"block_k": block_k // 2, "l0_stages": 4}
+        yield {"l0_stages": 3}
         yield {"l0c_stages": 2}
         yield from ({"repack": operands} for operands in self.space.knobs["repack"])
         yield from ({"repack_ring": operands} for operands in self.space.knobs["repack_ring"])
