@@ -301,7 +301,9 @@ def _joining(work: Workload) -> float:
     if plan.cube_reduces:  # a band at a time, with nothing overlapped
         cells = _cells(work) * work.split / work.cores
         bands = max(cells / plan.reduce_width, 1)
-        return barrier + bands * latency / 2 + latency / 2 + cells * (0.6 + plan.most_slices / 30)
+        return (
+            2 * barrier + bands * latency / 2 + latency / 2 + cells * (0.6 + plan.most_slices / 30)
+        )
     if Store.REDUCE not in plan.stores:
         return 0
     adding = _cells(work) / (plan.vector_cores * work.cores) * (sums / 14 + work.split / 8)
