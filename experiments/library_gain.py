@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import cast
 
-from library_rows import LibraryRow, scored_rows
+from library_rows import LibraryRow, library_rows
 from search_estimates import EstimatingPool
 
 from autotune import Problem, Schedule, best_config, estimate_library, generate, validate
@@ -107,14 +107,16 @@ def summarise(shapes: list[Shape]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="parts of ids or problems: MD0160, int8, x7168x")
+    parser.add_argument("--unscored", action="store_true", help="the shapes of the other rows")
     parser.add_argument("--every", type=int, default=1, help="take each Nth of those shapes")
     parser.add_argument("--trials", type=int, default=0, help="of a search; 0 for untuned alone")
     parser.add_argument("--validate", action="store_true", help="also check each kernel's values")
     parser.add_argument("--cache", type=Path, help="a file that keeps estimates between runs")
     args = parser.parse_args()
     by_shape = defaultdict(list)
-    for row in scored_rows():
-        by_shape[row.problem, row.chip].append(row)
+    for row in library_rows():
+        if row.is_scored != args.unscored and not row.problem.groups:
+            by_shape[row.problem, row.chip].append(row)
     chosen = [
         rows
         for rows in by_shape.values()

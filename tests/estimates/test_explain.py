@@ -85,7 +85,7 @@ def test_bad_input_is_named(flags, message):
 @pytest.mark.parametrize(
     ("bound", "shape", "knobs"),
     [
-        ("launch", (16, 256, 256, "fp16", "row"), {}),
+        ("launch", (16, 5120, 16, "fp16", "row"), {}),
         ("hbm", (16, 5120, 8192, "fp16", "nz"), {"block_m": 16}),
         ("mte2", (1280, 1024, 2047, "fp16", "col"), {}),
         ("cube", (1280, 1024, 2048, "fp32", "col"), {"block_k": 32, "l1_k": 128}),

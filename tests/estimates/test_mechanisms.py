@@ -65,7 +65,7 @@ def test_cold_inputs_come_from_hbm_once_and_warm_ones_never():
 def test_served_weights_come_from_hbm_and_activations_from_l2():
     served, cold, warm = (estimate(SQUARE, TILING, l2=l2) for l2 in ("served", "cold", "warm"))
     assert served.hbm_bytes == 2 * SQUARE.n * SQUARE.k
-    assert warm.launch_us < served.launch_us <= cold.launch_us
+    assert warm.launch_us == served.launch_us < cold.launch_us
     assert warm.time_us < served.time_us < cold.time_us
 
 

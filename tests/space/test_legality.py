@@ -57,7 +57,7 @@ def test_the_baseline_is_legal_for_every_problem_and_lies_in_its_whole_space():
 
 
 def test_samples_are_seeded_distinct_and_reach_every_knob():
-    problem = Problem(m=300, n=500, k=3001)
+    problem = Problem(m=250, n=500, k=3001)
     schedules = sample_schedules(problem, 200, seed=1)
     assert schedules == sample_schedules(problem, 200, seed=1) != sample_schedules(problem, 200)
     assert len(set(schedules)) == 200
