@@ -36,6 +36,7 @@ _OPTIONS: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
     "repack ring": ({}, {"repack": 3, "repack_ring": 3}),
     "one vector core": (_FEATURES["per-token scales"], {"vector_cores": 1}),
     "three hand-off slots": (_FEATURES["per-token scales"], {"handoff_stages": 3}),
+    "slices of K in turn": ({}, {"split_k": 3, "deal": 2}),
     "L2 hint": ({"m": 24}, {"l2_hint": 1}),
     "scales packed by the kernel": ({"scale": "channel"}, {"repack": 8}),
     "split_k summed by the cube": ({"dtype": "fp16"}, {"split_k": 2, "vector_cores": 0}),

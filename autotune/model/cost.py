@@ -8,7 +8,7 @@ import functools
 import math
 
 from autotune.model.constants import Constants
-from autotune.space.plan import SMALL_MMAD, Plan, Side, Store
+from autotune.space.plan import SMALL_MMAD, Plan, Side, Store, is_aliased
 from autotune.space.problem import Problem
 from autotune.space.rules import RULES, Rule
 from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
@@ -41,6 +41,9 @@ class Workload:
         ready = {"cold": (), "served": (a,), "warm": (a, b)}[l2]
         fits = sum(map(self.nbytes, ready)) <= self.room
         self.from_hbm = {side: not (fits and side in ready) for side in (a, b)}
+        self.repacked = [side for side in (a, b) if side.is_repacked and not side.is_fed]
+        self.spills = 2 * sum(map(self.nbytes, self.repacked)) > self.room
+        self.is_absent = self.from_hbm | dict.fromkeys(self.repacked, self.spills)  # for the cube
         self.banded, self.swept = (b, a) if schedule.swizzle and schedule.swizzle_dir else (a, b)
 
         grid = self.count[a] * self.count[b]
@@ -74,15 +77,21 @@ class Workload:
         """Shares of the work. The first band of tiles fetches all of the operand that it sweeps."""
         plan, schedule, banded, swept = self.plan, self.plan.schedule, self.banded, self.swept
         rows, cols = self.count[banded], self.count[swept]
-        together = 1 if schedule.deal else self.cores / schedule.split_k / cols
+        at_once = 1 if plan.slices_in_turn else schedule.split_k
+        together = 1 if schedule.deal == 1 else self.cores / at_once / cols
         width = min(max(schedule.swizzle, together, 1), rows)
-        held = self.extent[swept] * swept.dtype.bytes + width * banded.tile * banded.dtype.bytes
-        held *= plan.problem.k
+        depth = plan.problem.k * at_once / schedule.split_k
+        band = width * banded.tile * banded.dtype.bytes * depth
+        # The next wave finds the band gone if a whole wave's operands outgrow L2.
+        abreast = min(max(self.cores / at_once / width, 1), cols)
+        is_gone = band + 2 * abreast * swept.tile * swept.dtype.bytes * depth > self.room
+        again = 1 / abreast if is_gone else self.is_absent[banded] / cols
+        held = band + self.extent[swept] * swept.dtype.bytes * depth
         held += width * banded.tile * self.extent[swept] * plan.problem.c_dtype.bytes
         evicted = max(1 - self.room / held, 0)
-        first = max(self.from_hbm[swept], evicted)
+        first = max(self.is_absent[swept], evicted)
         return [
-            (share, {banded: self.from_hbm[banded] / cols, swept: fetched / width})
+            (share, {banded: again, swept: fetched / width})
             for share, fetched in ((width / rows, first), (1 - width / rows, evicted))
             if share
         ]
@@ -94,7 +103,7 @@ class Workload:
         through_l2 = 0 if is_first else self.stored_bytes() * (self.pieces - 1) / self.blocks
         for side, missed in misses.items():
             depth = min(side.depth, plan.problem.k)
-            times, missed = 1 if is_first else self.block / depth, missed * (not side.is_repacked)
+            times, missed = 1 if is_first else self.block / depth, missed * (not side.is_fed)
             if not is_first and side.name in plan.resident + plan.reused:
                 reuse = self._reuse(side)
                 times, missed = times / reuse, min(missed * reuse, 1)
@@ -145,12 +154,12 @@ class Workload:
         """How many of a core's tiles in a row share this operand."""
         count, schedule = self.count[side], self.plan.schedule
         width = min(max(schedule.swizzle, 1), count)
-        in_step = width == 1 if schedule.deal else width == count and self.cores % width == 0
+        in_step = width == 1 if schedule.deal == 1 else width == count and self.cores % width == 0
         if count * self.matrices == 1:
             return self.pieces
         if not in_step or side is not self.banded:
             return 1
-        if schedule.deal:  # a core's run of tiles seldom starts where a band does
+        if schedule.deal == 1:  # a core's run of tiles seldom starts where a band does
             return self.pieces / (1 + (self.pieces - 1) / self.count[self.swept])
         return min(ceil_div(self.count[self.swept] * width, self.cores), self.pieces)
 
@@ -163,7 +172,9 @@ class Workload:
         tight = self.extent[side] if side.is_transposed else problem.k
         stride = (problem.lda if side.name == "a" else problem.ldb) or tight
         pitch = side.dtype.nbytes(cols if side.is_repacked else stride)
-        return rows, side.dtype.nbytes(cols), bursts_per_row(side.dtype.nbytes(cols), pitch)
+        colliding = is_aliased(pitch) * 1.5 * self.constants.aliased_row_cycles
+        bursts = bursts_per_row(side.dtype.nbytes(cols), pitch)
+        return rows, side.dtype.nbytes(cols), bursts + colliding / self.constants.burst_cycles
 
 
 @functools.lru_cache(maxsize=1024)
@@ -307,7 +318,9 @@ def _joining(work: Workload) -> float:
     if Store.REDUCE not in plan.stores:
         return 0
     adding = _cells(work) / (plan.vector_cores * work.cores) * (sums / 14 + work.split / 8)
-    return 2 * barrier + latency + adding
+    spilt = max(4 * _cells(work) * sums - work.room / 2, 0)
+    spilling = 2 * spilt * plan.chip.mhz / work.constants.hbm_bytes_per_us(plan.chip)
+    return 2 * barrier + latency + adding + spilling
 
 
 def _repacking(work: Workload) -> float:
@@ -315,8 +328,8 @@ def _repacking(work: Workload) -> float:
     plan, constants = work.plan, work.constants
     if not plan.repacks_first:
         return 0
-    nbytes = {side: work.nbytes(side) * (side.is_repacked > side.is_fed) for side in work.extent}
-    total, from_hbm = sum(nbytes.values()), sum(nbytes[x] * work.from_hbm[x] for x in nbytes)
+    total = sum(map(work.nbytes, work.repacked))
+    from_hbm = sum(work.nbytes(x) * (work.from_hbm[x] + work.spills) for x in work.repacked)
     alone = 1.3 * total / constants.write_bytes_per_cycle / (work.cores * plan.vector_cores)
     hbm = 1.1 * from_hbm * plan.chip.mhz / constants.hbm_bytes_per_us(plan.chip)
     copying = queued(alone, max(hbm, 2 * total / constants.l2_bytes_per_cycle))

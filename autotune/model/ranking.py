@@ -119,6 +119,8 @@ class _Ranking:
             config = base | self.nearest(division)
             config |= self.nearest(self._depths(config))
             yield config
+            if config["block_m"] * config["block_n"] * 4 == Chip.l0c_bytes:
+                yield from (config | self.nearest(change) for change in self._blockings())
             # These change which tiles are good, so they cannot wait for the polish.
             if config["block_n"] % 128 == 0 or config["block_m"] == 128:
                 repacked = config | self.repacking
@@ -127,6 +129,12 @@ class _Ranking:
                 residencies = self._residencies(config)
                 for each, change in itertools.product((config, repacked), residencies):
                     yield each | self.nearest(change)
+
+    def _blockings(self) -> Iterator[Knobs]:
+        """Where K is so deep that L2 holds no band of tiles, it gets one slice of K at a time."""
+        band = self.dtype.nbytes(16 * 128 * self.problem.k)
+        if (slices := ceil_div(3 * band, self.space.chip.l2_mib * 2**20)) > 1:
+            yield {"split_k": slices, "deal": 2, "swizzle": 16, "stream_k": 0, "vector_cores": 2}
 
     def _residencies(self, config: Knobs) -> Iterator[Knobs]:
         """Runs of tiles that share an operand, with L1 blocks small enough to keep it there."""

@@ -109,6 +109,7 @@ class Space:
             "step_order": schedule.step_order if plan.sub_tiles > 1 else 0,
             "swizzle": swizzled and schedule.swizzle,
             "swizzle_dir": swizzled and schedule.swizzle_dir,
+            "deal": (schedule.deal == 1, plan.slices_in_turn),
             "cores": plan.cores,
             "repack_ring": schedule.repack_ring & schedule.repack,
             "vector_cores": (plan.vector_cores, plan.stores),

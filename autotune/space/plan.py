@@ -23,6 +23,7 @@ REPACK_SLOTS = 4
 REPACK_BYTES = 32 * 1024  # holds the longest row that an L1 tile can have
 FEED_SLOTS = 4  # of the ring in GM through which vector cores feed their cube core
 MOST_SLICES = 32  # of one tile's K, if the cube adds them up
+_ALIAS_BYTES = 16 * 1024
 
 FLAG_IDS = 6  # of eight per event; 6 and 7 are reserved
 MAX_MMAD = 4095
@@ -91,6 +92,7 @@ class Plan:
         self.repacks_c = bool(schedule.repack & REPACK_BITS["c"])
         self.k_step = max(self.a.k_step, self.b.k_step)
         self.splits = schedule.split_k > 1 or bool(schedule.stream_k)
+        self.slices_in_turn = schedule.deal == 2 and schedule.split_k > 1
         self.stores = self._stores()  # two with stream-K, which splits only some of the tiles
         self.cube_reduces = Store.CUBE_REDUCE in self.stores
         self.fixpipe_writes_c = (
@@ -206,6 +208,11 @@ class Plan:
         return sum(rule for rule in RULES if self.schedule.rule_mask & rule and rule.applies(self))
 
 
+def is_aliased(stride_bytes: int) -> bool:
+    """Rows with such a stride collide in L2."""
+    return stride_bytes > _ALIAS_BYTES and stride_bytes % _ALIAS_BYTES == 0
+
+
 @functools.lru_cache(maxsize=64)
 def _repack_obstacle(problem: Problem, name: str) -> str | None:
     """Why an operand has nothing to gain from the vector cores, or cannot go through them."""
@@ -219,7 +226,7 @@ def _repack_obstacle(problem: Problem, name: str) -> str | None:
     if name != "b" and tensor.layout == "col":  # its stride follows the run-time M
         return "groups do not start on panel boundaries" if name == "a" and problem.groups else None
     nbytes = tensor.dtype.nbytes(tensor.pitch)
-    if nbytes % LINE_BYTES == 0 and tensor.pitch <= MAX_STRIDE:
+    if nbytes % LINE_BYTES == 0 and tensor.pitch <= MAX_STRIDE and not is_aliased(nbytes):
         return f"its row stride of {nbytes} bytes is aligned already"
     return None
 

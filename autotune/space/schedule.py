@@ -149,9 +149,9 @@ class Schedule:
         "Direction of those bands: 0 or 1.", low=0, high=1, exports={"catlass": None}
     ).field(0)
     deal: int = Knob(
-        "Tile assignment. 0: round-robin over the cores; 1: a contiguous run for each.",
+        "Tile assignment. 0: round-robin; 1: a run for each core; 2: as 0, but by slices of K.",
         low=0,
-        high=1,
+        high=2,
         refines="swizzle",
     ).field(0)
     split_k: int = Knob(

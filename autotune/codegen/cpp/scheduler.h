@@ -48,6 +48,9 @@ class TileScheduler {
         if constexpr (CONTIGUOUS) {
             item = (STREAM_K ? core * whole : core * tiles * SPLIT_K / cores) + i;
         }
+        if constexpr (SLICES_IN_TURN) {
+            item = item % tiles * SPLIT_K + item / tiles;
+        }
         const int64_t slice = item % SPLIT_K;
         Tile tile = Place(item / SPLIT_K);
         tile.block0 = slice * K_BLOCKS / SPLIT_K;
