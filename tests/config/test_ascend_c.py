@@ -95,3 +95,17 @@ def test_a_functions_version_covers_what_its_text_comes_from(read, tmp_path, edi
     (tmp_path / edited).write_text("# edited")
     after = read("kernel: make.py:text\ninclude: lib/include").kernel.version
     assert (after != before) == is_covered
+
+
+@pytest.mark.parametrize("folder", ["sdk", "sdk/include", "sdk/include/adv_api"])
+def test_the_key_covers_the_vendors_matmul_behind_our_header(tmp_path, folder):
+    top = tmp_path / "sdk/include/adv_api/matmul/matmul.h"
+    top.parent.mkdir(parents=True)
+    top.write_text('#include "../../../impl.h"')
+    (tmp_path / "gemm.cpp").write_text('#include "lib/matmul_intf.h"')
+
+    def version(text):
+        (tmp_path / "sdk/impl.h").write_text(text)
+        return find_kernel("gemm.cpp", tmp_path).including([folder]).version
+
+    assert version("int a;") == version("int a;") != version("int b;")
