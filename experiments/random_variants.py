@@ -55,9 +55,13 @@ class Variant:
             "split_k": schedule.split_k > 1,
             "stream_k": schedule.stream_k,
             "repack": schedule.repack,
+            "repack_ring": schedule.repack_ring,
+            f"vector_cores={schedule.vector_cores}": schedule.vector_cores != 2,
+            "handoff_stages": schedule.handoff_stages > 2,
+            "l2_hint": schedule.l2_hint,
             "l1_ka": schedule.l1_ka,
             "step_m or step_n": schedule.step_m * schedule.step_n > 1,
-            "deal": schedule.deal,
+            f"deal={schedule.deal}": schedule.deal,
         }
         present |= {
             f"{name}={getattr(problem, name)}": getattr(problem, name) for name in _BY_VALUE

@@ -113,7 +113,7 @@ def check(
         if gain["estimated_gain"]:
             typer.echo(f"The library's estimate: {_beside_library(gain)}")
         typer.echo(f"Share of the roofline: {roofline / outcome.time_us:.0%}")
-        typer.echo(f"Busy µs per pipe: {busy}")
+        typer.echo(f"Busy us per pipe: {busy}")
         for note in notes:
             typer.echo(f"note: {note}")
     raise typer.Exit(int(status != "ok"))

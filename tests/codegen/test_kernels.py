@@ -125,6 +125,8 @@ W8A8 = Problem(
         {"repack": 1, "repack_ring": 1, "stream_k": 1, "cores": 3, "vector_cores": 1},
         {"vector_cores": 1},
         {"split_k": 3, "vector_cores": 1},
+        {"handoff_stages": 4, "cores": 2},
+        {"l2_hint": 1},
         {"l1_ka": 256},
         {"step_m": 2, "step_n": 2, "step_order": 1},
         {"deal": 1, "cores": 3, "swizzle_dir": 1},
@@ -142,7 +144,11 @@ def test_unaligned_operands_go_through_the_vector_cores(repack):
 
 
 @pytest.mark.parametrize("accumulate", [None, "add"])
-@pytest.mark.parametrize("knobs", [{"split_k": 3}, {"stream_k": 1, "cores": 5}], ids=str)
+@pytest.mark.parametrize(
+    "knobs",
+    [{"split_k": 3}, {"stream_k": 1, "cores": 5}, {"split_k": 3, "deal": 2, "cores": 5}],
+    ids=str,
+)
 def test_int32_slices_add_into_c_without_the_vector_cores(knobs, accumulate):
     problem = Problem(m=70, n=200, k=700, dtype="int8", accumulate=accumulate)
     schedule = tiles(32, 64, 64, 128, **knobs)

@@ -97,9 +97,10 @@ def test_every_field_and_knob_can_be_set(read):
     names = {field.name for field in fields(Problem)}
     assert {*given[0], *given[1]} == names
 
-    config = read(f"problems: {given}\nspace: {dict.fromkeys(KNOBS, 1)}")
+    values = {name: max(knob.low, 1) for name, knob in KNOBS.items()}
+    config = read(f"problems: {given}\nspace: {values}")
     assert problems(config) == [Problem(**keys) for keys in given]
-    assert config.space == {knob: [1] for knob in KNOBS}
+    assert config.space == {name: [value] for name, value in values.items()}
 
 
 def test_masks_by_name(read):

@@ -8,6 +8,7 @@ import pytest
 
 import autotune
 from autotune import Problem
+from autotune.model.constants import Constants
 from tests.cli.running import run
 from tests.release.surface import FLAGS, PROBLEM, RELEASE, restore_home, surface
 
@@ -91,4 +92,6 @@ def test_the_calibration_is_used(released_home):
     schedule = autotune.Schedule.vendor_default(PROBLEM)
     calibrated = autotune.estimate(PROBLEM, schedule).launch_us
     run("calibrate", "--reset")
-    assert calibrated - autotune.estimate(PROBLEM, schedule).launch_us == pytest.approx(5 - 1.9)
+    shipped = Constants()
+    more = 5.0 - shipped.launch_us + 2.21 - shipped.cold_us
+    assert calibrated - autotune.estimate(PROBLEM, schedule).launch_us == pytest.approx(more)
