@@ -95,7 +95,7 @@ def summarise(results: list[Tuned]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=8, help="problems from the LLM config")
+    parser.add_argument("--layers", type=int, default=28, help="problems from the LLM config")
     parser.add_argument("--seed", type=int, default=0, help="of that draw")
     parser.add_argument("--trials", type=int, default=24)
     parser.add_argument("--cache", type=Path, help="a file that keeps estimates between runs")
