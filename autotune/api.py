@@ -20,7 +20,7 @@ from autotune.model.explanation import find_bound, missing_evidence, roofline_us
 from autotune.model.replay import TIMELINE_LIMIT, Estimate, Trace
 from autotune.runner import worker
 from autotune.runner.job import Outcome, Settings
-from autotune.runner.operand import Array, operands_from_arrays
+from autotune.runner.operand import operands_from_arrays
 from autotune.runner.validation import Check, new_workspace, trial_checks
 from autotune.runtime.emulated import trace_source
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
@@ -41,22 +41,29 @@ def emulate(
     scale: ArrayLike | None = None,
     token_scale: ArrayLike | None = None,
     group_ends: ArrayLike | None = None,
+    group_counts: ArrayLike | None = None,
+    weight_offset: ArrayLike | None = None,
+    assist: ArrayLike | None = None,
     c: ArrayLike | None = None,
     chip: str | Chip = DEFAULT_CHIP,
-) -> Array:
+) -> Any:
     """Runs the generated kernel on `a` of shape (m, k) and `b` of shape (k, n), and returns C.
 
     The arrays are logical: they are laid out here as the problem says. M is taken from `a`, as
     it is at run time. A batch, or a group's `b`, `bias` and `scale`, add a leading axis. `c` is
-    what the output holds at first, zeros by default; it is not changed.
+    what the output holds at first, zeros by default; it is not changed. With `token_quant`, it
+    returns C and its rows' scales.
     """
     given = {"a": a, "b": b, "c": c, "bias": bias, "scale": scale, "token_scale": token_scale}
-    m, operands = operands_from_arrays(problem, given | {"group_ends": group_ends})
+    given |= {"group_ends": group_ends, "group_counts": group_counts}
+    given |= {"weight_offset": weight_offset, "assist": assist}
+    m, operands = operands_from_arrays(problem, given)
     with EmulatedKernel(generate(problem, schedule, chip), find_chip(chip)) as kernel:
         kernel.run(m, [*operands, *new_workspace(problem, kernel.workspace_bytes(m))])
     [output] = (operand for operand in operands if operand.name == "c")
     result = np.stack([output.read(index) for index in range(problem.batch)])
-    return np.ascontiguousarray(result if np.ndim(a) == 3 else result[0])
+    result = np.ascontiguousarray(result if np.ndim(a) == 3 else result[0])
+    return (result, operands[-1].read()[0].copy()) if problem.token_quant else result
 
 
 def validate(

@@ -22,10 +22,20 @@ from autotune.runner.job import Settings
 from autotune.runner.validation import Check, trial_checks, winner_checks
 from autotune.runner.worker import new_worker
 from autotune.space import DEFAULT_CHIP, find_chip
-from experiments.random_problems import random_problem
+from experiments.random_problems import random_problem, random_served_problem
 
 CHIP = find_chip(DEFAULT_CHIP)
 _BY_VALUE = ("layout_a", "layout_b", "layout_c", "bias", "scale", "accumulate", "triangle")
+_BY_VALUE += ("weight_dtype",)
+_BY_NAME = ("token_scale", "relu", "groups", "weight_list", "weight_offset", "scale_k", "swiglu")
+_BY_NAME += (
+    "swiglu_limit",
+    "token_quant",
+    "batch_invariant",
+    "interleave_a",
+    "interleave_c",
+    "load",
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,7 @@ class Variant:
 
     @staticmethod
     def draw(index: int) -> "Variant":
-        problem = random_problem(random.Random(index))
+        problem = (random_served_problem if index % 2 else random_problem)(random.Random(index))
         (schedule,) = autotune.sample_schedules(problem, 1, seed=index)
         return Variant(problem, schedule, autotune.generate(problem, schedule))
 
@@ -47,11 +57,10 @@ class Variant:
         problem, schedule = self.problem, self.schedule
         present = {
             f"scale_dtype={problem.scale_dtype}": problem.scale,
-            "token_scale": problem.token_scale,
-            "relu": problem.relu,
+            **{name: getattr(problem, name) for name in _BY_NAME},
             "leading dimension": problem.lda or problem.ldb or problem.ldc,
             "batch": problem.batch > 1,
-            "groups": problem.groups,
+            "group counts": problem.group_list == "counts",
             "split_k": schedule.split_k > 1,
             "stream_k": schedule.stream_k,
             "repack": schedule.repack,

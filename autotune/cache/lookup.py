@@ -25,8 +25,8 @@ class NotTuned(LookupError, UserError):
 
 class Best:
     """`origin` is `measured` or `estimated` for a winner of exactly this key, and only then is
-    there a `time_us`. It is `nearest` for the schedule of another M, toolchain or generator, and
-    `untuned` for the analytic pick, which has no `winner`."""
+    there a `time_us`. It is `nearest` for the schedule of another M, load, toolchain or generator,
+    and `untuned` for the analytic pick, which has no `winner`."""
 
     def __init__(self, wanted: Result, result: Result) -> None:
         self._wanted, self.result = wanted, result  # what to run, tuned or not
@@ -133,7 +133,7 @@ def _differences(wanted: Result, winner: Result) -> dict[str, tuple[object, obje
 
 
 def candidates(wanted: Result) -> Iterator[Result]:
-    """The winners that differ only in M and versions, best first. Files are read as needed."""
+    """The winners that differ only in M, load and versions, best first, read as needed."""
     tag, m = wanted.family, wanted.problem.m
     exact = f"{m}{tag}"  # so that a hit need not sort every other M
     yield from _ranked(wanted, [name for name in file_names(exact) if name.startswith(exact)])
@@ -155,9 +155,17 @@ def _distance(m: int, tuned: int) -> tuple[float, int]:
 def _ranked(wanted: Result, names: list[str]) -> list[Result]:
     """An old measurement still says more about a card than a new estimate does."""
 
+    load = wanted.problem.load
+
     def rank(w: Result) -> tuple[Any, ...]:
         is_older = w.generator != wanted.generator
-        return not w.is_measured, len(outdated(w, wanted)), is_older, w.time_us
+        return (
+            w.problem.load != load,
+            not w.is_measured,
+            len(outdated(w, wanted)),
+            is_older,
+            w.time_us,
+        )
 
     return sorted((w for w in read_all(sorted(names)) if w.family == wanted.family), key=rank)
 

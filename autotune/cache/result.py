@@ -13,6 +13,7 @@ from autotune.errors import UserError
 from autotune.kernels import Kernel, kernel_named
 from autotune.space import Problem
 from autotune.space.chip import L2
+from autotune.space.problem import LOAD
 from autotune.space.schedule import Knobs
 from autotune.version import GENERATOR
 
@@ -118,16 +119,18 @@ class Result:
 
     @property
     def family(self) -> str:
-        """The part of a file name shared by the winners that differ only in M and versions."""
+        """What the file names share of winners that differ only in M, load and versions."""
         problem = self.problem
-        rest = _checksum([problem.to_dict() | {"m": None}, self.chip, self.kernel])
+        fields = {name: value for name, value in problem.to_dict().items() if name not in LOAD}
+        rest = _checksum([fields | {"m": None}, self.chip, self.kernel])
         return f"x{problem.n}x{problem.k}-{problem.dtype}-{_plain(self.chip)}-{rest}-"
 
     @property
     def file_name(self) -> str:
         # A user's kernel has a list of packages for a toolchain, which is too long for a name.
         toolchain = (_plain if self.kind.is_generated else _checksum)(self.toolchain)
-        return f"{self.problem.m}{self.family}{toolchain}-g{_plain(self.generator)}.json"
+        load = f"{_checksum(self.problem.load)}-" if self.problem.load else ""
+        return f"{self.problem.m}{self.family}{load}{toolchain}-g{_plain(self.generator)}.json"
 
     def to_dict(self) -> dict[str, Any]:
         """As `autotune search --json` prints it; for a winner from the cache, as its file does."""

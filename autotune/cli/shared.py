@@ -16,7 +16,7 @@ from autotune.config import Config, Entry, load, select
 from autotune.errors import UserError
 from autotune.kernels import find_kernel
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
-from autotune.space.options import Number, options_of
+from autotune.space.options import Number, Real, options_of
 from autotune.space.problem import FIELDS
 from autotune.space.schedule import KNOBS
 
@@ -87,11 +87,12 @@ def _flags(maker: Any, is_needed: bool) -> Iterator[Parameter]:
         if is_dataclass(maker):
             declared = options_of(maker)[name]
             is_switch = declared.default is False
+            metavar = "N" if isinstance(declared, Number | Real) else "NAME"
             option = typer.Option(
                 _flag(name),
                 *([f"-{name}"] if len(name) == 1 else []),
                 help=declared.describe(),
-                metavar=None if is_switch else "N" if isinstance(declared, Number) else "NAME",
+                metavar=None if is_switch else metavar,
                 show_default=False,
             )
             default = parameter.empty if is_needed and declared.default is MISSING else None

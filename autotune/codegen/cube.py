@@ -33,7 +33,7 @@ class Cube:
         self.a, self.b = (Loader(self.core, self.tile, side) for side in (plan.a, plan.b))
         self.left, self.right = (self.a, self.b) if self.a.is_left else (self.b, self.a)
         self.output = Output(self.core, self.tile, self.left, self.right)
-        self.count = self.core.given("scheduler.count")
+        self.count = self.core.given("scheduler.count") * plan.passes
         # Operands of one depth are fetched together, and share a ring.
         self.deep = [op for op in (self.a, self.b) if op.side.depth == plan.deep]
         self.shallow = [op for op in (self.a, self.b) if op not in self.deep]
@@ -54,7 +54,7 @@ class Cube:
                 core.call(f"{self.b.gm.name}.SetL2CacheHint", mode)
         if plan.clears_c:
             self._zero_split_tiles()
-        if plan.repacks_first:
+        if plan.repacks_first and not plan.problem.is_w4a8:
             core.add(ir.barrier("repacked"))
         with core.loop("i", self.count) as i, core.mark("tile"):
             self.tile.locate("At", i)
@@ -62,13 +62,13 @@ class Cube:
                 with core.mark("first_fetch", _name(group)):
                     if self.stages > 1:
                         self._fetch_block(group, 0)
-            is_whole = (
-                i < core.given("scheduler.whole") if plan.schedule.stream_k else not plan.splits
-            )
+            whole = core.given("scheduler.whole") * plan.passes
+            is_whole = i < whole if plan.schedule.stream_k else not plan.splits
             with self._sums(i, is_whole):
                 self._k_blocks()
                 self._await_zeroes(ir.equal(i, 0))
         self._await_zeroes(ir.equal(self.count, 0))
+        self._await_nibbles()
         if Store.REDUCE in plan.stores:
             core.add(ir.barrier("summed"))
         if plan.cube_reduces:
@@ -94,6 +94,13 @@ class Cube:
         if self.plan.clears_c:
             self.core.add(ir.when(is_due, ir.barrier("all_zeroed")))
 
+    def _await_nibbles(self) -> None:
+        """Once, and after B's first block is on its way, which hides the wait."""
+        if self.plan.problem.is_w4a8:
+            done = self.core.counter("hasNibbles")
+            waiting = ir.seq(ir.barrier("repacked"), done.assign(1))
+            self.core.add(ir.when(ir.equal(done.value, 0), waiting))
+
     def _block(self, position: Expr) -> Pair:
         """The first k and the depth of the block that runs at `position`; a short one is last."""
         tile, deep = self.tile, self.deep[0].depth
@@ -110,7 +117,9 @@ class Cube:
                 core.stage(f"fill{name}", self.stages) as slot,
                 core.write(self._l1_ring(group), slot),
             ):
-                for op in group:
+                for op in sorted(group, key=lambda op: op.side.parts):
+                    if op is self.a:
+                        self._await_nibbles()
                     if not op.side.is_fed:
                         op.fetch(slot, k0, depth)
                 if fed := [op for op in group if op.side.is_fed]:
@@ -236,7 +245,7 @@ class Cube:
         ):
             fractals = core.let(f"{op.side.name}Fractals", op.fractals(size))
             with core.write(ring, slot):
-                self._load(op, slot, step, index * op.block, fractals)
+                self._load(op, slot, step, index * op.block * op.side.parts, fractals)
             with core.read(ring, slot):
                 yield slot, index, fractals
 

@@ -5,7 +5,7 @@ from autotune.codegen.core import L0A, L0B, L1, Core
 from autotune.codegen.ir import Expr, Pair, at, pure
 from autotune.codegen.tile import Panels, TileContext
 from autotune.space.plan import Side
-from autotune.space.tensor import FP16, MAX_STRIDE, ceil_div, round_up
+from autotune.space.tensor import FP16, INT4, INT8, MAX_STRIDE, ceil_div, round_up
 
 SECTOR_BLOCKS = 4  # of 32 bytes, in one sector of L2
 
@@ -16,13 +16,17 @@ class Loader:
         self.core, self.tile, self.side = core, tile, side
         self.tensor, self.dtype, self.c0 = tile.tensors[side.name], side.dtype, side.dtype.c0
         self.is_left = side is plan.left
-        self.gm = core.gm(f"packed{letter}" if side.is_repacked else side.name, self.dtype)
+        self.tensor = tile.nibbles if side.parts > 1 else self.tensor
+        self._copied = INT8 if self.dtype == INT4 else self.dtype  # int4 is copied as bytes
+        self.gm = core.gm(f"packed{letter}" if side.is_repacked else self.tensor.name, self._copied)
         name = "L1_K" if plan.deep == plan.shallow else f"L1_K{letter}"
         self.depth = core.constant(name, side.depth, "the depth of an L1 block")
 
         size, slots = side.l1_outer * side.depth, plan.l1_slots(side, plan.resident)
         self.l1_size = core.constant(f"L1{letter}_SIZE", size, "elements in one slot")
         self.l1 = core.local(f"l1{letter}", L1, self.dtype, slots * size)
+        is_view = self._copied != self.dtype
+        self._landing = core.view(f"l1{letter}Bytes", self.l1, INT8) if is_view else self.l1
 
         name, memory = ("l0A", L0A) if self.is_left else ("l0B", L0B)
         size = side.l0_outer * plan.schedule.block_k
@@ -36,7 +40,7 @@ class Loader:
 
     def fractals(self, size: Expr) -> Expr:
         """How many fractals the cube takes for `size` rows of A or columns of B."""
-        return ceil_div(size, self.side.align) * (self.side.align // 16)
+        return ceil_div(size * self.side.parts, self.side.align) * (self.side.align // 16)
 
     def l1_start(self, slot: Expr, k0: Expr) -> Expr:
         return ir.hook(f"l1_{self.side.name}", slot * self.l1_size, k0)
@@ -49,7 +53,7 @@ class Loader:
         """Copies `depth` of the tile's K, from `k0` on, into an L1 slot."""
         side, tile = self.side, self.tile
         (row, col), (rows, cols) = tile.stored_block(side, k0, depth)
-        start = self.l1_start(slot, k0)
+        start, row, rows = self.l1_start(slot, k0), row * side.parts, rows * side.parts
         pitch = self.l1_pitch(self.fractals(tile.size(side))) * 16
         source, stride = tile.offset(self.tensor, row, col), tile.pitch(self.tensor)
         if side.is_repacked:
@@ -59,6 +63,9 @@ class Loader:
             # Whole sectors load faster, and the extra columns reach no cell of C.
             if side.is_transposed:
                 cols = ir.minimum(round_up(cols, SECTOR_BLOCKS * self.c0), panels.width)
+        if self.dtype == INT4:
+            start, source, cols = start // 2, source // 2, cols // 2
+            stride = stride if side.is_packed else stride // 2
         copy = self._copy_packed if side.is_packed else self._copy_rows
         with self.core.mark("fetch", side.name):
             copy(start, pitch, source, stride, rows, cols)
@@ -66,30 +73,31 @@ class Loader:
     def _copy_rows(
         self, start: Expr, pitch: Expr, source: Expr, stride: Expr, rows: Expr, cols: Expr
     ) -> None:
-        core = self.core
+        core, l1 = self.core, self._landing
         with core.when(stride <= MAX_STRIDE):
             params = pure("MakeNd2NzParams", rows, cols, stride, pitch)
-            core.call("DataCopy", at(self.l1, start), at(self.gm, source), params)
+            core.call("DataCopy", at(l1, start), at(self.gm, source), params)
         with core.otherwise():
             core.comment("The row stride does not fit its 16-bit field.")
             with core.loop("row", rows) as row:
-                target = at(self.l1, start + row * self.c0)
+                target = at(l1, start + row * self._copied.c0)
                 params = pure("MakeNd2NzParams", 1, cols, 1, pitch)
                 core.call("DataCopy", target, at(self.gm, source + row * stride), params)
 
     def _copy_packed(
         self, start: Expr, pitch: Expr, source: Expr, stride: Expr, rows: Expr, cols: Expr
     ) -> None:
-        core, blocks = self.core, ceil_div(cols, self.c0)
+        core, l1, c0 = self.core, self._landing, self._copied.c0
+        blocks = ceil_div(cols, c0)
         if self.tensor.pitch <= MAX_STRIDE:
             params = pure("MakeCopyParams", blocks, rows, stride - rows, pitch - rows)
-            core.call("DataCopy", at(self.l1, start), at(self.gm, source), params)
+            core.call("DataCopy", at(l1, start), at(self.gm, source), params)
             return
         core.comment("The gap between column blocks does not fit its 16-bit field.")
         with core.loop("column", blocks) as block:
-            target = at(self.l1, start + block * pitch * self.c0)
+            target = at(l1, start + block * pitch * c0)
             params = pure("MakeCopyParams", 1, rows, 0, 0)
-            core.call("DataCopy", target, at(self.gm, source + block * stride * self.c0), params)
+            core.call("DataCopy", target, at(self.gm, source + block * stride * c0), params)
 
     def load(self, slot: Expr, start: Expr, pitch: Expr, corner: Pair, shape: Pair) -> None:
         """Moves part of an L1 tile into an L0 slot, packed for the Mmad that reads it.
@@ -124,12 +132,13 @@ class Loader:
         L0A holds its fractals with K innermost, and L0B with K outermost.
         """
         flips = self.side.is_transposed
-        if flips and self.dtype.bits == 8:  # in squares of two fractals
-            name = "LoadDataWithTranspose"
+        if flips and self.dtype.bits <= 8:
+            name, square = "LoadDataWithTranspose", self.c0 // 16  # its fractals
             if self.is_left:
                 params = pure("MakeTransposeParams", deep, 1, 0, deep - 1)
                 return across // 2, 2 * deep, pitch, name, params
-            return deep, across, 2, name, pure("MakeTransposeParams", across // 2, pitch // 2, 1, 0)
+            params = pure("MakeTransposeParams", across // square, pitch // square, square - 1, 0)
+            return deep, across, square, name, params
         count, repeat = (across, deep) if self.is_left else (deep, across)
         # Each call walks either along L1's rows of fractals or down its columns.
         step, stride = (1, pitch) if self.is_left != flips else (pitch, 1)

@@ -7,7 +7,7 @@ from autotune.codegen import ir
 from autotune.codegen.core import BIAS_TABLE, L0A, L0B, L0C, L1, Core
 from autotune.codegen.ir import Expr, at, pure, symbol
 from autotune.codegen.operand import Loader
-from autotune.codegen.tile import TileContext, sums_pitch
+from autotune.codegen.tile import TileContext
 from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_SIGNED
 from autotune.space.plan import Store
 from autotune.space.tensor import DTYPES, FP32, UINT32, UINT64, DType, ceil_div, round_up
@@ -76,7 +76,7 @@ class Output:
 
     @contextmanager
     def sums(self, index: Expr, is_whole: Expr) -> Iterator[None]:
-        """Encloses the Mmads of the core's `index`-th tile, and stores its whole or partial sum."""
+        """Encloses the Mmads of the core's `index`-th pass, and stores its whole or partial sum."""
         core = self.core
         with core.stage("l0C", self._ring.slots) as self._slot, self._channel_scales():
             with core.write(self._ring, self._slot), self._bias_table():
@@ -85,12 +85,12 @@ class Output:
                 if is_whole is True:
                     self._store_whole(index)
                 elif is_whole is False:
-                    self._store_partial()
+                    self._store_partial(index)
                 else:
                     with core.when(is_whole):
                         self._store_whole(index)
                     with core.otherwise():
-                        self._store_partial()
+                        self._store_partial(index)
 
     def _fetch_vector(self, name: str, target: Expr, dtype: DType, words: int = 1) -> None:
         """Copies the tile's part of a vector into L1, each element as `words` of this type."""
@@ -143,25 +143,26 @@ class Output:
         if self.plan.fixpipe_writes_c:
             self._store_direct(self.problem.accumulate)
             return
-        with self.core.mark("handoff", str(self.plan.schedule.handoff_stages), index):
-            self._store_sums("handoff", self.tile.handoff_slot(index))
+        with self.tile.handoff(index):
+            self._store_sums("handoff", self.tile.handoff_slot(index // self.plan.passes), index)
 
-    def _store_partial(self) -> None:
+    def _store_partial(self, index: Expr) -> None:
         if Store.ATOMIC in self.plan.stores:
             self._store_direct("add")
         else:
-            self._store_sums("partials", self.tile.partial)
+            self._store_sums("partials", self.tile.partial, index)
 
     def _store_direct(self, operation: str | None) -> None:
         with accumulating(self.core, operation, self.problem.c_dtype):
             self._each_store(self._store_output)
 
-    def _store_sums(self, pointer: str, index: Expr) -> None:
-        dtype, stride = self.problem.acc_dtype, self.tile.sums_pitch
+    def _store_sums(self, pointer: str, slot: Expr, index: Expr) -> None:
+        dtype, stride, parts = self.problem.acc_dtype, self.tile.sums_pitch, self.left.side.parts
+        start = slot * self.tile.sums_size + index % self.plan.passes * self.tile.pass_size
 
         def store(sums: Expr, row: Expr, col: Expr, rows: Expr, cols: Expr, pitch: Expr) -> None:
-            offset = index * self.tile.sums_size + row * stride + col
-            params = self._params(rows, cols, pitch, stride, "NoQuant")
+            offset = start + row * parts * stride + col
+            params = self._params(rows * parts, cols, pitch, stride, "NoQuant")
             name = f"Fixpipe<{dtype.c_type}, {dtype.c_type}, CFG_ROW_MAJOR>"
             self.core.call(name, at(self.core.gm(pointer, dtype), offset), sums, params)
 
@@ -183,7 +184,7 @@ class Output:
         self._takes_unit_flags = False
         core.comment("A row of ones times a band's slices adds them up.")
         core.call("InitConstValue", ones, pure("MakeOnesParams", depth // FP32.c0))
-        with tile.bands(tile.core, tile.cores, width // sums_pitch(plan)) as (row, band):
+        with tile.bands(tile.core, tile.cores, width // plan.sums_pitch) as (row, band):
             rows = core.let("rows", ir.minimum(band, tile.size(plan.left) - row))
             cells = core.let("cells", rows * tile.sums_pitch)
             with core.write(in_l1, 0):
@@ -217,9 +218,9 @@ class Output:
             stride, config = c.dtype.nbytes(stride) // 2, "CFG_NZ"
             cols = round_up(cols, 16)
         scales, extras = [], [True] if problem.relu else []
-        if problem.scale == "channel":
+        if self.plan.cube_scales:
             scales, mode = [at(self._l1_scale, self._scales + col)], f"V{mode}"
-        elif problem.scale:
+        elif problem.scale == "tensor":
             extras = [problem.relu, self._tensor_scale()]
         core.call(
             f"Fixpipe<{c.dtype.c_type}, {problem.acc_dtype.c_type}, {config}>",

@@ -2,7 +2,8 @@
 
 from autotune.codegen import ir
 from autotune.codegen.core import UB, Core
-from autotune.codegen.ir import Expr, at, symbol
+from autotune.codegen.ir import Expr, at, pure, symbol
+from autotune.codegen.quantised import Widener
 from autotune.codegen.tile import Panels, TileContext
 from autotune.space.epilogue import SCALE_KEPT_BITS
 from autotune.space.plan import FEED_SLOTS, REPACK_SLOTS, Side
@@ -19,7 +20,8 @@ class Repacker:
         """`index` is this vector core's among all `cores`."""
         self.core, self.tile, self.plan = core, tile, tile.plan
         self.index, self.cores = index, cores
-        self.sides = [side for side in (self.plan.a, self.plan.b) if side.is_repacked]
+        self.widener = Widener(core, tile) if self.plan.b.is_widened else None
+        self.sides = [x for x in (self.plan.a, self.plan.b) if x.is_repacked and not x.is_widened]
         if self.sides:
             self.memory = core.local("ubRepack", UB, INT8, REPACK_SLOTS * self.plan.repack_bytes)
             self.ring = core.ring("repack", REPACK_SLOTS, "MTE2", "MTE3")
@@ -36,7 +38,7 @@ class Repacker:
             self.core.reuse(UB)
 
     def feed(self, i: Expr) -> None:
-        """The blocks of the cube core's i-th tile, in the order in which it fetches them."""
+        """The blocks of the cube core's i-th pass, in the order in which it fetches them."""
         core, tile, plan = self.core, self.tile, self.plan
         tile.locate("At", i)
         step = core.constant("FEED_DEPTH", plan.fed[0].depth)
@@ -63,9 +65,11 @@ class Repacker:
         with core.loop("row", end, begin, height) as row:
             count = core.let("rows", ir.minimum(height, end - row))
             target = tile.feed_slot(side, slot) + row * width
-            self._copy(
-                side, target, tile.offset(tensor, top + row, col), count, side.dtype.nbytes(cols)
-            )
+            if self.widener:
+                self.widener.copy(target, k0, (top + row, col), (count, cols))
+            else:
+                source = tile.offset(tensor, top + row, col)
+                self._copy(side, target, source, count, side.dtype.nbytes(cols))
 
     def _repack_matrices(self, side: Side) -> None:
         core, tensor = self.core, self.tile.tensors[side.name]
@@ -80,14 +84,20 @@ class Repacker:
             col = core.let("col", piece % across * width)
             count = core.let("rows", ir.minimum(height, rows - row))
             nbytes = core.let("bytes", side.dtype.nbytes(ir.minimum(width, cols - col)))
-            source = matrix * tensor.matrix_stride + row * pitch + col
-            self._copy(side, Panels(side, tensor).offset(matrix, row, col), source, count, nbytes)
+            source = self.tile.base(tensor, matrix) + row * pitch + col
+            target = Panels(side, tensor).offset(matrix, row, col)
+            group_rows = pure("scheduler.GroupRows", matrix, dtype="int64")
+            with core.when(group_rows > 0 if tensor.is_per_group else True):
+                self._copy(side, target, source, count, nbytes)
 
     def _piece(self, side: Side) -> tuple[Expr, Expr]:
         """The rows and columns that one slot of UB holds."""
         core, letter, nbytes = self.core, side.name.upper(), self.plan.repack_bytes
         core.constant(f"REPACK_{letter}_SIZE", side.dtype.elements(nbytes))
-        rows = core.constant(f"REPACK_{letter}_ROWS", nbytes // side.dtype.nbytes(side.panel_width))
+        most = (
+            self.widener.height if self.widener else nbytes // side.dtype.nbytes(side.panel_width)
+        )
+        rows = core.constant(f"REPACK_{letter}_ROWS", most)
         return rows, core.constant(f"PANEL_{letter}_WIDTH", side.panel_width)
 
     def _copy(self, side: Side, target: Expr, source: Expr, rows: Expr, nbytes: Expr) -> None:

@@ -214,6 +214,8 @@ def merge_loads(body: Stmt, cube: Cube) -> Stmt:
             params = ir.pure("MakeLoad2dParams", count, step, flips)
         elif analyzer.can_prove_equal(step, exact(repeat * stride)):
             params = ir.pure("MakeLoad2dParams", count * repeat, stride, flips)
+        elif dtype.bits < 8:
+            return loop
         elif is_left != bool(flips.value):  # a 3D load into L0B always transposes
             params = ir.pure(window, stride * 16, count * 16, repeat * dtype.c0, False)
         elif is_left:

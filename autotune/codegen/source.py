@@ -41,7 +41,10 @@ def kernel_source(plan: Plan) -> str:
     values = {
         "plan": plan,
         "rules": rule_names(rules),
-        "has_barrier": plan.repacks_first or plan.clears_c or "partials" in regions,
+        "has_barrier": plan.repacks_first
+        or plan.clears_c
+        or bool({"partials", "gated"} & {*regions}),
+        "group_list": f"group{plan.problem.group_list.title()}" if plan.problem.groups else "",
         "constants": [each for each in constants.values() if each.var in used],
         "cores": cores,
         "operands": operands,
@@ -96,6 +99,14 @@ def _workspace(tile: TileContext) -> dict[str, Expr]:
             regions[f"packed{side.name.upper()}"] = ir.expr(nbytes)
     if plan.packs_scales:
         regions["packedScale"] = ir.expr(2 * tile.tensors["scale"].nbytes)
+    for tensor, is_used in (
+        (tile.nibbles, plan.problem.is_w4a8),
+        (tile.gated, plan.problem.token_quant),
+    ):
+        if is_used:
+            regions[tensor.name] = round_up(
+                tensor.rows * tensor.dtype.nbytes(tensor.pitch), LINE_BYTES
+            )
     return regions
 
 

@@ -19,6 +19,7 @@ _CROSS_CORE = {
     "FEED_FREE": (7, "counts those that the cube core has taken"),
     "ALL_REPACKED": (8, "among all vector cores"),
     "ALL_SUMMED": (9, "among all vector cores"),
+    "ALL_GATED": (10, "among all vector cores"),
     "ALL_ZEROED": (10, "among all cube cores"),
     "ALL_STORED": (10, "among all cube cores"),
 }
@@ -45,7 +46,7 @@ def add_flags(core: Core, body: Stmt) -> Stmt:
         if key == "ordered":  # the pipe's next instruction depends on these
             return ir.seq(node.body, _pipe_barrier(label))
         if key == "handoff":
-            return _hand_off(core, int(label), node.value, node.body)
+            return _hand_off(core, node.value, node.body, *map(int, label.split()))
         if key == "feed":
             return _feed(core, node.value, node.body)
         if key == "feed_end":
@@ -79,15 +80,24 @@ def _number(core: Core) -> dict[str, Expr]:
     return first
 
 
-def _hand_off(core: Core, slots: int, index: Expr, body: Stmt) -> Stmt:
+def _hand_off(core: Core, count: Expr, body: Stmt, slots: int, passes: int) -> Stmt:
     """A ring from a cube core to its vector cores. A flag between cores is slow, so a slot is
     freed only if it will be used again, and the kernel ends without waiting for one."""
+    index, opens, closes = (
+        count // passes,
+        ir.equal(count % passes, 0),
+        ir.equal(count % passes + 1, passes),
+    )
     # A flag counts, so two that take turns serve any number of slots.
     freed = index + slots % 2 if core.is_cube else index
     ready, free = _flag(core, "TILE_READY") + index % 2, _flag(core, "TILE_FREE") + freed % 2
     if core.is_cube:
         wait = _wait(free, "the vector cores have read this slot")
-        return ir.seq(ir.when(index >= slots, wait), body, _signal("OWN", "FIX", ready))
+        return ir.seq(
+            ir.when(tirx.all(index >= slots, opens), wait),
+            body,
+            ir.when(closes, _signal("OWN", "FIX", ready)),
+        )
     is_reused = index + slots < core.given("scheduler.whole")
     release = ir.when(is_reused, _signal("OWN", "MTE3", free))
     return ir.seq(_wait(ready, "the cube core has stored this tile's sums"), body, release)
@@ -113,6 +123,10 @@ def _cross_core_barrier(core: Core, name: str) -> Stmt:
         stored = _flag(core, "ALL_STORED")
         wait = _wait(stored, "every cube core has stored its partial sums")
         return ir.seq(_signal("ALL", "FIX", stored), _pipe_barrier("ALL"), wait)
+    if name == "gated":
+        gated = _flag(core, "ALL_GATED")
+        wait = _wait(gated, "every vector core has stored its rows")
+        return ir.seq(_signal("ALL", "MTE3", gated), _pipe_barrier("ALL"), wait)
     own, everyone = _flag(core, name.upper()), _flag(core, f"ALL_{name.upper()}")
     event = "the operands are repacked" if name == "repacked" else "the partial sums are stored"
     gather = (_signal("ALL", "MTE3", everyone), _wait(everyone, f"{event} on all cores"))

@@ -1,13 +1,13 @@
 """The IR's view of the C++ `Tile`, and where a tile's elements lie in GM."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from autotune.codegen import ir
 from autotune.codegen.core import Core
 from autotune.codegen.ir import Expr, Pair, minimum, pure
 from autotune.space.plan import FEED_SLOTS, Plan, Side
-from autotune.space.tensor import Tensor, ceil_div, round_up
+from autotune.space.tensor import FP32, INT4, INT64, LINE_BYTES, Tensor, ceil_div, round_up
 
 
 class TileContext:
@@ -18,30 +18,39 @@ class TileContext:
         self.plan, self._core = plan, core
         self.m = core.given("m", 1, problem.max_m)
         self.tensors = {tensor.name: tensor for tensor in problem.tensors(self.m)}
+        # In the workspace: A as rows of int4, and SwiGLU's rows before they are quantised.
+        pitch = round_up(problem.k, INT4.elements(LINE_BYTES))
+        self.nibbles = Tensor("nibbles", INT4, 2 * self.m, problem.k, ld=pitch)
+        self.gated = Tensor(
+            "gated", FP32, self.m, problem.columns, ld=round_up(problem.columns, 64)
+        )
         self.core = core.given("scheduler.core", 0, plan.chip.cores)
         self.cores = core.given("scheduler.cores", 1, plan.chip.cores)
 
         # The file's template prints these, with the others that the scheduler reads.
         sizes = {"N": problem.n, "TILE_M": plan.a.tile, "TILE_N": plan.b.tile, "CORES": plan.cores}
         sizes |= {"K_BLOCKS": plan.k_blocks, "SPLIT_K": plan.schedule.split_k}
+        sizes |= {"COLUMNS": problem.columns, "STRETCHES": plan.stretches, "PASSES": plan.passes}
         self.constants = {name: core.constant(name, value) for name, value in sizes.items()}
 
-        width, last = plan.b.tile, plan.k_blocks - 1
+        width, last, columns = plan.b.tile, plan.k_blocks - 1, problem.columns
         self._bounds = {
             "m0": (0, problem.max_m),
-            "n0": (0, (problem.n - 1) // width * width),
+            "n0": (0, problem.n - columns + (columns - 1) // width * width),
             "mSize": (1, plan.a.tile),
-            "nSize": (problem.n % width or width, min(problem.n, width)),
+            "nSize": (columns % width or width, min(columns, width)),
             "matrix": (0, (problem.groups or problem.batch) - 1),
-            "block0": (0, last * plan.splits),
-            "blocks": (1 if plan.splits else last + 1, last + 1),
+            "block0": (0, last * plan.cuts_k),
+            "blocks": (1, ceil_div(plan.pass_k, plan.deep))
+            if plan.cuts_k
+            else (last + 1, last + 1),
             "sharers": (0, 2**60),
             "partial": (0, 2**60),
         }
         own = self._own = self.fields("tile")
         self.matrix, self.sharers, self.partial = own["matrix"], own["sharers"], own["partial"]
         self.block0 = own["block0"]
-        self.blocks = own["blocks"] if plan.splits else self.constants["K_BLOCKS"]
+        self.blocks = own["blocks"] if plan.cuts_k else self.constants["K_BLOCKS"]
 
     def fields(self, variable: str) -> dict[str, Expr]:
         """Of the C++ `Tile` of that name."""
@@ -57,7 +66,7 @@ class TileContext:
         return self._own["m0" if side is self.plan.a else "n0"]
 
     def size(self, side: Side) -> Expr:
-        if side is self.plan.b and self.plan.problem.n % side.tile == 0:
+        if side is self.plan.b and self.plan.problem.columns % side.tile == 0:
             return self.constants["TILE_N"]
         return self._own["mSize" if side is self.plan.a else "nSize"]
 
@@ -68,7 +77,13 @@ class TileContext:
         if not tail:
             return self.blocks
         full = full and self._core.constant("FULL_K_BLOCKS", full)
-        return minimum(self.blocks, full - self.block0) if self.plan.splits else full
+        return minimum(self.blocks, full - self.block0) if self.plan.cuts_k else full
+
+    def handoff(self, index: Expr) -> AbstractContextManager[Expr]:
+        """Encloses the use of a slot for the core's `index`-th pass. A tile's passes share one."""
+        return self._core.mark(
+            "handoff", f"{self.plan.schedule.handoff_stages} {self.plan.passes}", index
+        )
 
     def handoff_slot(self, index: Expr) -> Expr:
         """In the workspace, of the core's `index`-th tile."""
@@ -102,12 +117,18 @@ class TileContext:
             with core.when(row < self.size(left)):
                 yield row, band
 
-    def base(self, tensor: Tensor) -> Expr:
-        """Where the tile's matrix of a batch or a group starts."""
+    def base(self, tensor: Tensor, matrix: Expr = None) -> Expr:
+        """Where a matrix of a batch or a group starts: by default, the tile's."""
+        matrix = self.matrix if matrix is None else matrix
+        if tensor.is_per_group and self.plan.problem.weight_list:
+            listed = [name for name, each in self.tensors.items() if each.is_per_group]
+            place = listed.index(tensor.name) * tensor.count + matrix
+            table = self._core.gm("groupOffsets", INT64)
+            return ir.maximum(pure(f"{table.name}.GetValue", place, dtype="int64"), 0)
         if tensor.count == 1:
             return 0
         size = self._core.constant(f"{tensor.name.upper()}_SIZE", tensor.matrix_stride)
-        return self.matrix * size
+        return matrix * size
 
     def pitch(self, tensor: Tensor) -> Expr:
         what = "rows in a column block" if tensor.is_packed else "elements from row to row"
@@ -115,11 +136,15 @@ class TileContext:
 
     @property
     def sums_pitch(self) -> Expr:
-        return self._core.constant("SUMS_PITCH", sums_pitch(self.plan), "of a tile's sums in GM")
+        return self._core.constant("SUMS_PITCH", self.plan.sums_pitch, "of a tile's sums in GM")
+
+    @property
+    def pass_size(self) -> Expr:
+        return self._core.constant("PASS_SIZE", self.plan.pass_size, "the sums of one pass")
 
     @property
     def sums_size(self) -> Expr:
-        return self._core.constant("SUMS_SIZE", self.plan.left.tile * sums_pitch(self.plan))
+        return self._core.constant("SUMS_SIZE", self.plan.passes * self.plan.pass_size)
 
     def offset(self, tensor: Tensor, row: Expr, col: Expr) -> Expr:
         """Of a stored row and column; in an NZ matrix `col` starts a block."""
@@ -139,8 +164,3 @@ class Panels:
     def offset(self, matrix: Expr, row: Expr, col: Expr) -> Expr:
         base = matrix * self.matrix_stride if self.tensor.count > 1 else 0
         return base + col * self.tensor.stored_shape[0] + row * self.width
-
-
-def sums_pitch(plan: Plan) -> int:
-    """Row pitch of an accumulator tile in the workspace and in UB: 32 bytes even as int8."""
-    return round_up(plan.right.tile, 32)

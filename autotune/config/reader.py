@@ -30,9 +30,10 @@ from autotune.kernels import GENERATED, Kernel, find_kernel
 from autotune.kernels.ascend_c import folder_of
 from autotune.space import Problem, find_chip
 from autotune.space.chip import MOST_HBM_GIB
+from autotune.space.combinations import SUPPORTED
 from autotune.space.constraints import MAX_CONSTRAINTS, Constraint
 from autotune.space.options import SWITCHES, Option, options_of, whole_number
-from autotune.space.problem import FIELDS, SIZES, SUPPORTED
+from autotune.space.problem import FIELDS, SIZES
 from autotune.space.schedule import MaskKnob
 
 KEYS = (*(each.name for each in fields(Config)), "include")

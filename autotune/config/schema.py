@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.config.model import ENTRY_KEYS, MAX_NAME, Config, SearchOptions
 from autotune.space import CHIPS
-from autotune.space.options import Choice, Number, Option, options_of
+from autotune.space.options import Choice, Number, Option, Real, options_of
 from autotune.space.problem import FIELDS, SIZES
 from autotune.space.schedule import KNOBS, MaskKnob, SwitchKnob
 
@@ -71,6 +71,9 @@ def _value(option: Option) -> Schema:
     if isinstance(option, Number):
         forms.append({"type": "integer", "minimum": option.low, "maximum": option.high})
         forms.append({"type": "string", "pattern": _NUMBER_AS_TEXT})
+    if isinstance(option, Real):
+        forms.append({"type": "number", "minimum": option.low, "maximum": option.high})
+        forms.append({"type": "string", "pattern": r"^[0-9.]+([eE][-+]?[0-9]+)?$"})
     if isinstance(option, MaskKnob):
         forms.append({"type": "string"})
         forms.append({"type": "array", "items": {"anyOf": forms.copy()}})

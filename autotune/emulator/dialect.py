@@ -21,7 +21,17 @@ _LINE_MARKER = re.compile(r'^# \d+ ".*"( [12])?[ \d]*$', re.MULTILINE)
 _CODE = re.compile(r"^[ \t]*[^\s#]", re.MULTILINE)
 
 _TILELANG_CALL = re.compile(r'extern\s+"C"\s+void\s+call\s*\(([^)]*),\s*aclrtStream\s+\w+\s*\)')
-_TENSORS = ("a", "b", "c", "bias", "scale", "token_scale", "group_ends", "workspace")
+_TENSORS: tuple[str, ...] = (
+    "a",
+    "b",
+    "c",
+    "bias",
+    "scale",
+    "weight_offset",
+    "token_scale",
+    "assist",
+)
+_TENSORS += ("group_ends", "group_counts", "group_offsets", "out_scale", "workspace")
 _SIZES = {"m": "m", "n": "AUTOTUNE_N", "k": "AUTOTUNE_K"}
 _TILELANG_LAUNCHER = """#line 1 "the launcher of call"
 extern "C" int gemm_launch(void* stream, int64_t m, %s) {

@@ -18,7 +18,7 @@ from autotune.space.chip import Chip
 
 __all__ = ["Buffer", "EmulatedKernel", "Source"]
 
-_INPUT, _ROLES = 0, {"c": 1, "workspace": 2}
+_INPUT, _ROLES = 0, {"c": 1, "out_scale": 1, "workspace": 2}
 _RUN, _CHECK, _TRACE = range(3)
 
 
@@ -26,10 +26,11 @@ _RUN, _CHECK, _TRACE = range(3)
 class Buffer:
     """One pointer argument of the launcher. Without an `address` it reads as zeros."""
 
-    name: str  # any but "c" and "workspace" is an input
+    name: str  # any but those of _ROLES is an input
     nbytes: int
     address: int | None = None
     data: Any = None  # what lies there, so that it stays alive
+    live_bytes: int | None = None  # where the op before has written only its start
 
 
 class _BufferArgument(ctypes.Structure):
@@ -101,7 +102,7 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
 
     def trace(self, m: int, buffers: Sequence[Buffer]) -> Trace:
         """Records the instructions. Races and unwritten data are not looked for."""
-        sizes = {buffer.name: buffer.nbytes for buffer in buffers}
+        sizes = {buffer.name: buffer.live_bytes or buffer.nbytes for buffer in buffers}
         return Trace(load_library(), self._call(_TRACE, m, buffers).trace, sizes)
 
     def _call(self, mode: int, m: int, buffers: Sequence[Buffer]) -> _Call:

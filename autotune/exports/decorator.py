@@ -26,7 +26,8 @@ Keywords = dict[str, Any]
 
 # A kernel's `bias` and `scale` arguments are tensors, so only these are read from a call.
 _FROM_CALL = ("m", "n", "k", "dtype", "out_dtype", "layout_a", "layout_b", "layout_c", "batch")
-_OPERANDS = {"a", "b", "c", "group_ends", *FIELDS}
+_OPERANDS = {"a", "b", "c", "assist", "out_scale", *FIELDS}
+_OPERANDS |= {"group_ends", "group_counts", "group_offsets"}
 _AXES = {"a": "mk", "b": "kn", "c": "mn"}
 _NO_TARGET = "For a generated kernel's tiling, name the compiler: @autotune.tuned('tilelang')"
 
@@ -77,11 +78,11 @@ def _as_placed(problem: Problem, tensors: list[Any], said: Keywords) -> Problem:
     """With the gaps between rows and the NZ format that `autotune.matmul` would see."""
     if not all(isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())) for x in tensors[:2]):
         return problem
-    from autotune.ops.inference import Operands, describe  # the program has loaded torch
+    from autotune.ops.inference import Operands, Options, describe  # the program has loaded torch
 
     with suppress(UserError):  # a kernel of the user's own may take what ours do not
-        seen = describe(Operands(*tensors[:2]), None, False).strided
-        found = {name: getattr(seen, name) for name in ("lda", "ldb", "layout_b")}
+        seen = describe(Operands(*tensors[:2]), Options()).strided
+        found = {name: getattr(seen, name) for name in ("lda", "ldb", "layout_b", "interleave_a")}
         return replace(problem, **{name: found[name] for name in found.keys() - said.keys()})
     return problem
 

@@ -7,7 +7,7 @@ directly. Nothing comes from our generator or our schedules, so that they cannot
 from dataclasses import replace
 
 from autotune.errors import UserError
-from autotune.library import grouped, matmul, quant
+from autotune.library import composite, grouped, matmul, quant
 from autotune.library.kernel import Kernel
 from autotune.library.programs import assemble
 from autotune.model.constants import Constants, active_constants
@@ -64,13 +64,14 @@ def trace_library(problem: Problem, chip: Chip, constants: Constants) -> Trace:
 def library_kernel(problem: Problem, chip: Chip) -> Kernel:
     if lack := _lack(problem):
         raise NoEstimate(f"the vendor's library has no kernel for {problem}: {lack}")
-    tiles = problem.batch * (ceil_div(problem.m, 128) + problem.groups) * ceil_div(problem.n, 256)
+    rows = problem.live_rows or problem.m
+    tiles = problem.batch * (ceil_div(rows, 128) + problem.groups) * ceil_div(problem.n, 256)
     steps = ceil_div(problem.a_dtype.nbytes(problem.k), 128)
     if tiles > _MOST_TILES or max(tiles, 64) * steps > _MOST_STEPS:
         raise NoEstimate(f"no estimate of the library for {problem}: it is too long to replay")
-    plain = _plain(problem)
-    family = grouped if problem.groups else quant if problem.dtype == "int8" else matmul
-    kernel: Kernel = family.choose(plain, chip)
+    plain = _plain(composite.product_of(problem))
+    family = grouped if plain.groups else quant if plain.dtype == "int8" else matmul
+    kernel = composite.around(family.choose(plain, chip), problem)
     if problem.lda or problem.ldb or problem.ldc:
         kernel = kernel.noting("the library first copies strided operands, which is left out")
     return kernel
@@ -83,6 +84,14 @@ def _lack(problem: Problem) -> str | None:
     float_bias = problem.bias not in (None, "int32")
     lacks = {
         "it computes no triangle alone": problem.triangle,
+        "its SwiGLU gives int8 only with a scale for each row": (
+            problem.swiglu and problem.out_dtype == "int8" and not problem.token_quant
+        ),
+        "its quantised weights give a row-major output of 16 bits": (
+            problem.weight_dtype
+            and not problem.token_quant
+            and (problem.c_dtype.bits != 16 or problem.layout_c != "row" or problem.accumulate)
+        ),
         "it fuses no ReLU": problem.relu,
         "it writes no NZ output": problem.layout_c == "nz",
         "only a plain float product has a column-major output": (
@@ -92,10 +101,13 @@ def _lack(problem: Problem) -> str | None:
             problem.accumulate and not (is_plain and problem.accumulate == "add")
         ),
         "an int8 output takes no per-token scales": (
-            problem.out_dtype == "int8" and problem.token_scale
+            problem.out_dtype == "int8" and problem.token_scale and not problem.swiglu
         ),
         "a float bias on int8 needs a bf16 output or per-token scales": (
-            not is_float and float_bias and not quant.needs_vector_cores(problem)
+            not is_float
+            and float_bias
+            and not problem.swiglu
+            and not quant.needs_vector_cores(problem)
         ),
         f"its int8 and grouped kernels take rows of up to {MAX_STRIDE:,} elements": (
             (problem.groups or not is_float) and longest > MAX_STRIDE
@@ -108,7 +120,7 @@ def _lack(problem: Problem) -> str | None:
 
 def _plain(problem: Problem) -> Problem:
     """With tight rows, and a column-major C as the product of the transposes."""
-    problem = replace(problem, lda=None, ldb=None, ldc=None)
+    problem = replace(problem, lda=None, ldb=None, ldc=None, interleave_a=None, interleave_c=None)
     if problem.layout_c == "row":
         return problem
     turned = {"row": "col", "col": "row"}

@@ -25,7 +25,7 @@ _SQUARE = 8  # a group of more than 5 rows of tiles is visited in squares of thi
 
 def choose(problem: Problem, chip: Chip) -> Kernel:
     base = Base(min(round_up(problem.m, 16), 128), 256, problem.a_dtype.elements(128))
-    ends = problem.even_group_ends()
+    ends = problem.group_ends()
     tiles = (
         Tile(rows, cols, (0, problem.k), group)
         for group, (start, end) in enumerate(zip([0, *ends], ends, strict=False))

@@ -47,6 +47,7 @@ class Finish(Enum):
     FIXPIPE = "Fixpipe stores each tile"
     DEQUANTISE = "vector cores scale each tile, which they get through a ring in the workspace"
     CAST = "Fixpipe adds slices of K into the workspace, and vector cores cast it at the end"
+    GATE = "Fixpipe stores all sums in the workspace, and vector cores then take whole rows"
     REDUCE = "each core sums in a workspace of its own, and vector cores add those at the end"
 
 

@@ -22,6 +22,7 @@ _TABLE_FLAG = 7
 # Repeats for each 64 sums. Eight profiled QuantBatchMatmulV3 launches take 5.3 and 11.2 cycles.
 _SCALING_REPEATS = 3.0
 _TOKEN_SCALING_REPEATS = 6.4
+_GATING_REPEATS = 9  # counted in the fused kernel's source: 3 for scales, and 12 on half as many
 _PASS_BYTES = 64 * 1024  # what a vector core moves at a time
 
 
@@ -80,14 +81,16 @@ class _Launch:
     def __init__(self, kernel: Kernel, constants: Constants) -> None:
         self.kernel, self.problem, self.constants = kernel, kernel.problem, constants
         self.tensors = {tensor.name: tensor for tensor in self.problem.tensors()}
-        m, n = self.problem.m, self.problem.n
+        m, n = self.problem.live_rows or self.problem.m, self.problem.n
+        live = {tensor.name: tensor for tensor in self.problem.tensors(m)}
+        self.tensors |= {name: live[name] for name in ("a", "token_scale") if name in live}
         pitch = round_up(n, 128) if kernel.finish is Finish.CAST else None
         self.sums = Tensor("sums", self.problem.acc_dtype, m, n, ld=pitch)
         self.operands = [self._as_read(self.tensors[name]) for name in "ab"]
         buffers = (*self.tensors.values(), self.sums, *self.operands)
         self.assembly = Assembly(load_library(), {each.name: each.nbytes for each in buffers})
         self.deep = max(kernel.a.depth, kernel.b.depth)
-        self.is_split = kernel.finish in (Finish.CAST, Finish.REDUCE)
+        self.is_split = kernel.finish in (Finish.CAST, Finish.REDUCE, Finish.GATE)
         self.hands_over = kernel.finish is Finish.DEQUANTISE
         self.multiplying = functools.cache(self._multiplying)
         self.dequantising = functools.cache(self._dequantising)
@@ -215,7 +218,7 @@ class _Launch:
         """The bias and packed scales that the cube core applies go through L1."""
         problem = self.problem
         has_bias = problem.bias and (problem.dtype != "int8" or problem.bias == "int32")
-        has_scales = problem.scale == "channel" and not self.hands_over
+        has_scales = problem.scale == "channel" and not (self.hands_over or self.is_split)
         for origin, name, is_used in (
             (_At.BIAS, "bias", has_bias),
             (_At.SCALE, "scale", has_scales),
@@ -270,7 +273,8 @@ class _Launch:
             self._issue(Op.CROSS_WAIT, id=_SUMMED)
             self._meet()
             copies = len(kernel.tiles) if kernel.finish is Finish.REDUCE else 1
-            self._pass(core, self.sums, copies, self.tensors["c"])
+            pace = _GATING_REPEATS if kernel.finish is Finish.GATE else 1
+            self._pass(core, self.sums, copies, self.tensors["c"], pace)
         for index, tile in enumerate(kernel.tiles[block] if self.hands_over else ()):
             routine = self.dequantising(tile.rows[1], tile.cols[1], vector_core)
             self.assembly.issue(routine, self._origins(block, index, tile))
@@ -315,7 +319,7 @@ class _Launch:
         routine.add(Op.CROSS_SET, Pipe.MTE2, 0, _OWN_BLOCK, _TAKEN)
         return routine
 
-    def _pass(self, core: int, source: Tensor, copies: int, target: Tensor) -> None:
+    def _pass(self, core: int, source: Tensor, copies: int, target: Tensor, pace: int = 1) -> None:
         """One vector core's share of a pass over a whole matrix, which sums `copies` of it."""
         cores, routine = len(self.kernel.tiles) * self.kernel.vector_cores, Routine()
         height, width = source.stored_shape
@@ -328,6 +332,6 @@ class _Launch:
             read = _rectangle(_At.A, source, rows, cols)._replace(converts=False)
             reads = [read._replace(offset=read.offset + i * source.nbytes) for i in range(copies)]
             write = _rectangle(_At.B, target, rows, cols)._replace(converts=False)
-            repeats = copies * ceil_div(read.rows * read.row_bytes, 256)
+            repeats = pace * copies * ceil_div(read.rows * read.row_bytes, 256)
             self._chunk(routine, index % 2, reads, repeats, write)
         self.assembly.issue(routine, [self.assembly.starts[each.name] for each in (source, target)])

@@ -6,9 +6,10 @@ the emulator's estimates; it orders trials, and is never reported as a time.
 
 import functools
 import math
+from collections import Counter
 
 from autotune.model.constants import Constants
-from autotune.space.plan import SMALL_MMAD, Plan, Side, Store, is_aliased
+from autotune.space.plan import CHUNK, SMALL_MMAD, Plan, Side, Store, is_aliased
 from autotune.space.problem import Problem
 from autotune.space.rules import RULES, Rule
 from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
@@ -18,12 +19,14 @@ _SETUP_CYCLES = 16  # of any transfer
 Misses = dict[Side, float]  # the share of each operand's reads that miss L2
 
 
-def matrices_of(problem: Problem) -> tuple[int, int]:
-    """How many products a batch or equal groups come to, and the rows of each."""
-    if not problem.groups:
-        return problem.batch, problem.m
-    count = min(problem.groups, problem.m)
-    return count, ceil_div(problem.m, count)
+@functools.lru_cache(maxsize=256)
+def heights_of(problem: Problem) -> Counter[int]:
+    """How many of the products in a batch or in the groups have each number of rows."""
+    return (
+        Counter(filter(None, problem.group_rows()))
+        if problem.groups
+        else Counter({problem.m: problem.batch})
+    )
 
 
 class Workload:
@@ -32,11 +35,12 @@ class Workload:
     def __init__(self, plan: Plan, constants: Constants, l2: str = "cold") -> None:
         problem, schedule, a, b = plan.problem, plan.schedule, plan.a, plan.b
         self.plan, self.constants = plan, constants
-        self.matrices, m = matrices_of(problem)
-        self.extent = {a: m, b: problem.n}
+        heights, live = heights_of(problem), (problem.live_rows or problem.m) * problem.batch
+        self.matrices = heights.total()
+        self.extent = {a: ceil_div(live, self.matrices), b: problem.columns}
         self.size = {side: min(side.tile, extent) for side, extent in self.extent.items()}
         self.count = {side: ceil_div(extent, side.tile) for side, extent in self.extent.items()}
-        self.block = min(plan.shallow, problem.k)
+        self.block = min(plan.shallow, plan.pass_k)
         self.room = constants.l2_share * plan.chip.l2_mib * 2**20
         ready = {"cold": (), "served": (a,), "warm": (a, b)}[l2]
         fits = sum(map(self.nbytes, ready)) <= self.room
@@ -47,10 +51,12 @@ class Workload:
         self.banded, self.swept = (b, a) if schedule.swizzle and schedule.swizzle_dir else (a, b)
 
         grid = self.count[a] * self.count[b]
-        fullness = m * problem.n / (grid * self.size[a] * self.size[b])
+        fullness = math.prod(self.extent.values()) / (grid * self.size[a] * self.size[b])
         if problem.triangle:
             grid = min(grid, grid // 2 + min(self.count.values()))
         tiles = grid * self.matrices
+        if problem.imbalance > 1:  # the busiest group may take more tiles than the mean one
+            tiles = self.count[b] * sum(ceil_div(m, a.tile) * n for m, n in heights.items())
 
         # The core takes `pieces` of work; `split` tiles are shared between cores.
         if schedule.stream_k:
@@ -67,11 +73,20 @@ class Workload:
             self.cores = plan.cores
         # A core with many tiles has its share of the small ones at the edges.
         edges = 1 - 0.6 * (1 - fullness) * max(rounds - 1, 0) / (rounds + 1)
-        self.blocks = max((rounds * piece * edges + rest) / self.block, 1)
-        self.busy_cores = min(tiles * fullness * problem.k / self.block / self.blocks, self.cores)
+        self.blocks = max(plan.halves * (rounds * piece * edges + rest) / self.block, 1)
+        self.busy_cores = min(
+            tiles * fullness * plan.halves * problem.k / self.block / self.blocks, self.cores
+        )
+        self.pieces *= plan.passes
 
     def nbytes(self, side: Side) -> float:
-        return self.matrices * self.extent[side] * self.plan.problem.k * side.dtype.bytes
+        problem = self.plan.problem
+        row = (
+            problem.a_dtype.bytes
+            if side is self.plan.a
+            else self.plan.halves * problem.b_dtype.bytes
+        )
+        return self.matrices * self.extent[side] * problem.k * row
 
     def phases(self) -> list[tuple[float, Misses]]:
         """Shares of the work. The first band of tiles fetches all of the operand that it sweeps."""
@@ -115,7 +130,9 @@ class Workload:
                 # A short last block has as many rows as a full one.
                 spare = -plan.problem.k % depth / plan.problem.k
                 alone += times * spare * rows * self.constants.burst_cycles
-            through_l2 += times * rows * nbytes * (3 if side.is_fed else 1)
+            through_l2 += (
+                times * rows * nbytes * (2.5 if side.is_widened else 3 if side.is_fed else 1)
+            )
             from_hbm += times * missed * rows * (nbytes + self.constants.hbm_row_bytes)
         l2 = through_l2 / self.constants.l2_bytes_per_cycle
         hbm = from_hbm * plan.chip.mhz / self.constants.hbm_bytes_per_us(plan.chip)
@@ -124,15 +141,21 @@ class Workload:
     def feed(self, misses: Misses) -> float:
         """The vector cores' copies of one L1 block into the ring."""
         plan, constants = self.plan, self.constants
-        reading = writing = from_hbm = 0.0
+        reading = writing = widening = from_hbm = 0.0
         for side in plan.fed:
             rows, nbytes, _ = self._copy(side, self.block)
             share = ceil_div(rows, plan.vector_cores)
+            if side.is_widened:
+                widening = _widening(self, share * side.panel_width)
+                nbytes = plan.problem.b_dtype.nbytes(nbytes // 2)
+                if plan.problem.layout_b.startswith("nz"):  # in strips
+                    share, nbytes = ceil_div(nbytes, 32), 32 * share
+                    rows = share * plan.vector_cores
             reading += self._read_cycles(share, nbytes, 1, misses[side] ** 0.25)
             writing += share * side.dtype.nbytes(side.panel_width) / constants.write_bytes_per_cycle
             from_hbm += misses[side] * rows * (nbytes + 128 + constants.hbm_row_bytes)
         hbm = from_hbm * plan.chip.mhz / constants.hbm_bytes_per_us(plan.chip)
-        return max(queued(reading, hbm * self.busy_cores), writing)
+        return max(queued(reading, hbm * self.busy_cores), writing, widening)
 
     def _read_cycles(self, rows: int, nbytes: int, bursts: float, missed: float) -> float:
         """One copy while nothing else runs. `missed` is the share of it that comes from HBM."""
@@ -148,7 +171,7 @@ class Workload:
         """What one tile's way out moves through L2."""
         plan = self.plan
         item = plan.problem.c_dtype.bytes + 8 * (not plan.fixpipe_writes_c)
-        return self.size[plan.a] * self.size[plan.b] * item
+        return self.size[plan.a] * plan.a.parts * self.size[plan.b] * item
 
     def _reuse(self, side: Side) -> float:
         """How many of a core's tiles in a row share this operand."""
@@ -165,12 +188,14 @@ class Workload:
 
     def _copy(self, side: Side, depth: int) -> tuple[int, int, float]:
         """One copy's rows, and the bytes and bursts of each."""
-        problem, size = self.plan.problem, self.size[side]
+        problem, size = self.plan.problem, self.size[side] * side.parts
         rows, cols = (depth, size) if side.is_transposed else (size, depth)
         if side.is_packed:
             return ceil_div(cols, side.dtype.c0), 32 * rows, 1
-        tight = self.extent[side] if side.is_transposed else problem.k
+        outer = self.extent[side] if side.name == "a" else problem.n
+        tight = outer if side.is_transposed else problem.k
         stride = (problem.lda if side.name == "a" else problem.ldb) or tight
+        stride = round_up(problem.k, 2 * LINE_BYTES) if side.parts > 1 else stride
         pitch = side.dtype.nbytes(cols if side.is_repacked else stride)
         colliding = is_aliased(pitch) * 1.5 * self.constants.aliased_row_cycles
         bursts = bursts_per_row(side.dtype.nbytes(cols), pitch)
@@ -199,7 +224,7 @@ def queued(alone: float, at_full_rate: float) -> float:
 
 def cost_us(plan: Plan, constants: Constants, l2: str) -> float:
     work = Workload(plan, constants, l2)
-    cycles = _repacking(work) + _tiles(work) + _joining(work)
+    cycles = _repacking(work) + _tiles(work) + _joining(work) + _row_passes(work)
     # A rule that these sums do not see still saves scalar work; stream-K breaks up L2 reuse.
     unused_rules = len(RULES) - plan.schedule.rule_mask.bit_count()
     cycles *= 1 + 0.001 * unused_rules + 0.03 * plan.schedule.stream_k
@@ -220,7 +245,10 @@ def _tiles(work: Workload) -> float:
     stall = max(drain - 2 * overlap, 0) if overlap else drain + hit
     stall *= plan.schedule.l0c_stages == 1
     barrier = work.constants.cross_core_us * plan.chip.mhz
-    handing = finish and (drain + finish + 2 * barrier + 7 * hit) / plan.schedule.handoff_stages
+    handing = (
+        finish
+        and (drain + finish + (2 * barrier + 7 * hit) / plan.passes) / plan.schedule.handoff_stages
+    )
     changes = (work.pieces - 1) / work.blocks  # of tile, for each block
 
     restart = 0 if plan.rules & Rule.prefetch_tile else miss + compute
@@ -239,7 +267,7 @@ def _tiles(work: Workload) -> float:
     first = work.fetch(phases[0][1], is_first=True) + miss + step / 2
     if plan.fed:
         first += 1.5 * work.feed(phases[0][1]) + 2 * hit + barrier
-    last = compute + drain - overlap + hit + (finish and finish + barrier + 3 * hit)
+    last = compute + drain - overlap + hit + (finish and plan.passes * finish + barrier + 3 * hit)
     return first + (work.blocks - 1) * pace + last
 
 
@@ -248,7 +276,7 @@ def _multiplying(work: Workload) -> tuple[float, float]:
     plan, schedule, constants = work.plan, work.plan.schedule, work.constants
     steps = ceil_div(work.block, schedule.block_k)
     depth = round_up(work.block, plan.k_step) / steps
-    padded = {side: round_up(size, side.align) for side, size in work.size.items()}
+    padded = {side: round_up(size * side.parts, side.align) for side, size in work.size.items()}
     parts = {side: ceil_div(size, side.block) for side, size in work.size.items()}
     area, mmads = padded[plan.a] * padded[plan.b], parts[plan.a] * parts[plan.b]
     cube = area * depth / (plan.a.dtype.macs_per_cycle * constants.cube_share) + 2 * mmads
@@ -275,7 +303,7 @@ def _multiplying(work: Workload) -> tuple[float, float]:
 def _draining(work: Workload) -> float:
     """Fixpipe's store of one tile."""
     plan, problem = work.plan, work.plan.problem
-    rows, cols = work.size[plan.left], work.size[plan.right]
+    rows, cols = work.size[plan.left] * plan.left.parts, work.size[plan.right]
     dtype, stride = problem.acc_dtype, round_up(cols, 32)
     if plan.fixpipe_writes_c:
         dtype, stride = problem.c_dtype, problem.ldc or work.extent[plan.right]
@@ -297,9 +325,28 @@ def _finishing(work: Workload) -> float:
     plan, constants = work.plan, work.constants
     if Store.HANDOFF not in plan.stores:
         return 0
-    passes = len(plan.problem.epilogue) + 1 + bool(plan.problem.scale)
+    passes = len(plan.problem.epilogue) + 1 + bool(plan.problem.scale) + plan.problem.swiglu
+    passes += 2 * plan.problem.is_w4a8
     repeats = _cells(work) / plan.vector_cores / 64
     return passes * (1.15 * repeats * constants.repeat_cycles + constants.pipe_latency_cycles)
+
+
+def _widening(work: Workload, weights: int) -> float:
+    """One vector core's work on that many."""
+    problem, constants = work.plan.problem, work.constants
+    passes = 1 + len(problem.weight_steps) + (problem.dtype == "bf16") * (4 + bool(problem.scale_k))
+    calls = 2 * passes * ceil_div(weights, CHUNK)
+    return passes * weights / 128 * constants.repeat_cycles + calls * constants.pipe_latency_cycles
+
+
+def _row_passes(work: Workload) -> float:
+    """Splitting A before the cube's work, and quantising after it."""
+    plan, problem, constants = work.plan, work.plan.problem, work.constants
+    repeats = 7 * problem.k / 128 * problem.is_w4a8 + 5 * problem.columns / 64 * problem.token_quant
+    if not repeats:
+        return 0
+    rows = ceil_div(problem.live_rows or problem.m, work.cores * plan.vector_cores)
+    return rows * repeats * constants.repeat_cycles
 
 
 def _joining(work: Workload) -> float:

@@ -34,9 +34,9 @@ def roofline_us(problem: Problem, chip: Chip | str, l2: str = "cold") -> float:
 def _input_bytes(problem: Problem) -> tuple[float, float]:
     """The rows of A and the columns of B that the result depends on."""
     short = min(problem.m, problem.n)
-    rows = problem.batch * (short if problem.triangle == "upper" else problem.m)
+    rows = problem.batch * (short if problem.triangle == "upper" else sum(problem.group_rows()))
     cols = short if problem.triangle == "lower" else problem.n
-    cols *= min(problem.groups, problem.m) or problem.batch
+    cols *= problem.batch * sum(map(bool, problem.group_rows()))
     return problem.k * rows * problem.a_dtype.bytes, problem.k * cols * problem.b_dtype.bytes
 
 
@@ -51,7 +51,7 @@ def missing_evidence(plan: Plan) -> tuple[str, ...]:
 
 def missing_evidence_for(problem: Problem, chip: Chip) -> tuple[str, ...]:
     """The same for any kernel of this problem."""
-    int8, is_decode = problem.dtype == "int8", problem.m < 128
+    int8, is_decode = problem.dtype == "int8", (problem.live_rows or problem.m) < 128
     gaps = {
         "a 910B4 below M = 128": chip.name == "Ascend910B4" and is_decode,
         "a chip of 1500 MHz": chip.mhz == 1500,
@@ -61,6 +61,9 @@ def missing_evidence_for(problem: Problem, chip: Chip) -> tuple[str, ...]:
         "fp32": problem.dtype == "fp32",
         "a column-major A": problem.layout_a == "col",
         "atomic writes": problem.accumulate is not None,
+        "int4 on the cube": problem.is_w4a8,
+        "weights that the vector cores widen": problem.is_weight_only,
+        "SwiGLU": problem.swiglu,
         "groups of known sizes": problem.groups > 0,
     }
     return _notes(gaps)

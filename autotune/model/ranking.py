@@ -10,14 +10,14 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from autotune.model.constants import Constants
-from autotune.model.cost import cost_us, matrices_of
+from autotune.model.cost import cost_us, heights_of
 from autotune.space import ALL_RULES, find_chip
 from autotune.space.chip import Chip
 from autotune.space.knobs import Space
 from autotune.space.plan import Plan, is_legal
 from autotune.space.problem import Problem
 from autotune.space.schedule import DEFAULTS, Knobs, Schedule
-from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
+from autotune.space.tensor import INT4, LINE_BYTES, ceil_div, round_up
 
 POLISHED = 6  # at least; more would make the look-up of an untuned shape slow
 RANKED_L2 = "served"  # untuned shapes are called inside a model
@@ -52,19 +52,20 @@ def _power_of_two(most: int) -> int:
 
 def _divisions(problem: Problem, cores: int) -> Iterator[Knobs]:
     """Tiles that come to whole waves of cores, and tiles of round sizes."""
-    matrices, m = matrices_of(problem)
+    heights, n = heights_of(problem), problem.columns
+    m, matrices, parts = max(heights), heights.total(), 1 + problem.is_w4a8
     even = {round_up(ceil_div(m, ceil_div(m, most)), 16) for most in (32, 64, 96, 128, 160, 192)}
-    if problem.n <= 512:  # too narrow to even out the waves by its width
-        bands = max(cores // (ceil_div(problem.n, 128) * matrices), 1)
+    if n <= 512:  # too narrow to even out the waves by its width
+        bands = max(cores // (ceil_div(n, 128) * matrices), 1)
         even.add(round_up(ceil_div(m, round_up(ceil_div(m, 256), bands)), 16))
     for height in sorted(even | {min(size, round_up(m, 16)) for size in (128, 256)}):
-        down = ceil_div(m, height) * matrices
-        widest = min(Chip.l0c_bytes // 4 // height // 16 * 16, 1024)
-        fewest = down * ceil_div(problem.n, widest)
+        down = sum(ceil_div(rows, height) * count for rows, count in heights.items())
+        widest = min(Chip.l0c_bytes // 4 // (height * parts) // 16 * 16, 1024)
+        fewest = down * ceil_div(n, widest)
         for split in (1, *(split for split in (2, 3, 4, 5, 10, 20) if fewest * split <= 2 * cores)):
             first = ceil_div(fewest * split, cores)
             waves = range(first, first + (3 if split == 1 else 1))
-            exact = [ceil_div(problem.n, max(w * cores // (down * split), 1)) for w in waves]
+            exact = [ceil_div(n, max(w * cores // (down * split), 1)) for w in waves]
             widths = {round_up(width, step) for width in exact for step in (16, 32, 128)}
             for width in sorted(widths | ({64, 128, 256} if split == 1 else set())):
                 if width <= widest:
@@ -77,7 +78,7 @@ class _Ranking:
     def __init__(self, space: Space, constants: Constants) -> None:
         self.space, self.problem, self.cores = space, space.problem, space.knobs["cores"][-1]
         self.constants = constants
-        self.dtype = max(self.problem.a_dtype, self.problem.b_dtype, key=lambda each: each.bits)
+        self.dtype = INT4 if self.problem.is_w4a8 else self.problem.a_dtype
         self.line = self.dtype.elements(LINE_BYTES)
         self.usual = self.nearest({"rule_mask": ALL_RULES, "handoff_stages": 4, "l2_hint": 0})
         inputs = max(space.knobs["repack"], key=lambda mask: (mask & 3, -mask))
@@ -110,6 +111,7 @@ class _Ranking:
     def seeds(self) -> Iterator[Knobs]:
         # One vector core keeps up with its cube core unless K is short.
         vector_cores = 2 * (self.problem.k < self.line * 2 and self.problem.m > 64)
+        vector_cores = 2 if self.problem.is_weight_only else vector_cores
         base = self.nearest(DEFAULTS | {"cores": self.cores, "vector_cores": vector_cores})
         base |= self.usual
         baseline = Schedule.vendor_default(self.problem).to_dict()
@@ -153,10 +155,12 @@ class _Ranking:
 
     def _depths(self, config: Knobs) -> Knobs:
         """The deepest power of two that L0 holds twice, and whole lines in L1."""
-        sizes = [round_up(config[knob], 32) for knob in ("block_m", "block_n")]
+        rows = config["block_m"] * (1 + self.problem.is_w4a8)
+        sizes = [round_up(size, 32) for size in (rows, config["block_n"])]
         blocks = max(config["split_k"], 2)  # with fewer, nothing overlaps or stays resident
         in_l1 = self.dtype.elements(Chip.l1_bytes // 2) // sum(sizes)
         l1_k = _power_of_two(min(self.line, in_l1, self.problem.k // blocks))
+        l1_k = math.gcd(l1_k, self.problem.scale_k or 0)
         block_k = _power_of_two(self.dtype.elements(Chip.l0a_bytes // 2) // max(sizes))
         return {"block_k": min(block_k, l1_k), "l1_k": l1_k}
 
@@ -175,7 +179,7 @@ class _Ranking:
                 yield change | {"l1_ka": self.line}
 
     def _orders(self, config: Knobs) -> Iterator[Knobs]:
-        down = ceil_div(self.problem.m, config["block_m"])
+        down = ceil_div(self.problem.live_rows or self.problem.m, config["block_m"])
         for direction, width in itertools.product((0, 1), (down, 2, 4, 8, 16, 1)):
             yield {"swizzle": width, "swizzle_dir": direction}
 

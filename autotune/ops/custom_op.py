@@ -2,15 +2,25 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from autotune.cache.files import ENVIRON, memo
+from autotune.cache.files import memo
+from autotune.errors import UserError
 from autotune.ops import watch
-from autotune.ops.inference import Gemm, Operands, Shape, describe, output_dtype, output_shape
+from autotune.ops.inference import (
+    Gemm,
+    Operands,
+    Options,
+    Shape,
+    describe,
+    output_dtype,
+    output_shape,
+    switches,
+)
 from autotune.ops.kernels import NotPrepared, chip_of, is_tuned, kernel_for, parse_use
 from autotune.ops.loading import Launch
 from autotune.runtime.library import plain_library_call
@@ -36,6 +46,10 @@ def matmul(
     group_ends: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     relu: bool = False,
+    swiglu: bool = False,
+    swiglu_limit: float = 0.0,
+    perm_y: Sequence[int] | None = None,
+    batch_invariant: bool | None = None,
     use: str | None = None,
     chip: str | None = None,
 ) -> Tensor:
@@ -46,12 +60,17 @@ def matmul(
     """
     if isinstance(scale, (float, int)):
         scale = torch.full((1,), scale, dtype=torch.float32, device=a.device)
+    interleaves = perm_y is not None and tuple(perm_y) != (0, 1, 2)
+    if interleaves and tuple(perm_y or ()) != (1, 0, 2):
+        raise UserError(f"perm_y: expected (1, 0, 2), got {perm_y}")
     tensors = a, b, bias, scale, token_scale, group_ends
-    call = _OP if torch.compiler.is_compiling() or _is_observed(tensors) else run
-    return call(*tensors, out_dtype, relu, use, chip)
+    call = _OP if torch.compiler.is_compiling() or is_observed(tensors) else run
+    return call(
+        *tensors, out_dtype, relu, use, chip, swiglu, swiglu_limit, interleaves, batch_invariant
+    )
 
 
-def _is_observed(tensors: tuple[Tensor | None, ...]) -> bool:
+def is_observed(tensors: tuple[Tensor | None, ...]) -> bool:
     """Whether anything needs the call to pass torch's dispatcher, which adds to our host time."""
     has_grad = torch.is_grad_enabled()
     for x in tensors:
@@ -70,22 +89,25 @@ def _is_observed(tensors: tuple[Tensor | None, ...]) -> bool:
 
 def _fake(*arguments: Any) -> Tensor:
     """torch leaves out the last arguments where they have their defaults."""
-    x, out_dtype = Operands(*arguments[:6]), arguments[6] if arguments[6:] else None
-    return x.a.new_empty(output_shape(x), dtype=output_dtype(x, out_dtype))
+    x, options = Operands(*arguments[:6]), Options(*arguments[6:])
+    return x.a.new_empty(output_shape(x, options), dtype=output_dtype(x, options.out_dtype))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, relu = Operands(*inputs[:6]), inputs[7]
-    ctx.is_plain = x.scale is None and x.group_ends is None
-    ctx.save_for_backward(x.a, x.b, x.bias, output if relu else None)
+    x, ctx.options = Operands(*inputs[:6]), Options(*inputs[6:])
+    ctx.is_plain = x.scale is None and x.group_ends is None and not ctx.options.swiglu
+    ctx.save_for_backward(x.a, x.b, x.bias, output if ctx.options.relu else None)
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     """Through torch's own matmul: these products are other problems, which nobody has tuned."""
     if not ctx.is_plain:
-        raise NotImplementedError("autotune.matmul has no gradient with scale or group_ends")
+        raise NotImplementedError(
+            "autotune.matmul has no gradient with scale, group_ends or swiglu"
+        )
     a, b, bias, output = ctx.saved_tensors
     grad = grad if output is None else grad * (output > 0)
+    grad = grad.transpose(0, 1) if ctx.options.interleaves else grad
     right = b if b.dim() > 1 else b[:, None]
     left = a if a.dim() > 1 and right.dim() > 2 else a.reshape(a.shape[:-1].numel(), a.shape[-1])
     batch = torch.broadcast_shapes(left.shape[:-2], right.shape[:-2])
@@ -100,47 +122,36 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return tuple(found)
 
 
-def run(
-    a: Tensor,
-    b: Tensor,
-    bias: Tensor | None = None,
-    scale: Tensor | None = None,
-    token_scale: Tensor | None = None,
-    group_ends: Tensor | None = None,
-    out_dtype: torch.dtype | None = None,
-    relu: bool = False,
-    use: str | None = None,
-    chip: str | None = None,
-) -> Tensor:
-    """Every call passes here, so it does no more than find its route."""
-    tensors = a, b, bias, scale, token_scale, group_ends
+def run(*arguments: Any) -> Tensor:
+    """Takes `Operands` and then `Options`. Every call passes here, so it only finds its route."""
+    tensors: Any = (*arguments, None, None, None, None)[:6]
+    options = arguments[6:]
     looks = [x is None or (x.shape, x.stride(), x.dtype, x.device) for x in tensors]
-    asked = use or ENVIRON.get(b"AUTOTUNE_USE")
-    key = (run, out_dtype, relu, asked, chip, packing_of(a), packing_of(b), *looks)
+    key = (run, options, switches(), packing_of(tensors[0]), packing_of(tensors[1]), *looks)
     routes = memo.answers()
     route: Route | None = routes.get(key)
     if route is None:
-        x, use = Operands(*tensors), parse_use(use)
+        x, asked = Operands(*tensors), Options(*options)
         try:
-            route = routes[key] = _route(x, out_dtype, relu, use, chip)
+            route = routes[key] = _route(x, asked)
         except NotPrepared as error:  # for this capture only, so the route is not kept
             if not error.has_library:
                 raise
             warnings.warn(f"{error}. The graph calls the library instead.", stacklevel=1)
-            route = _route(x, out_dtype, relu, "library", chip)
+            route = _route(x, asked._replace(use="library"))
     return route(*tensors)
 
 
-def _route(
-    x: Operands, out_dtype: torch.dtype | None, relu: bool, use: str, chip: str | None
-) -> Route:
-    shape, dtype, device = output_shape(x), output_dtype(x, out_dtype), x.a.device
+def _route(x: Operands, options: Options) -> Route:
+    use, shape, device = parse_use(options.use), output_shape(x, options), x.a.device
+    dtype = output_dtype(x, options.out_dtype)
     if not math.prod(shape) or x.a.is_meta:
         return lambda *_: torch.empty(shape, dtype=dtype, device=device)
     if not x.a.shape[-1]:  # a sum of no terms still gets its bias
-        return lambda *tensors: run(*_with_zero_term(Operands(*tensors)), dtype, relu, use, chip)
-    gemm, chip = describe(x, dtype, relu), chip_of(device, chip)
-    problem = gemm.strided if is_tuned(gemm.strided, chip) else gemm.problem
+        return lambda *tensors: run(*_with_zero_term(Operands(*tensors)), *options)
+    gemm, chip = describe(x, options), chip_of(device, options.chip)
+    tuned = (each for each in (gemm.strided, gemm.problem) if is_tuned(each, chip))
+    problem = next(tuned, gemm.usual)
     launch = kernel_for(problem, device, use, chip)
     if launch is None:
         return _library_route(gemm, shape)
@@ -157,8 +168,11 @@ def _with_zero_term(x: Operands) -> Operands:
 
 def _kernel_route(launch: Launch, problem: Problem, shape: Shape, device: torch.device) -> Route:
     m, dtype = problem.m, TORCH_DTYPES[problem.out_dtype]
+    checks_ends = device.type == "cpu"  # on a card that would wait for it
 
     def route(a: Tensor, b: Tensor, *vectors: Tensor | None) -> Tensor:
+        if checks_ends and vectors[-1] is not None:
+            problem.check_group_list("group_ends", vectors[-1].flatten().tolist())
         c = torch.empty(size=shape, dtype=dtype, device=device)  # by keyword it parses faster
         if not launch(m, a, b, c, *[x for x in vectors if x is not None]):
             raise RuntimeError(f"the kernel for {problem} could not be launched")
@@ -169,45 +183,65 @@ def _kernel_route(launch: Launch, problem: Problem, shape: Shape, device: torch.
 
 def _library_route(gemm: Gemm, shape: Shape) -> Route:
     def route(*tensors: Tensor | None) -> Tensor:
-        c = plain_library_call(gemm.problem, gemm.folded(tensors))()
+        c: Tensor = plain_library_call(gemm.problem, gemm.folded(tensors))()
+        c = c.transpose(0, 1) if gemm.problem.interleave_c else c
         return c if c.shape == shape else c.view(shape)
 
     return route
 
 
 # How torch's machinery sees it.
-_library = torch.library.Library("autotune", "DEF")
-_library.define(
+library = torch.library.Library("autotune", "DEF")
+library.define(
     "matmul(Tensor a, Tensor b, Tensor? bias=None, Tensor? scale=None, Tensor? token_scale=None, "
     "Tensor? group_ends=None, ScalarType? out_dtype=None, bool relu=False, str? use=None, "
-    "str? chip=None) -> Tensor",
+    "str? chip=None, bool swiglu=False, float swiglu_limit=0., bool interleaves=False, "
+    "bool? batch_invariant=None) -> Tensor",
     tags=[torch.Tag.pt2_compliant_tag],
 )
-_library.impl("matmul", run, "CompositeExplicitAutograd")
+library.impl("matmul", run, "CompositeExplicitAutograd")
 _OP = torch.ops.autotune.matmul.default
-torch.library.register_fake(_OP, _fake, lib=_library)
-torch.library.register_autograd(_OP, _backward, setup_context=_save, lib=_library)
+torch.library.register_fake(_OP, _fake, lib=library)
+torch.library.register_autograd(_OP, _backward, setup_context=_save, lib=library)
 
 
 class TunedLinear(nn.Linear):
     use: str | None = None
     chip: str | None = None
+    batch_invariant: bool | None = None
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
         is_ours = input.dtype == weight.dtype and weight.dtype in _DTYPES and not input.is_nested
         if not is_ours or torch._C._is_any_autocast_enabled():
             return super().forward(input)
-        return matmul(input, weight.t(), bias=self.bias, use=self.use, chip=self.chip)
+        return matmul(
+            input,
+            weight.t(),
+            bias=self.bias,
+            use=self.use,
+            chip=self.chip,
+            batch_invariant=self.batch_invariant,
+        )
 
 
-def swap_linear(model: Model, *, use: str | None = None, chip: str | None = None) -> Model:
+def swap_linear(
+    model: Model,
+    *,
+    use: str | None = None,
+    chip: str | None = None,
+    batch_invariant: bool | None = None,
+) -> Model:
     """Makes every `nn.Linear` of `model` call `matmul`, in place, and returns the model.
 
     Only the layers' class changes, so hooks, tied weights and the state dict stay as they are.
     Subclasses, and sharded or quantised weights, multiply in their own way and are left alone.
     """
-    options = {"use": use and parse_use(use), "chip": chip and find_chip(chip).name}
+    options = {
+        "use": use and parse_use(use),
+        "chip": chip and find_chip(chip).name,
+        "batch_invariant": batch_invariant,
+    }
     for layer in model.modules():
         if type(layer) in (nn.Linear, TunedLinear) and type(layer.weight) is nn.Parameter:
             layer.__class__ = TunedLinear

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from autotune.cache.files import ENVIRON
 from autotune.errors import UserError
 from autotune.runtime.tensors import TORCH_DTYPES, nz_layout, packing_of
 from autotune.space import Problem
-from autotune.space.problem import SUPPORTED
+from autotune.space.combinations import SUPPORTED
 from autotune.space.tensor import MAX_EXTENT
 
 Shape = tuple[int, ...]
@@ -35,6 +36,30 @@ class Operands(NamedTuple):
         return {name: x for name, x in self.given().items() if name not in ("a", "b")}
 
 
+class Options(NamedTuple):
+    """The other arguments of the op, in its order."""
+
+    out_dtype: torch.dtype | None = None
+    relu: bool = False
+    use: str | None = None
+    chip: str | None = None
+    swiglu: bool = False
+    swiglu_limit: float = 0.0
+    interleaves: bool = False  # the output is (M, batch, N)
+    batch_invariant: bool | None = None
+
+
+def switches() -> tuple[bytes | None, bytes | None]:
+    """What the environment says about a call's route."""
+    return ENVIRON.get(b"AUTOTUNE_USE"), ENVIRON.get(b"VLLM_BATCH_INVARIANT")
+
+
+def is_invariant(asked: bool | None, device: torch.device) -> bool:
+    """A call that does not say follows vLLM's switch, on the devices that we have kernels for."""
+    is_switched_on = (switches()[1] or b"").strip().lower() in (b"1", b"true")
+    return is_switched_on and device.type in ("npu", "cpu", "meta") if asked is None else asked
+
+
 class Gemm:
     """What a call multiplies. It holds no tensor, so it serves all calls that look alike."""
 
@@ -43,6 +68,7 @@ class Gemm:
     ) -> None:
         self.problem = problem  # with no gaps between rows
         self.strided = strided  # with the gaps that A and B have
+        self.usual = strided if strided.interleave_a else problem  # where neither is tuned
         self._batch = batch  # the dimensions that make up `problem.batch`
         self._scattered = scattered  # the operands that no kernel can read where they lie
         inputs = [each for each in problem.tensors() if each.name != "c"]
@@ -70,22 +96,29 @@ class Gemm:
     def with_copies(self, x: Operands, names: set[str]) -> Operands:
         """Replaces the named operands by copies in the problem's layout, and in no NPU format."""
         views, layouts = self.folded(x), {"a": self.problem.layout_a, "b": self.problem.layout_b}
-        return x._replace(**{name: _copy(views[name], layouts.get(name)) for name in names})
+        return x._replace(**{name: copied(views[name], layouts.get(name)) for name in names})
 
 
-def _copy(view: Tensor, layout: str | None) -> Tensor:
+def copied(view: Tensor, layout: str | None) -> Tensor:
     view = view.mT if layout == "col" else view
     return torch.empty(view.shape, dtype=view.dtype, device=view.device).copy_(view)
 
 
-def output_shape(x: Operands) -> Shape:
+def output_shape(x: Operands, options: Options) -> Shape:
     """As torch.matmul's. Sizes may be symbolic."""
     a, b = x.a, x.b
     if not a.dim() or not b.dim() or a.shape[-1] != b.shape[-min(b.dim(), 2)]:
         raise UserError(f"a {tuple(a.shape)} and b {tuple(b.shape)} cannot be multiplied")
     if x.group_ends is not None and ((a.dim(), b.dim()) != (2, 3) or not b.shape[0]):
         raise UserError("with group_ends, a must be (M, K) and b must be (groups, K, N)")
-    return (*_batch_shape(x), *a.shape[-2:-1], *b.shape[1:][-1:])
+    if options.swiglu and (b.dim() < 2 or b.shape[-1] % 2):
+        raise UserError(f"swiglu: b {tuple(b.shape)} needs an even number of columns")
+    if options.interleaves and (a.dim(), b.dim()) != (3, 3):
+        raise UserError("perm_y: a must be (batch, M, K) and b must be (batch, K, N)")
+    columns = [n // 2 if options.swiglu else n for n in b.shape[1:][-1:]]
+    if options.interleaves:
+        return (a.shape[1], *_batch_shape(x), *columns)
+    return (*_batch_shape(x), *a.shape[-2:-1], *columns)
 
 
 def output_dtype(x: Operands, out_dtype: torch.dtype | None) -> torch.dtype:
@@ -125,24 +158,27 @@ def _typed(x: Operands, out_dtype: torch.dtype | None) -> Problem:
     )
 
 
-def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool) -> Gemm:
+def describe(x: Operands, options: Options) -> Gemm:
     """Reads no data. Neither the output nor K may be empty."""
     # As in torch.matmul, a vector is a row on the left and a column on the right.
     a, b = x.a if x.a.dim() > 1 else x.a[None], x.b if x.b.dim() > 1 else x.b[:, None]
     groups = 0 if x.group_ends is None else len(b)
     # With one B, the leading dimensions of A are only more rows.
-    batch = _batch_shape(x) if b.shape[:-2].numel() > 1 else ()
+    batch = _batch_shape(x) if b.shape[:-2].numel() > 1 or options.interleaves else ()
     m, (k, n) = (a.shape[-2] if batch else a.numel() // a.shape[-1]), b.shape[-2:]
-    layout_a, lda = _placement(a, batch)
-    layout_b, ldb = _placement(b, (groups,) if groups else batch)
+    layout_a, lda = placement(a, batch)
+    layout_b, ldb = placement(b, (groups,) if groups else batch)
+    interleave_a = None
+    if a.dim() == 3 and batch == a.shape[:1] != (1,) and _is_interleaved(a):
+        layout_a, (interleave_a, lda, _) = "row", a.stride()
     if packing_of(x.a) is not None:
-        lda = None
+        interleave_a = lda = None
     if (packed := packing_of(x.b)) is not None:
         ldb = None
         if b.numel() == max(groups, math.prod(batch)) * k * n and (nz := nz_layout(b, packed)):
             layout_b, ldb = nz, 0
     _check_vectors(x, m, n, groups)
-    typed = _typed(x, out_dtype)
+    typed = _typed(x, options.out_dtype)
     per_channel = x.scale is not None and x.scale.numel() > max(groups, 1)
     problem = replace(
         typed,
@@ -154,17 +190,27 @@ def describe(x: Operands, out_dtype: torch.dtype | None, relu: bool) -> Gemm:
         batch=math.prod(batch),
         groups=groups,
         scale="channel" if per_channel else typed.scale,
-        relu=relu,
+        interleave_c=n // (1 + options.swiglu) if options.interleaves else None,
+        relu=options.relu,
+        swiglu=options.swiglu,
+        swiglu_limit=options.swiglu_limit,
+        batch_invariant=is_invariant(options.batch_invariant, a.device),
     )
     scattered = {name for name, ld in (("a", lda), ("b", ldb)) if ld is None}
     scattered |= {name for name, vector in x.vectors().items() if not vector.is_contiguous()}
     if x.token_scale is not None and x.token_scale.numel() != m:
         scattered.add("token_scale")
-    strided = replace(problem, lda=lda or None, ldb=ldb or None)
+    strided = replace(problem, lda=lda or None, ldb=ldb or None, interleave_a=interleave_a)
     return Gemm(problem, strided, batch, scattered)
 
 
-def _placement(tensor: Tensor, batch: Shape) -> tuple[str, int | None]:
+def _is_interleaved(a: Tensor) -> bool:
+    """Its matrices lie side by side, as the heads of attention do."""
+    (count, _, k), (step, pitch, unit) = a.shape, a.stride()
+    return unit == 1 and k <= step and (count - 1) * step + k <= pitch <= MAX_EXTENT
+
+
+def placement(tensor: Tensor, batch: Shape) -> tuple[str, int | None]:
     """The layout, and the leading dimension: 0 if it leaves no gap, None if there is none."""
     tensor = tensor.expand(*batch, -1, -1) if batch else tensor
     dims = list(zip(tensor.shape, tensor.stride(), strict=True))

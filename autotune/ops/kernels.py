@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import torch
 
@@ -35,7 +34,7 @@ def parse_use(use: str | None) -> str:
 def bucket(problem: Problem) -> Problem:
     """The problem whose winner would serve this one: M is 1, 16 or a higher power of two."""
     m = problem.m if problem.m == 1 else max(FRACTAL_ROWS, 1 << (problem.m - 1).bit_length())
-    return replace(problem, m=min(m, problem.max_m))
+    return problem.at(min(m, problem.max_m))
 
 
 def measured_faster(problem: Problem, chip: str) -> Result | None:
@@ -57,7 +56,7 @@ def is_tuned(problem: Problem, chip: str) -> bool:
 
 def _winners_by_m(problem: Problem, chip: str) -> list[Result]:
     """Read once for all M, since a server sees thousands. Of one M, the best comes first."""
-    answers, wanted = memo.answers(), replace(problem, m=1)
+    answers, wanted = memo.answers(), problem.at(1)
     if (wanted, chip) not in answers:
         answers[wanted, chip] = list(candidates(wanted_here(wanted, chip)))
     found: list[Result] = answers[wanted, chip]
@@ -66,10 +65,13 @@ def _winners_by_m(problem: Problem, chip: str) -> list[Result]:
 
 def _covering(problem: Problem, chip: str) -> Result | None:
     """Fewer rows cannot slow a kernel, but one more may double its tiles. So a winner serves
-    the M at and below its own, down to half of it; the cube pads all up to 16 alike."""
+    the M at and below its own, down to half of it; the cube pads all up to 16 alike.
+
+    A call's load is known only on the device, so a winner that states one is taken to be right.
+    """
     most = max(FRACTAL_ROWS, 2 * problem.m - 1)
     found = [w for w in _winners_by_m(problem, chip) if problem.m <= w.problem.m <= most]
-    return min(found, key=lambda winner: not _is_current(winner), default=None)
+    return min(found, key=lambda w: (not _is_current(w), not w.problem.load), default=None)
 
 
 def _is_current(winner: Result) -> bool:
@@ -79,10 +81,12 @@ def _is_current(winner: Result) -> bool:
 class NotPrepared(RuntimeError):
     """A graph is being captured, and the kernel is not loaded yet."""
 
-    def __init__(self, choice: Result, has_library: bool) -> None:
+    def __init__(
+        self, problem: Problem, has_library: bool, cure: str = "call autotune.prepare()"
+    ) -> None:
         super().__init__(
-            f"the kernel for {choice.problem} cannot be loaded while a graph is being captured; "
-            "call autotune.prepare() before"
+            f"the kernel for {problem} cannot be loaded while a graph is being captured; "
+            f"{cure} before"
         )
         self.has_library = has_library
 
@@ -95,17 +99,19 @@ def chip_of(device: torch.device, named: str | None) -> str:
     return card_chip(device.index, named)
 
 
-def kernel_for(problem: Problem, device: torch.device, use: str, chip: str) -> Launch | None:
-    """None stands for the library."""
-    choice = _choose(problem, device, use, chip)
+def kernel_for(
+    problem: Problem, device: torch.device, use: str, chip: str, has_library: bool | None = None
+) -> Launch | None:
+    """None stands for the library. A caller that holds the library's own call says so."""
+    has_library = _may_use_library(problem, device, use, has_library)
+    choice = _choose(problem, device, use, chip, has_library)
     if choice is None:
         return None
     if device.type == "cpu":
         return loading.load_in_emulator(choice)
-    has_library = _may_use_library(problem, device, use)
     is_new = choice not in loading.on_card
     if is_new and torch.get_device_module("npu").is_current_stream_capturing():
-        raise NotPrepared(choice, has_library)
+        raise NotPrepared(choice.problem, has_library)
     found = loading.load_on_card(choice, device)
     if not isinstance(found, str):
         return found
@@ -116,12 +122,19 @@ def kernel_for(problem: Problem, device: torch.device, use: str, chip: str) -> L
     return None
 
 
-def _may_use_library(problem: Problem, device: torch.device, use: str) -> bool:
-    return use != "kernel" and has_library_call(problem, device.type)
+def _may_use_library(
+    problem: Problem, device: torch.device, use: str, has_call: bool | None = None
+) -> bool:
+    """The library picks its tiling by M, so a row's bits change with the batch."""
+    if use == "kernel" or problem.batch_invariant:
+        return False
+    return has_library_call(problem, device.type) if has_call is None else has_call
 
 
-def _choose(problem: Problem, device: torch.device, use: str, chip: str) -> Result | None:
-    if _may_use_library(problem, device, use) and (device.type, use) != ("cpu", "auto"):
+def _choose(
+    problem: Problem, device: torch.device, use: str, chip: str, has_library: bool
+) -> Result | None:
+    if has_library and (device.type, use) != ("cpu", "auto"):
         return measured_faster(problem, chip) if (device.type, use) == ("npu", "auto") else None
     if device.type not in ("npu", "cpu"):
         raise UserError(f"{problem} needs our kernel, which runs on npu and cpu, not {device}")
@@ -144,7 +157,7 @@ def prepare(
     chip = chip_of(device, chip)
     wanted = list(dict.fromkeys(_problems(problems, chip)))
     if device.type == "npu":
-        choices = {_choose(problem, device, use, chip) for problem in wanted}
+        choices = {_choose(p, device, use, chip, _may_use_library(p, device, use)) for p in wanted}
         with ThreadPoolExecutor(_COMPILERS) as threads:
             # Loading meets any fault again, and reports it.
             for choice in filter(None, choices - loading.on_card.keys()):
@@ -172,4 +185,7 @@ def _problems(given: Problems, chip: str) -> Iterable[Problem]:
     elif given is None:
         given = [w.problem for w in all_winners() if w.chip == chip and w.kind.is_generated]
     # No call of `matmul` is one of the others.
-    return (p for p in given if not (p.accumulate or p.triangle or p.ldc or p.layout_c != "row"))
+    tight = (
+        p for p in given if p.layout_c == "row" and p.ldc in (None, p.batch * (p.interleave_c or 0))
+    )
+    return (p for p in tight if not (p.accumulate or p.triangle))

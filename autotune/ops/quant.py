@@ -8,6 +8,7 @@ from torch import Tensor
 
 from autotune.errors import UserError
 from autotune.ops.custom_op import matmul
+from autotune.ops.served import W4A8
 from autotune.runtime.library import is_packed_first, w8a8_output
 from autotune.space.epilogue import SCALE_OFFSETS, pack_scale_bits
 
@@ -28,7 +29,7 @@ def quant_matmul(
     group_sizes: Sequence[int] | None = None,
     y_scale: Tensor | None = None,
 ) -> Tensor:
-    """W8A8 goes through `matmul`. On a card, any other call goes to the library as it came."""
+    """W8A8 and W4A8 have our kernels. On a card, any other call goes to the library as it came."""
     out = w8a8_output(x1, x2, scale, offset, pertoken_scale, bias, output_dtype)
     no_types = x1_dtype is None and x2_dtype is None and scale_dtype is None
     is_ours = no_types and pertoken_scale_dtype is None and y_scale is None and not group_sizes
@@ -40,7 +41,7 @@ def quant_matmul(
         if has_one_bias:
             return matmul(x1, x2, bias=bias, scale=used, token_scale=pertoken_scale, out_dtype=out)
         return _one_by_one(x1, x2, bias, scale=used, token_scale=pertoken_scale, out_dtype=out)
-    keywords = {
+    keywords: dict[str, Any] = {
         "offset": offset,
         "pertoken_scale": pertoken_scale,
         "bias": bias,
@@ -52,6 +53,8 @@ def quant_matmul(
         "group_sizes": group_sizes,
         "y_scale": y_scale,
     }
+    if (x1.dtype, x2.dtype) == (torch.int8, torch.int32):
+        return W4A8(x1, x2, scale, **keywords)[0]
     # Older releases lack the later keywords.
     return _library(x1, x2, scale, {name: x for name, x in keywords.items() if x is not None})
 

@@ -14,8 +14,10 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 from autotune.errors import UserError
-from autotune.ops.inference import Operands, describe, output_shape
-from autotune.runtime.library import OUTPUTS, is_packed_first, w8a8_output
+from autotune.ops import calls
+from autotune.ops.calls import Call, problem_of
+from autotune.ops.inference import Operands, Options, describe, output_shape
+from autotune.runtime.library import is_packed_first, w8a8_output
 from autotune.space import Problem
 
 Listener = Callable[[Problem | str], object]  # text says why a GEMM is no Problem
@@ -28,8 +30,10 @@ _thread = threading.local()
 
 class MatmulCall(NamedTuple):
     operands: Operands
-    out_dtype: torch.dtype | None = None
-    relu: bool = False
+    options: Options = Options()
+
+
+Reader = Callable[..., MatmulCall | Call]
 
 
 def _product(a: Tensor, b: Tensor, **_: Any) -> MatmulCall:
@@ -53,26 +57,37 @@ def _grouped(a: Tensor, b: Tensor, ends: Tensor | None = None, *_: Any, **__: An
 
 
 def _ours(*arguments: Any) -> MatmulCall:
-    return MatmulCall(Operands(*arguments[:6]), *arguments[6:8])
+    return MatmulCall(Operands(*arguments[:6]), Options(*arguments[6:]))
 
 
-def _npu_quantised(x1: Tensor, x2: Tensor, scale: Tensor, **keywords: Any) -> MatmulCall:
+def _npu_quantised(x1: Tensor, x2: Tensor, scale: Tensor, **keywords: Any) -> MatmulCall | Call:
+    if x2.dtype == torch.int32:
+        return _served("npu_quant_matmul", calls.read_w4a8)(x1, x2, scale, **keywords)
     names = "offset", "pertoken_scale", "bias", "output_dtype"
     offset, tokens, bias, output_dtype = (keywords.pop(name, None) for name in names)
     out = w8a8_output(x1, x2, scale, offset, tokens, bias, output_dtype)
     if out is None or keywords:
-        raise UserError("npu_quant_matmul: only W8A8 is supported")
+        raise UserError("npu_quant_matmul: only W8A8 and W4A8 are supported")
     if is_packed_first(scale, tokens, out):
         scale = _as_int64(scale if offset is None or len(offset) == 1 else offset)
-    return MatmulCall(Operands(x1, x2, bias, None if out == torch.int32 else scale, tokens), out)
+    return MatmulCall(
+        Operands(x1, x2, bias, None if out == torch.int32 else scale, tokens), Options(out)
+    )
 
 
-def _npu_grouped(x: list[Tensor], weight: list[Tensor], **keywords: Any) -> MatmulCall:
-    if len(x) != 1 or len(weight) != 1 or keywords.get("group_type") != 0:
-        raise UserError("npu_grouped_matmul: only one x and one weight, cut along M, is supported")
-    vectors = [(keywords.get(name) or [None])[0] for name in ("bias", "scale", "per_token_scale")]
-    out = OUTPUTS.get(keywords.get("output_dtype")) if x[0].dtype == torch.int8 else None
-    return MatmulCall(Operands(x[0], weight[0], *vectors, keywords.get("group_list")), out)  # type: ignore[call-arg]
+def _npu_transposed(a: Tensor, b: Tensor, perm_x1: Any = None, **keywords: Any) -> MatmulCall:
+    if keywords.get("scale") is not None or keywords.get("batch_split_factor", 1) != 1:
+        raise UserError("npu_transpose_batchmatmul: scale and batch_split_factor are not supported")
+    return MatmulCall(Operands(a.permute(*perm_x1 or (0, 1, 2)), b), Options(interleaves=True))
+
+
+def _served(name: str, read: Callable[..., Call | None]) -> Reader:
+    def served(*args: Any, **keywords: Any) -> Call:
+        if (call := read(*args, **keywords)) is None:
+            raise UserError(f"{name}: no kernel takes such arguments")
+        return call
+
+    return served
 
 
 def _as_int64(tensor: Tensor) -> Tensor:
@@ -85,15 +100,25 @@ _ADDING = ("addmm", "baddbmm", "addbmm", "addmv")  # these also work in place
 _ATEN: dict[str, Callable[..., MatmulCall]] = {"linear": _linear}
 _ATEN |= dict.fromkeys(("matmul", "mm", "bmm", "mv", "_int_mm"), _product)
 _ATEN |= dict.fromkeys((*_ADDING, "_addmm_activation"), _added)
+_SERVED: dict[str, Callable[..., Call | None]] = {
+    "autotune::grouped_matmul": calls.read_grouped,
+    "autotune::grouped_matmul_swiglu_quant": calls.read_swiglu,
+    "autotune::weight_quant_matmul": calls.read_weight_quant,
+    "autotune::w4a8_matmul": calls.read_w4a8,
+    "npu::npu_grouped_matmul": calls.read_grouped,
+    "npu::npu_grouped_matmul_swiglu_quant_v2": calls.read_swiglu,
+    "npu::npu_weight_quant_batchmatmul": calls.read_weight_quant,
+}
 # By overload. One that this torch lacks is never called.
-GEMM_OPS: dict[str, Callable[..., MatmulCall]] = {
+GEMM_OPS: dict[str, Reader] = {
     **{f"aten::{name}{form}": read for name, read in _ATEN.items() for form in ("", ".out")},
     **{f"aten::{name}_": _added for name in _ADDING},
     "aten::_grouped_mm": _grouped,
     "autotune::matmul": _ours,
     "npu::npu_linear": _linear,
     "npu::npu_quant_matmul": _npu_quantised,
-    "npu::npu_grouped_matmul": _npu_grouped,
+    "npu::npu_transpose_batchmatmul": _npu_transposed,
+    **{name: _served(name.partition("::")[2], read) for name, read in _SERVED.items()},
 }
 
 
@@ -138,11 +163,17 @@ def _pass_on(qualified: str, keys: Any, *args: Any, **kwargs: Any) -> Any:
 def _problem(qualified: str, args: Any, kwargs: Any) -> Problem | str | None:
     """None if nothing is multiplied, as when torch.compile only traces the call."""
     try:
-        x, out_dtype, relu = GEMM_OPS[qualified](*args, **kwargs)
+        found = GEMM_OPS[qualified](*args, **kwargs)
+        if isinstance(found, Call):
+            a = found.tensors("a")[0]
+            if isinstance(a, FakeTensor) or not a.numel():
+                return None
+            return problem_of(found)[0]
+        x, options = found
         if any(each.layout != torch.strided or each.is_nested for each in x.given().values()):
             return "an operand is not a dense tensor"
-        if isinstance(x.a, FakeTensor) or 0 in (*output_shape(x), x.a.shape[-1]):
+        if isinstance(x.a, FakeTensor) or 0 in (*output_shape(x, options), x.a.shape[-1]):
             return None
-        return describe(x, out_dtype, relu).problem
+        return describe(x, options).usual
     except UserError as error:
         return str(error)

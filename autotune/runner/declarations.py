@@ -13,7 +13,8 @@ from autotune.space.options import did_you_mean
 Bounds = tuple[int, int]  # the least and the greatest whole number
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_INPUTS = ("a", "b", "bias", "scale", "token_scale", "group_ends")
+_INPUTS: tuple[str, ...] = ("a", "b", "bias", "scale", "weight_offset", "token_scale", "assist")
+_INPUTS += ("group_ends", "group_counts", "group_offsets")
 _ATTRIBUTE = "_autotune_operands"  # functools.wraps carries it to a wrapper
 
 

@@ -14,16 +14,17 @@ from autotune.runner.operand import (
     blocks,
     fixpipe_precision,
     numpy_dtype,
-    pack_scale,
+    packed_for,
 )
 from autotune.space import Problem
-from autotune.space.epilogue import Step, add, packing_limit
-from autotune.space.tensor import INT32, ceil_div, round_up
+from autotune.space.epilogue import SCALE_SIGNED, Step, add, packing_limit
+from autotune.space.tensor import INT4, INT32, ceil_div, round_up
 
 _BLOCK_ELEMENTS = 2**20
 _SPARSE_TERMS = 64
 _INT8_RMS = 74
 _SCALED_RMS = 32  # of a scaled output: it fills int8, and now and then saturates it
+_GATED_RMS = 2  # of SwiGLU's inputs: SiLU bends in that range
 _LARGEST_ADDEND = 16  # of an integer-valued bias or initial C
 
 # Per output type: the largest input, and how many terms of a sum may stay uncancelled. Eight
@@ -38,7 +39,7 @@ _Decoder = Callable[[Array, int], Array]
 class Draw:
     """Which inputs to make."""
 
-    values: Literal["integers", "reals", "extremes"] = "integers"
+    values: Literal["integers", "reals", "extremes", "ordered"] = "integers"
     seed: int = 0
     mirrored: bool = False  # the same draw, with every result negated
     uneven_groups: bool = False
@@ -68,7 +69,7 @@ class Draw:
 def group_ends(problem: Problem, uneven: bool = False) -> list[int]:
     """When `uneven`, a third of the groups are empty and an eighth of the rows belong to none."""
     if not (uneven and problem.groups):
-        return problem.even_group_ends()
+        return problem.group_ends()
     rng = np.random.default_rng(problem.m)
     shares = rng.random(problem.groups)
     shares[rng.choice(problem.groups, (problem.groups + 1) // 3, replace=False)] = 0
@@ -84,16 +85,25 @@ def draw_operands(problem: Problem, draw: Draw) -> tuple[dict[str, Operand], Arr
     decode_a, decode_b = _decoders(problem, draw, rng)
     _fill(operands["a"], 1, decode_a, rng)
     _fill(operands["b"], 0, decode_b, rng)
-    for step in problem.epilogue:
+    for step in (*problem.weight_steps, *problem.epilogue):
         if operand := operands.get(step.name):
             values = _vector(problem, draw, step, operand.tensor.elements, rng)
-            operand.data.view(operand.dtype)[:] = sign * values if step.formula is add else values
-    if problem.groups:
-        operands["group_ends"].data.view(np.int64)[:] = group_ends(problem, draw.uneven_groups)
+            is_addend = step.formula is add and step not in problem.weight_steps
+            operand.data.view(operand.dtype)[:] = sign * values if is_addend else values
+    set_groups(problem, operands, group_ends(problem, draw.uneven_groups))
+    if problem.weight_list:  # each operand's experts lie in an order of their own
+        table = operands["group_offsets"].read()
+        table[:] = rng.permuted(table, axis=1)
     if not problem.accumulate:
         return operands, None
     start = sign * _addends(draw, (problem.batch, problem.m, problem.n), rng)
     return operands, start.astype(operands["c"].dtype)
+
+
+def set_groups(problem: Problem, operands: Mapping[str, Operand], ends: list[int]) -> None:
+    for name, values in problem.group_tables(ends).items():
+        if name in operands:
+            operands[name].data.view(np.int64)[:] = values
 
 
 def _fill(operand: Operand, k_axis: int, decode: _Decoder, rng: np.random.Generator) -> None:
@@ -111,6 +121,10 @@ def _fill(operand: Operand, k_axis: int, decode: _Decoder, rng: np.random.Genera
 
 
 def _decoders(problem: Problem, draw: Draw, rng: np.random.Generator) -> tuple[_Decoder, _Decoder]:
+    if draw.values == "ordered":
+        return _absorbing(problem.k, rng)
+    if problem.weight_dtype:
+        return _activations(problem, draw, rng), _any_of(_weights(problem, draw).astype(np.int8))
     if problem.dtype == "int8":
         # Mirroring negates the operand whose bounds leave the most room for that.
         room_a, room_b = (min(-each[0], each[1]) if each else 128 for each in draw.bounds)
@@ -125,11 +139,62 @@ def _decoders(problem: Problem, draw: Draw, rng: np.random.Generator) -> tuple[_
         kept = rng.permutation(problem.k) < draw.rounded_terms(problem.k)
         free = _reals(kept / np.float32(peak or 1), rng)  # so that no sum overflows fp16
         other = free if allowed is None else _any_of(allowed)
-    elif allowed is None:
-        return _cancelling_integers(problem, draw, rng)
     else:
         other, free = _cancelling_integers(problem, draw, rng, allowed, peak)
-    return (other, free) if draw.bounds[0] else (free, other)
+    if problem.swiglu:
+        free = _times(_unit(problem, draw), free)
+    is_first = draw.bounds[0] or (allowed is None and draw.values != "reals")
+    return (other, free) if is_first else (free, other)
+
+
+def _unit(problem: Problem, draw: Draw) -> float:
+    """A power of two that brings a float product's sums into SwiGLU's range."""
+    if not problem.swiglu:
+        return 1
+    terms, size = min(problem.k, _BUDGETS["bf16"][1]), 2.5
+    if draw.values == "reals":
+        terms, size = draw.rounded_terms(problem.k), 1 / 3
+    return 2.0 ** min(round(math.log2(_scaled_rms(problem) / size / math.sqrt(terms))), 0)
+
+
+def _times(factor: float, decode: _Decoder) -> _Decoder:
+    return lambda raw, k_axis: decode(raw, k_axis).astype(np.float32) * np.float32(factor)
+
+
+def _weights(problem: Problem, draw: Draw) -> Array:
+    """The values of an integer B that is narrower than A."""
+    low, high = (-8, 7) if problem.b_dtype == INT4 else (-128, 127)
+    if draw.bounds[1]:
+        return draw.allowed(draw.bounds[1]).clip(low, high)
+    return np.concatenate([np.arange(low, 0), np.arange(1, high + 1)])
+
+
+def _activations(problem: Problem, draw: Draw, rng: np.random.Generator) -> _Decoder:
+    """For such a B."""
+    if problem.is_w4a8:
+        return _int8(draw, draw.bounds[0], draw.mirrored)
+    if draw.bounds[0]:
+        return _any_of(draw.allowed(draw.bounds[0]))
+    if draw.values == "reals":
+        return _reals(np.full(problem.k, 2, np.float32), rng)
+    return _any_of(np.array([1, 2, -1, -2], np.int8) * np.int8(-1 if draw.mirrored else 1))
+
+
+def _absorbing(k: int, rng: np.random.Generator) -> tuple[_Decoder, _Decoder]:
+    """Each sum has three terms, in three fractals along K: x, -x, and one that x would absorb.
+
+    So it is right if they are added in that order, however the hardware rounds, and else zero.
+    """
+    sizes = np.resize(np.array([2.0**15, 2.0**-8, *[0] * 14], np.float32), k)
+
+    def decode_b(raw: Array, k_axis: int) -> Array:
+        block, lines = np.zeros(raw.shape, np.int8), np.arange(raw.shape[1 - k_axis])
+        fractals = np.sort(rng.integers(0, ceil_div(k - 1, 16) - 2, (3, len(lines))), axis=0)
+        for places, start, value in zip(16 * fractals, (0, 16, 33), (7, -7, 1), strict=True):
+            np.moveaxis(block, k_axis, 0)[places + start, lines] = value
+        return block
+
+    return lambda raw, axis: np.broadcast_to(np.expand_dims(sizes, 1 - axis), raw.shape), decode_b
 
 
 def _reals(sizes: Array, rng: np.random.Generator) -> _Decoder:
@@ -181,7 +246,7 @@ def _cancelling_integers(
     The first operand may be held to the `allowed` values, whose largest magnitude is `peak`. The
     second then shrinks to make room for them, and carries all the signs.
     """
-    largest, uncancelled = _BUDGETS[problem.out_dtype]
+    largest, uncancelled = _BUDGETS["bf16" if problem.swiglu else problem.out_dtype]
     if peak > largest:
         term, largest = largest**2, max(largest**2 // peak, 1)
         uncancelled = max(uncancelled * term**2 // (largest * peak) ** 2, 1)
@@ -217,25 +282,48 @@ def _addends(draw: Draw, shape: tuple[int, ...], rng: np.random.Generator) -> Ar
     return values
 
 
-def _sum_rms(k: int, draw: Draw) -> float:
-    """Of an int8 product. Where both operands lean to one side, the terms do not cancel."""
+def _sum_rms(problem: Problem, draw: Draw) -> float:
+    """Of an integer product. Where both operands lean to one side, the terms do not cancel."""
     values = [draw.allowed(each) if each else np.array([-1, 1]) * _INT8_RMS for each in draw.bounds]
+    if problem.weight_dtype:
+        a = values[0] - 8 * problem.is_w4a8
+        values = [
+            a if problem.is_w4a8 or draw.bounds[0] else np.array([-1.5, 1.5]),
+            _weights(problem, draw),
+        ]
     mean, square = (math.prod(np.mean(each**power) for each in values) for power in (1, 2))
-    return max(math.hypot(math.sqrt(square) * math.sqrt(k), mean * k), 1)
+    return max(math.hypot(math.sqrt(square) * math.sqrt(problem.k), mean * problem.k), 1)
+
+
+def _scaled_rms(problem: Problem) -> float:
+    if not problem.swiglu:
+        return _SCALED_RMS
+    if problem.swiglu_limit:  # a few values pass it
+        return min(problem.swiglu_limit, _SCALED_RMS) / 2
+    is_rounded = problem.out_dtype == "int8" and not problem.token_quant
+    return math.sqrt(2 * _SCALED_RMS) if is_rounded else _GATED_RMS
 
 
 def _vector(problem: Problem, draw: Draw, step: Step, size: int, rng: np.random.Generator) -> Array:
-    sum_rms = _sum_rms(problem.k, draw)
+    sum_rms, rms = _sum_rms(problem, draw), _scaled_rms(problem)
+    if draw.values == "ordered":
+        return np.full(size, float(step.formula is not add))
     if step.dtype == INT32:
         return rng.integers(-int(sum_rms), int(sum_rms), size)
+    if step.name == "weight_offset":  # whole and small, so that bf16 holds each shifted weight
+        return rng.choice([-3, -2, -1, 1, 2, 3], size)
+    if step.formula is add and not problem.scale:
+        return _addends(draw, (size,), rng) * _unit(problem, draw)
     if step.formula is add:
-        return rng.normal(0, _SCALED_RMS, size) if problem.scale else _addends(draw, (size,), rng)
+        return rng.normal(0, rms / (1 + problem.swiglu), size)
+    if step in problem.weight_steps and problem.is_weight_only:  # so that sums stay exact
+        return rng.integers(1, 8, size) * 2.0 ** max(round(math.log2(rms / sum_rms / 4)), -14)
     factors = rng.uniform(0.5, 1.5, size).astype(np.float32)
     if step.name != "scale":
         return factors
-    scales = factors * np.float32(_SCALED_RMS / sum_rms)
-    if problem.scale_dtype == "uint64":
-        return pack_scale(scales, problem.out_dtype)
+    scales = factors * np.float32(rms / sum_rms)
+    if problem.scale_dtype == "uint64":  # that bit is set as the library's own packing sets it
+        return packed_for(problem, scales) | np.uint64(SCALE_SIGNED * problem.is_w4a8)
     # Such a scale gives one answer whether or not the kernel sends it through Fixpipe.
     needs_vector = problem.fixpipe_limit and packing_limit(problem)
     return scales if needs_vector else fixpipe_precision(scales)

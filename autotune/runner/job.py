@@ -108,7 +108,7 @@ def case_bytes(problem: Problem) -> int:
     """The operands, the least and greatest right answers, and what C held before."""
     answers = 1 if problem.out_dtype == "int32" else 2
     copies = answers + bool(problem.accumulate)
-    cells = problem.batch * problem.m * problem.n
+    cells = problem.batch * problem.m * problem.columns
     return problem.operand_bytes + int(copies * cells * problem.c_dtype.bytes)
 
 

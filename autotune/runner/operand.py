@@ -13,8 +13,8 @@ from autotune.errors import UserError
 from autotune.space import Problem
 from autotune.space.epilogue import SCALE_KEPT_BITS, SCALE_OFFSETS, pack_scale_bits
 from autotune.space.options import one_of
-from autotune.space.problem import MATRIX_DTYPES
-from autotune.space.tensor import DTYPES, Tensor, ceil_div
+from autotune.space.problem import MATRIX_DTYPES, OUTPUTS
+from autotune.space.tensor import DTYPES, INT4, Tensor, ceil_div
 
 Array = NDArray[Any]
 
@@ -35,7 +35,7 @@ class Operand(Buffer):
     data: Array
 
     def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
+        self.tensor, self._stored = tensor, tensor.in_bytes()
         self.dtype = numpy_dtype(tensor.dtype)
         # NaN in every float type. For integers -1 would be too small to notice in a sum.
         self.poison = 0xFF if tensor.dtype.is_float else 0x81
@@ -53,40 +53,52 @@ class Operand(Buffer):
             block = strips.reshape(len(strips), -1)[:, : cols.stop - cols.start]
         else:
             block = self._lines(index)[rows, cols]
+        if self.tensor.dtype == INT4:
+            block = np.stack([block << 4 >> 4, block >> 4], -1).reshape(len(block), -1)
         return block.T if self.tensor.is_transposed else block
 
     def write(self, block: Array, index: int = 0, rows: slice = ALL, cols: slice = ALL) -> None:
         rows, cols = self._as_stored(rows, cols)
         block = block.T if self.tensor.is_transposed else block
+        if self.tensor.dtype == INT4:
+            block = block[:, ::2] & 15 | block[:, 1::2] << 4
         if not self.tensor.is_packed:
             self._lines(index)[rows, cols] = block
             return
-        strips, width = self._strips(index, rows, cols), self.tensor.nz_width
+        strips, width = self._strips(index, rows, cols), self._stored.nz_width
         whole, rest = divmod(block.shape[1], width)
         strips[:, :whole] = block[:, : whole * width].reshape(len(block), whole, width)
         if rest:
             strips[:, whole, :rest] = block[:, whole * width :]
 
     def gaps(self) -> Array:
-        """The bytes between the rows, which a leading dimension leaves."""
-        size = self.dtype.itemsize
-        lines, length = self.tensor.stored_shape
-        shape = self.tensor.count * lines - 1, ((self.tensor.ld or length) - length) * size
-        return as_strided(self.data[length * size :], shape, (self.tensor.pitch * size, 1))
+        """Row by row, the bytes that belong to no matrix."""
+        size, tensor = self.dtype.itemsize, self._stored
+        (lines, length), pitch = tensor.stored_shape, tensor.pitch * size
+        abreast = tensor.count if tensor.stride else 1
+        rows = as_strided(self.data, (tensor.count // abreast * lines - 1, pitch), (pitch, 1))
+        if not tensor.stride:
+            return rows[:, length * size :]
+        matrix, place = np.divmod(np.arange(pitch) // size, tensor.stride)
+        is_gap = (matrix >= abreast) | (place >= length)
+        last = self.data[len(rows) * pitch :]  # it ends with the last matrix
+        padded = np.pad(last, (0, pitch - len(last)), constant_values=self.poison)
+        return np.vstack([rows[:, is_gap], padded[is_gap]])
 
     def _as_stored(self, rows: slice, cols: slice) -> tuple[slice, slice]:
         rows, cols = slice(*rows.indices(self.tensor.rows)), slice(*cols.indices(self.tensor.cols))
+        if self.tensor.dtype == INT4:
+            cols = slice(cols.start // 2, cols.stop // 2)
         return (cols, rows) if self.tensor.is_transposed else (rows, cols)
 
     def _lines(self, index: int) -> Array:
-        size = self.dtype.itemsize
-        strides = self.tensor.pitch * size, size
-        start = index * self.tensor.matrix_stride * size
-        return np.ndarray(self.tensor.stored_shape, self.dtype, self.data.data, start, strides)
+        size, tensor = self.dtype.itemsize, self._stored
+        start, strides = index * tensor.matrix_stride * size, (tensor.pitch * size, size)
+        return np.ndarray(tensor.stored_shape, self.dtype, self.data.data, start, strides)
 
     def _strips(self, index: int, rows: slice, cols: slice) -> Array:
         """An NZ block as (row, strip, column of the strip). It starts at a strip's edge."""
-        width = self.tensor.nz_width
+        width = self._stored.nz_width
         assert cols.start % width == 0
         strips = self.data.view(self.dtype).reshape(self.tensor.count, -1, self.tensor.pitch, width)
         return strips[index, cols.start // width : ceil_div(cols.stop, width), rows].swapaxes(0, 1)
@@ -106,22 +118,24 @@ def operands_from_arrays(
     if not 1 <= m <= problem.max_m:
         raise UserError(f"a: it has {m} rows, and this problem takes 1 to {problem.max_m}")
     tensors = {tensor.name: tensor for tensor in problem.tensors(m)}
+    if problem.weight_list:
+        offsets = problem.group_tables([])["group_offsets"]
+        arrays["group_offsets"] = np.reshape(offsets, tensors["group_offsets"].shape)
     if unused := [name for name in arrays if name not in tensors]:
         raise UserError(f"{unused[0]}: it was given, but the problem has none ({problem})")
-    if missing := [name for name in tensors if name not in arrays and name != "c"]:
+    if missing := [name for name in tensors if name not in (*arrays, *OUTPUTS)]:
         raise UserError(f"{missing[0]}: the problem needs it ({problem})")
     if problem.scale_dtype == "uint64" and arrays["scale"].dtype.kind not in "iu":
-        arrays["scale"] = pack_scale(arrays["scale"], problem.out_dtype)
+        arrays["scale"] = packed_for(problem, arrays["scale"])
     operands = [Operand(tensor) for tensor in tensors.values()]
     for operand in operands:
         tensor = operand.tensor
         zeros = np.broadcast_to(operand.dtype.type(0), (tensor.count, tensor.rows, tensor.cols))
         for index, matrix in enumerate(_matrices(tensor, arrays.get(tensor.name, zeros))):
             operand.write(matrix, index)
-    if problem.groups and np.any(np.diff(operands[-1].read(), prepend=0, append=m) < 0):
-        raise UserError(
-            f"group_ends: the ends are cumulative, so they must rise from 0 to at most {m}"
-        )
+    if problem.groups:
+        name = f"group_{problem.group_list}"
+        problem.at(m).check_group_list(name, arrays[name].ravel().tolist())
     return m, operands
 
 
@@ -134,7 +148,8 @@ def _matrices(tensor: Tensor, array: Array) -> Array:
     with np.errstate(invalid="ignore"):
         converted = array.astype(numpy_dtype(tensor.dtype), copy=False)
     must_be_exact = not tensor.dtype.is_float and converted is not array
-    if must_be_exact and not np.array_equal(converted, array):
+    is_too_wide = tensor.dtype == INT4 and (array.min() < -8 or array.max() > 7)
+    if is_too_wide or (must_be_exact and not np.array_equal(converted, array)):
         raise UserError(f"{tensor.name}: its {array.dtype} values do not fit in {tensor.dtype}")
     return converted.reshape(tensor.count, tensor.rows, tensor.cols)
 
@@ -168,6 +183,17 @@ def pack_scale(scale: ArrayLike, out_dtype: str = "fp16", offset: ArrayLike = 0)
         raise UserError(f"offset: it must lie in {low}..{high}, and only an int8 output has one")
     bits = scale.view(np.uint32).astype(np.int64)
     return np.asarray(pack_scale_bits(bits, offset.astype(np.int64), is_int8), np.uint64)
+
+
+def packed_for(problem: Problem, scale: Array) -> Array:
+    """The vector cores apply the scales of int4 weights, and read all of their bits."""
+    if problem.is_w4a8:
+        return scale.astype(np.float32).view(np.uint32).astype(np.uint64)
+    return pack_scale(scale, problem.out_dtype)
+
+
+def unpacked_for(problem: Problem, scale: Array) -> Array:
+    return scale.astype(np.uint32).view(np.float32) if problem.is_w4a8 else fixpipe_precision(scale)
 
 
 def fixpipe_precision(scale: Array) -> Array:

@@ -11,10 +11,13 @@ from autotune.space import Chip, Problem
 
 def outlines(kernel: EmulatedKernel, problem: Problem, ends: Sequence[int] = ()) -> list[Buffer]:
     """Buffers with sizes only, but for the groups' `ends`, which steer the kernel."""
+    tables = problem.group_tables([*ends] or problem.group_ends())
     buffers = [Buffer(tensor.name, tensor.nbytes) for tensor in problem.tensors()]
-    if problem.groups:
-        data = buffers[-1].data = array("q", ends or problem.even_group_ends())
-        buffers[-1].address = data.buffer_info()[0]
+    for buffer, live in zip(buffers, problem.tensors(problem.live_rows), strict=True):
+        buffer.live_bytes = live.nbytes
+        if buffer.name in tables:
+            buffer.data = array("q", tables[buffer.name])
+            buffer.address = buffer.data.buffer_info()[0]
     if (nbytes := kernel.workspace_bytes(problem.m)) is not None:
         buffers.append(Buffer("workspace", nbytes))
     return buffers

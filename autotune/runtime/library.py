@@ -2,6 +2,10 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
 
 import torch
 
@@ -9,7 +13,7 @@ from autotune.runtime.tensors import FRACTAL_NZ, TORCH_DTYPES, unpack
 from autotune.space import Problem
 
 Views = dict[str, torch.Tensor]  # as `named_views` gives them
-LibraryCall = Callable[[], torch.Tensor]
+LibraryCall = Callable[[], Any]  # it returns C, and with token_quant its rows' scales too
 
 _PACKABLE = (torch.int64, torch.float32)
 _FLOATS = (torch.float32, torch.bfloat16)
@@ -28,21 +32,36 @@ _GROUPED_BIAS = {"fp16": "fp16", "bf16": "fp32", "fp32": "fp32", "int8": "int32"
 _GROUPED_SCALE = {"int8": "uint64", "bf16": "bf16", "fp16": "fp32"}
 # torch_npu also takes a type as its number, and that is how its op receives one.
 OUTPUTS = {None: torch.int8, 1: torch.int8, 3: torch.int32, 5: torch.float16, 15: torch.bfloat16}
-_FUSED = {"bias", "scale", "token_scale", "relu"}  # the epilogue's steps that these calls have
+_FUSED = {
+    "bias",
+    "scale",
+    "assist",
+    "token_scale",
+    "relu",
+}  # the epilogue's steps that these calls have
 _MOST_GROUPS = 1024
-_LONGEST_ROW = 65535  # of both calls
+_MOST_LISTED = 128
+_LONGEST_ROW = 65535  # of all these calls
+_WIDEST_GATED, _DEEPEST_W4A8 = 10240, 19999  # of the call with SwiGLU
 
 
 def has_library_call(problem: Problem, device_type: str) -> bool:
-    """Whether one call, and a ReLU after it, gives this result. For a triangle it gives more."""
+    """Whether one call, and an activation after it, gives this result. A triangle gets more."""
     is_packed = problem.tensor("b").is_packed
+    if problem.token_quant:
+        return device_type == "npu" and _has_swiglu_call(problem)
+    if problem.swiglu:
+        is_plain = not (problem.swiglu_limit or problem.interleave_c) and problem.c_dtype.is_float
+        return is_plain and has_library_call(_ungated(problem), device_type)
+    if problem.interleave_c and (problem.dtype == "int8" or problem.epilogue or problem.accumulate):
+        return False
     if any(step.name not in _FUSED for step in problem.epilogue):
         return False
     if problem.dtype != "int8" and problem.out_dtype != problem.dtype:
         return False
     if device_type != "npu" and (problem.groups or problem.scale or is_packed):
         return False
-    if problem.dtype != "int8" and not problem.groups:
+    if problem.dtype != "int8" and not (problem.groups or problem.weight_dtype):
         return _has_float_call(problem, is_packed)
     if problem.accumulate or problem.layout_c != "row":
         return False
@@ -52,7 +71,48 @@ def has_library_call(problem: Problem, device_type: str) -> bool:
         return sizes and problem.batch == 1 and not problem.bias
     if any(tensor.stored_shape[1] > _LONGEST_ROW for tensor in map(problem.tensor, "ab")):
         return False
+    if problem.groups > (_MOST_LISTED if problem.weight_list else _MOST_GROUPS):
+        return False
+    if problem.weight_dtype:
+        return _has_narrow_call(problem)
     return _has_grouped_call(problem) if problem.groups else _has_quantised_call(problem)
+
+
+def _ungated(problem: Problem) -> Problem:
+    return replace(problem, swiglu=False, ldc=None)
+
+
+def _has_swiglu_call(problem: Problem) -> bool:
+    if problem.is_w4a8:
+        fits = problem.scale_dtype == "uint64" and problem.k <= _DEEPEST_W4A8
+    else:
+        fits = (problem.dtype, problem.layout_b, problem.layout_a) == ("int8", "nz", "row")
+    is_usual = problem.scale == "channel" and problem.token_scale and not problem.bias
+    fits = fits and 0 < problem.groups <= _MOST_GROUPS and problem.n <= _WIDEST_GATED
+    return fits and is_usual and bool(swiglu_op(bool(problem.swiglu_limit) or problem.weight_list))
+
+
+def _has_narrow_call(problem: Problem) -> bool:
+    if problem.groups and (problem.layout_a != "row" or problem.scale != "channel"):
+        return False
+    if problem.is_weight_only:
+        by_k = not (problem.groups and problem.scale_k and problem.weight_dtype == "int8")
+        return by_k and problem.bias in (None, _GROUPED_BIAS[problem.dtype])
+    if not (problem.scale_dtype == "uint64" and problem.token_scale and problem.c_dtype.is_float):
+        return False
+    if problem.groups:
+        return problem.group_list == "counts"
+    return problem.scale_k == 256 and problem.layout_b == "row"
+
+
+def swiglu_op(needs_vllm: bool) -> Callable[..., Any] | None:
+    """Only vllm-ascend's own op takes a limit, or a list of weights."""
+    if not needs_vllm:
+        return torch.ops.npu.npu_grouped_matmul_swiglu_quant_v2
+    name = "grouped_matmul_swiglu_quant_v2"
+    if not hasattr(torch.ops._C_ascend, name) and find_spec("vllm_ascend"):
+        import_module("vllm_ascend.utils").enable_custom_op()
+    return getattr(torch.ops._C_ascend, name, None)
 
 
 def _has_float_call(problem: Problem, is_packed: bool) -> bool:
@@ -71,7 +131,7 @@ def _has_quantised_call(problem: Problem) -> bool:
 
 
 def _has_grouped_call(problem: Problem) -> bool:
-    if problem.groups > _MOST_GROUPS or problem.layout_a != "row":
+    if problem.layout_a != "row":
         return False
     scale = problem.scale, problem.scale_dtype
     if problem.scale and scale != ("channel", _GROUPED_SCALE[problem.out_dtype]):
@@ -112,15 +172,40 @@ def is_packed_first(
 
 def library_call(problem: Problem, operands: Views) -> LibraryCall:
     """The call returns its result. Weights are brought into their format beforehand."""
-    if problem.tensor("b").is_packed:
-        operands = operands | {"b": _as_fractal_nz(problem, operands["b"])}
-    return plain_library_call(problem, operands)
+    given: dict[str, Any] = dict(operands)
+    for tensor in problem.tensors():
+        if tensor.name == "b" or tensor.is_per_group:
+            listed = _listed(problem, operands, tensor.name)
+            listed = [_as_weight(problem, x) for x in listed] if tensor.name == "b" else listed
+            given[tensor.name] = listed if problem.weight_list else listed[0]
+    return plain_library_call(problem, given)
 
 
-def plain_library_call(problem: Problem, operands: Views) -> LibraryCall:
+def _listed(problem: Problem, operands: Views, name: str) -> list[torch.Tensor]:
+    """Each expert's own, where the problem has lists."""
+    if not problem.weight_list:
+        return [operands[name]]
+    names = [tensor.name for tensor in problem.tensors() if tensor.is_per_group]
+    offsets = operands["group_offsets"].reshape(len(names), -1)[names.index(name)].cpu().tolist()
+    return [operands[name][offset // problem.tensor(name).matrix_stride] for offset in offsets]
+
+
+def _as_weight(problem: Problem, b: torch.Tensor) -> torch.Tensor:
+    b = _as_fractal_nz(problem, b) if problem.tensor("b").is_packed else b
+    return b.view(torch.int32) if problem.weight_dtype == "int4" else b
+
+
+def plain_library_call(problem: Problem, operands: dict[str, Any]) -> LibraryCall:
     """For tensors as torch code holds them, where an NZ weight looks like any other."""
+    if problem.token_quant:
+        return _swiglu_quant(problem, operands)
+    if problem.swiglu:
+        product = plain_library_call(_ungated(problem), operands)
+        return lambda: _swiglu(product())
     if problem.groups:
         call = _grouped(problem, operands)
+    elif problem.weight_dtype:
+        call = _narrow(problem, operands)
     elif problem.dtype != "int8":
         call = _float(problem, operands)
     elif operands["a"].device.type == "npu":
@@ -128,6 +213,13 @@ def plain_library_call(problem: Problem, operands: Views) -> LibraryCall:
     else:
         call = functools.partial(torch._int_mm, operands["a"], operands["b"])
     return (lambda: call().relu_()) if problem.relu else call
+
+
+def _swiglu(x: torch.Tensor) -> Any:
+    if x.device.type == "npu":
+        return torch.ops.npu.npu_swiglu(x)
+    gate, up = x.chunk(2, -1)
+    return torch.nn.functional.silu(gate) * up
 
 
 def _as_fractal_nz(problem: Problem, packed: torch.Tensor) -> torch.Tensor:
@@ -146,10 +238,41 @@ def _float(problem: Problem, operands: Views) -> LibraryCall:
     a, b = operands["a"], operands["b"]
     if problem.layout_c == "col":
         return lambda: torch.matmul(b.mT, a.mT).mT
+    if problem.interleave_c:
+        return _interleaving(problem, a, b)
     if not (problem.bias or problem.accumulate):
         return functools.partial(torch.matmul, a, b)
     fused = torch.addmm if problem.batch == 1 else torch.baddbmm
     return functools.partial(fused, operands["bias" if problem.bias else "c"], a, b)
+
+
+def _interleaving(problem: Problem, a: torch.Tensor, b: torch.Tensor) -> LibraryCall:
+    is_turned = a.transpose(0, 1).is_contiguous() and problem.batch * problem.k <= _LONGEST_ROW
+    fits = not (problem.n % 16 or problem.k % 16) and max(problem.n, problem.k) <= _LONGEST_ROW
+    if a.device.type != "npu" or not fits or problem.tensor("b").is_packed:
+        return lambda: torch.bmm(a, b).transpose(0, 1).contiguous().transpose(0, 1)
+    a, order = (a.transpose(0, 1), (1, 0, 2)) if is_turned else (a, (0, 1, 2))
+    fused = torch.ops.npu.npu_transpose_batchmatmul
+    return lambda: fused(a, b, perm_x1=order, perm_y=(1, 0, 2)).transpose(0, 1)
+
+
+def _narrow(problem: Problem, x: Views) -> LibraryCall:
+    if problem.is_weight_only:
+        return functools.partial(
+            torch.ops.npu.npu_weight_quant_batchmatmul,
+            *(x[name] for name in ("a", "b", "scale")),
+            antiquant_offset=x.get("weight_offset"),
+            bias=x.get("bias"),
+            antiquant_group_size=problem.scale_k or 0,
+        )
+    return functools.partial(
+        torch.ops.npu.npu_quant_matmul,
+        *(x[name] for name in ("a", "b", "scale")),
+        offset=x["assist"],
+        pertoken_scale=x["token_scale"][:, None],
+        output_dtype=TORCH_DTYPES[problem.out_dtype],
+        group_sizes=[0, 0, problem.scale_k],
+    )
 
 
 def _quantised(problem: Problem, operands: Views) -> LibraryCall:
@@ -169,17 +292,45 @@ def _quantised(problem: Problem, operands: Views) -> LibraryCall:
     )
 
 
-def _grouped(problem: Problem, operands: Views) -> LibraryCall:
-    import torch_npu
+def _lists(operands: dict[str, Any], **names: str) -> dict[str, list[torch.Tensor]]:
+    """For each of the call's keywords, the operand of that name."""
+    given = {theirs: operands[ours] for theirs, ours in names.items() if ours in operands}
+    return {name: x if isinstance(x, list) else [x] for name, x in given.items()}
 
-    names = {"bias": "bias", "scale": "scale", "token_scale": "per_token_scale"}
-    fused = {theirs: [operands[ours]] for ours, theirs in names.items() if ours in operands}
-    return lambda: torch_npu.npu_grouped_matmul(
-        [operands["a"]],
-        [operands["b"]],
-        group_list=operands["group_ends"],
+
+def _group_list(problem: Problem, operands: dict[str, Any]) -> dict[str, Any]:
+    listed = operands[f"group_{problem.group_list}"]
+    return {"group_list": listed, "group_list_type": int(problem.group_list == "counts")}
+
+
+def _grouped(problem: Problem, operands: dict[str, Any]) -> LibraryCall:
+    scale = "antiquant_scale" if problem.is_weight_only else "scale"
+    names = {scale: "scale", "antiquant_offset": "weight_offset", "per_token_scale": "token_scale"}
+    given = _lists(
+        operands, x="a", weight="b", bias="assist" if problem.is_w4a8 else "bias", **names
+    )
+    if problem.is_w4a8 and not problem.scale_k:  # this call wants the axis along K even so
+        given[scale] = [x.unsqueeze(-2) for x in given[scale]]
+    call = functools.partial(
+        torch.ops.npu.npu_grouped_matmul,
         split_item=2,  # one output tensor
         group_type=0,  # along M
         output_dtype=TORCH_DTYPES[problem.out_dtype],
-        **fused,
-    )[0]
+        **given,
+        **_group_list(problem, operands),
+    )
+    return lambda: call()[0]
+
+
+def _swiglu_quant(problem: Problem, operands: dict[str, Any]) -> LibraryCall:
+    op = swiglu_op(bool(problem.swiglu_limit) or problem.weight_list)
+    assert op
+    return functools.partial(
+        op,
+        x=operands["a"],
+        x_scale=operands["token_scale"],
+        dequant_mode=int(bool(problem.scale_k)),
+        **_lists(operands, weight="b", weight_scale="scale", weight_assist_matrix="assist"),
+        **_group_list(problem, operands),
+        **({"swiglu_limit": problem.swiglu_limit} if problem.swiglu_limit else {}),
+    )

@@ -31,11 +31,13 @@ def _view(tensor: Tensor, data: torch.Tensor) -> torch.Tensor:
     """The operand in the shape a torch user expects, its layout shown by its strides.
 
     An NZ matrix cannot be shown so: it comes as (column blocks, padded rows, block width).
+    int4 comes as int8, with two columns in each byte.
     """
+    tensor = tensor.in_bytes()
     flat = data.view(TORCH_DTYPES[tensor.dtype])
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    if tensor.is_vector:
+    if tensor.is_vector and tensor.rows == 1:
         shape, strides = (tensor.cols,), (1,)
     elif tensor.is_packed:
         width = tensor.nz_width
@@ -51,7 +53,7 @@ def _view(tensor: Tensor, data: torch.Tensor) -> torch.Tensor:
 
 def unpack(tensor: Tensor, packed: torch.Tensor) -> torch.Tensor:
     """The plain matrix, of the tensor's `stored_shape`, that an NZ view holds."""
-    rows, cols = tensor.stored_shape
+    rows, cols = tensor.in_bytes().stored_shape
     return packed.transpose(-3, -2).flatten(-2)[..., :rows, :cols].contiguous()
 
 
@@ -79,6 +81,9 @@ def nz_layout(b: torch.Tensor, packed_shape: tuple[int, ...]) -> str | None:
     """The layout in which a kernel reads this view of an NZ tensor, if there is one."""
     if b.dtype == torch.float32:  # torch_npu packs it 16 wide, and the cube reads it 8 wide
         return None
+    if b.dtype == torch.int32:  # int4, which may have been packed as bytes and then viewed so
+        shapes = b.shape, (*b.shape[:-1], 4 * b.shape[-1])
+        return "nz" if packed_shape in shapes and b.is_contiguous() else None
     if b.shape == packed_shape and b.is_contiguous():
         return "nz"
     return "nz_col" if b.mT.shape == packed_shape and b.mT.is_contiguous() else None

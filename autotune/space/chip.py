@@ -17,7 +17,7 @@ L2 = Choice(
     spelt("cold", "warm", "served"),
 )
 # Inside a model the op before has just written these, so `served` finds them in L2.
-ACTIVATIONS = ("a", "token_scale", "group_ends")
+ACTIVATIONS = ("a", "token_scale", "group_ends", "group_counts")
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,21 @@ class Number(Option):
 
 
 @dataclass
+class Real(Option):
+    low: float
+    high: float
+
+    def parse(self, name: str, value: Any) -> float:
+        try:
+            number = float(str(value))
+        except ValueError:
+            raise UserError(f"{name}: expected a number, got {value!r}") from None
+        if not self.low <= number <= self.high:
+            raise UserError(f"{name}: {number:g} is outside {self.low:g}..{self.high:g}")
+        return number
+
+
+@dataclass
 class Choice(Option):
     spellings: Mapping[str, Any]  # the meaning of each accepted word
     hint: str = ""  # follows a refusal

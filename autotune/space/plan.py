@@ -14,7 +14,7 @@ from autotune.space.epilogue import packing_limit
 from autotune.space.problem import Problem
 from autotune.space.rules import RULES, Rule
 from autotune.space.schedule import KNOBS, Schedule
-from autotune.space.tensor import LINE_BYTES, MAX_EXTENT, MAX_STRIDE, ceil_div, round_up
+from autotune.space.tensor import INT4, LINE_BYTES, MAX_EXTENT, MAX_STRIDE, ceil_div, round_up
 
 # Below this many fractals the cube does not order two Mmads into one accumulator.
 SMALL_MMAD = 10
@@ -28,6 +28,9 @@ _ALIAS_BYTES = 16 * 1024
 FLAG_IDS = 6  # of eight per event; 6 and 7 are reserved
 MAX_MMAD = 4095
 MAX_VECTOR_ROW = 2016  # a vector call's repeat stride is 255 blocks of 8 elements at most
+CHUNK = 8192  # elements in one slot of UB
+MAX_WIDENED_ROW = 1024
+_MOST_HANDOFF_BYTES = 512 * 2**20
 _LIMITED = {name: knob for name, knob in KNOBS.items() if knob.high < MAX_EXTENT}
 
 Fault = tuple[str, str]  # a short label, and the reason with its numbers
@@ -49,24 +52,31 @@ class Side:
     def __init__(self, name: str, problem: Problem, schedule: Schedule) -> None:
         self.name = name
         is_a = name == "a"
-        self.dtype = problem.a_dtype if is_a else problem.b_dtype
+        self.dtype = INT4 if problem.is_w4a8 else problem.a_dtype  # as the cube takes it
+        # The cube multiplies int4 only by int4, so a row of A becomes two: its high and low bits.
+        self.parts = 2 if is_a and problem.is_w4a8 else 1
+        self.is_widened = problem.is_weight_only and not is_a  # by the vector cores, to A's type
         layout = problem.layout_a if is_a else problem.layout_b
         self.block = schedule.block_m if is_a else schedule.block_n
         self.steps = schedule.step_m if is_a else schedule.step_n
         self.tile = self.block * self.steps
         self.depth = (is_a and schedule.l1_ka) or schedule.l1_k
-        self.is_packed = layout in ("nz", "nz_col")
-        self.is_repacked = bool(schedule.repack & REPACK_BITS[name])
-        self.is_fed = bool(schedule.repack & schedule.repack_ring & REPACK_BITS[name])
+        self.is_packed = layout in ("nz", "nz_col") and not self.is_widened
+        self.is_repacked = bool(schedule.repack & REPACK_BITS[name]) or self.is_widened
+        self.is_fed = self.is_widened or bool(
+            schedule.repack & schedule.repack_ring & REPACK_BITS[name]
+        )
         # The cube wants K contiguous in both operands; otherwise the load into L0 transposes.
         self.is_transposed = layout == "col" if is_a else layout in ("row", "nz")
-        # int8 is transposed in squares of 32.
-        self.align: int = 32 if self.is_transposed and self.dtype.bits == 8 else 16
-        self.l0_outer = round_up(self.block, self.align)
+        # int8 is transposed in squares of 32, and int4 of 64.
+        self.align: int = max(self.dtype.c0, 16) if self.is_transposed else 16
+        self.l0_outer = round_up(self.block, self.align) * self.parts
         self.l1_outer = self.l0_outer * self.steps
         self.slot_bytes: int = self.dtype.nbytes(self.l1_outer * self.depth)
         self.panel_width = self.tile if self.is_transposed else self.depth  # of an L1 tile's rows
         self.k_step = max(self.dtype.c0, 16 * self.is_transposed)  # fp32 turns in squares of 16
+        if self.is_widened and layout == "nz_col":
+            self.k_step = problem.b_dtype.c0
 
 
 class Plan:
@@ -85,13 +95,22 @@ class Plan:
         self.deep = max(self.a.depth, self.b.depth)
         self.shallow = min(self.a.depth, self.b.depth)
         self.k_blocks = ceil_div(problem.k, self.deep)
+        # A tile takes a pass through the cube for each half of SwiGLU, and each of those one for
+        # each stretch of K whose sums have their own scale.
+        self.halves = 1 + problem.swiglu
+        self.stretches = problem.scale_rows if problem.is_w4a8 else 1
+        self.passes = self.halves * self.stretches
+        self.pass_k = (problem.is_w4a8 and problem.scale_k) or problem.k
+        self.is_ordered = problem.batch_invariant and problem.a_dtype.is_float  # K only ever rises
         self.sub_tiles = schedule.step_m * schedule.step_n
         self.fed = [side for side in (self.a, self.b) if side.is_fed]
         self.packs_scales = bool(schedule.repack & REPACK_BITS["scale"])
         self.repacks_first = self.packs_scales or bool(schedule.repack & ~schedule.repack_ring & 3)
+        self.repacks_first |= problem.is_w4a8
         self.repacks_c = bool(schedule.repack & REPACK_BITS["c"])
         self.k_step = max(self.a.k_step, self.b.k_step)
         self.splits = schedule.split_k > 1 or bool(schedule.stream_k)
+        self.cuts_k = self.splits or self.stretches > 1
         self.slices_in_turn = schedule.deal == 2 and schedule.split_k > 1
         self.stores = self._stores()  # two with stream-K, which splits only some of the tiles
         self.cube_reduces = Store.CUBE_REDUCE in self.stores
@@ -105,7 +124,9 @@ class Plan:
         self.syncs_cores = self.is_mixed or self.clears_c or self.cube_reduces
         self.hints_l2 = bool(schedule.l2_hint) and not self.b.is_repacked
         self.cube_bias = self.fixpipe_writes_c and bool(problem.bias)
-        self.cube_scales = self.fixpipe_writes_c and problem.scale == "channel"
+        self.cube_scales = (
+            self.fixpipe_writes_c and problem.scale == "channel" and not self.b.is_widened
+        )
 
     def _stores(self) -> tuple[Store, ...]:
         problem, steps = self.problem, self.problem.epilogue
@@ -132,6 +153,16 @@ class Plan:
     @property
     def repack_bytes(self) -> int:
         return REPACK_BYTES // (1 + self.shares_ub)
+
+    @property
+    def sums_pitch(self) -> int:
+        """Row pitch of an accumulator tile in the workspace and in UB: 32 bytes even as int8."""
+        return round_up(self.right.tile, 32)
+
+    @property
+    def pass_size(self) -> int:
+        """The sums of one pass."""
+        return self.left.tile * self.left.parts * self.sums_pitch
 
     @property
     def most_slices(self) -> int:
@@ -164,10 +195,12 @@ class Plan:
     def resident(self) -> str:
         """The names of the operands whose whole K stays in L1."""
         schedule = self.schedule
-        if not schedule.rule_mask & Rule.keep_resident or self.splits:
+        if not schedule.rule_mask & Rule.keep_resident or self.cuts_k:
             return ""
         # First the operand that a core's next tile is likelier to share.
-        along_m = self.problem.n <= self.b.tile or (schedule.swizzle and not schedule.swizzle_dir)
+        along_m = self.problem.columns <= self.b.tile or (
+            schedule.swizzle and not schedule.swizzle_dir
+        )
         kept = ""
         for side in (self.b, self.a) if along_m else (self.a, self.b):
             # With fewer blocks than stages, the ring's flags would not protect a block in use.
@@ -186,15 +219,14 @@ class Plan:
         stages, names = self.schedule.l1_stages, ""
         for side in (self.a, self.b) if self.schedule.rule_mask & Rule.reuse_slots else ():
             blocks = ceil_div(self.problem.k, side.depth)
-            if blocks < stages and stages % blocks == 0 and not (self.splits or side.is_fed):
+            if blocks < stages and stages % blocks == 0 and not (self.cuts_k or side.is_fed):
                 names += side.name
         return names
 
     @property
     def takes_unit_flags(self) -> bool:
         """One accumulator, of which Fixpipe reads every fractal that Mmad writes, at every M."""
-        n_tail = self.problem.n % 32
-        b_fits = self.b.align == 16 or (self.b.block % 32 == 0 and not 0 < n_tail <= 16)
+        b_fits = self.b.block % self.b.align == 0 and -self.problem.columns % self.b.align < 16
         return self.schedule.l0c_stages == self.sub_tiles == 1 and self.a.align == 16 and b_fits
 
     @property
@@ -216,6 +248,12 @@ def is_aliased(stride_bytes: int) -> bool:
 @functools.lru_cache(maxsize=64)
 def _repack_obstacle(problem: Problem, name: str) -> str | None:
     """Why an operand has nothing to gain from the vector cores, or cannot go through them."""
+    if problem.weight_dtype:
+        return "the vector cores already prepare the operands of quantised weights"
+    if problem.batch_invariant and name in ("c", "scale"):
+        return "a row's bits would depend on which core finishes it"
+    if name == "b" and problem.swiglu:
+        return "SwiGLU's halves do not start on panel boundaries"
     if name == "scale":
         return packing_limit(problem)
     tensor = problem.tensor(name)
@@ -253,6 +291,7 @@ def faults(plan: Plan) -> Iterator[Fault]:
     yield from _tile_faults(plan)
     yield from _flag_faults(plan)
     yield from _division_faults(plan)
+    yield from _scale_faults(plan)
     yield from (("repack", reason) for reason in plan.repack_obstacles(plan.schedule.repack))
     if plan.fed:
         yield from (("repack ring", reason) for reason in _ring_faults(plan))
@@ -279,7 +318,10 @@ def _tile_faults(plan: Plan) -> Iterator[Fault]:
     schedule, dtype, k_step = plan.schedule, plan.problem.dtype, plan.k_step
     for knob, side in (("block_m", plan.a), ("block_n", plan.b)):
         # A tile may be padded up to `align` only where nothing addresses its inside.
-        step = side.align if side.is_packed or side.is_repacked or side.steps > 1 else 16
+        is_addressed = side.is_packed or side.is_repacked or side.steps > 1 or side.dtype == INT4
+        step = side.align if is_addressed else 16
+        if side.is_widened and plan.problem.layout_b == "nz":
+            step = plan.problem.b_dtype.c0
         if plan.cube_bias and side.steps > 1 and side is plan.right:
             step = 32  # the bias table is addressed in 128 bytes
         if side.block % step:
@@ -294,8 +336,20 @@ def _tile_faults(plan: Plan) -> Iterator[Fault]:
     if plan.deep % plan.shallow:
         depths = f"l1_k {schedule.l1_k} and l1_ka {schedule.l1_ka}"
         yield "L1 depth", f"of {depths}, one must divide the other"
-    if plan.vector_writes_c and plan.right.tile > MAX_VECTOR_ROW:
-        yield "vector row", f"the vector cores take rows of {MAX_VECTOR_ROW}, not {plan.right.tile}"
+    # These have several sets of sums or of scales in UB at once.
+    is_crowded = plan.problem.is_w4a8 or plan.problem.swiglu
+    widest = 512 if plan.b.is_widened else 1024 if is_crowded else MAX_VECTOR_ROW
+    if plan.vector_writes_c and plan.right.tile > widest:
+        yield "vector row", f"the vector cores take rows of {widest}, not {plan.right.tile}"
+
+
+def _scale_faults(plan: Plan) -> Iterator[Fault]:
+    depth = plan.b.depth if plan.b.is_widened else plan.deep
+    if (rows := plan.problem.scale_k) and rows % depth:
+        yield "scale_k", f"the L1 depth {depth} does not divide scale_k {rows}"
+    nbytes = 4 * plan.pass_size * plan.passes * plan.schedule.handoff_stages * plan.cores
+    if nbytes > _MOST_HANDOFF_BYTES:
+        yield "scale_k", f"the sums on their way take {nbytes} bytes of {_MOST_HANDOFF_BYTES}"
 
 
 def _flag_faults(plan: Plan) -> Iterator[Fault]:
@@ -313,6 +367,10 @@ def _flag_faults(plan: Plan) -> Iterator[Fault]:
 
 def _ring_faults(plan: Plan) -> Iterator[str]:
     first, last = plan.fed[0], plan.fed[-1]
+    if last.is_widened:
+        if last.panel_width > MAX_WIDENED_ROW:
+            yield f"the vector cores widen rows of {MAX_WIDENED_ROW}, not {last.panel_width}"
+        return
     if first.depth != last.depth:
         yield f"A and B share a ring, and so a depth, but have {first.depth} and {last.depth}"
     if (blocks := ceil_div(plan.problem.k, first.depth)) < 2 * plan.schedule.split_k:
@@ -342,6 +400,12 @@ def _division_faults(plan: Plan) -> Iterator[Fault]:
         yield "K slices", f"the cube adds up rows of {plan.reduce_width}, not {width}"
     elif plan.cube_reduces and (cells := plan.left.tile * width) > MAX_STRIDE:
         yield "K slices", f"the cube adds up tiles of {MAX_STRIDE} cells, not {cells}"
-    if plan.problem.scale_dtype == "uint64" or plan.packs_scales:
+    if plan.stretches > 1:
+        yield "K slices", "K cannot be split: scale_k cuts it already"
+    # A split would change the order of float sums, or move the scale from Fixpipe.
+    moves_scale = plan.problem.scale and not plan.problem.fixpipe_limit
+    if plan.problem.batch_invariant and (plan.is_ordered or moves_scale):
+        yield "batch_invariant", "K cannot be split: a row's bits would depend on the schedule"
+    if (plan.problem.scale_dtype == "uint64" and not plan.problem.is_w4a8) or plan.packs_scales:
         reason = "K cannot be split: only Fixpipe reads packed scales, and it cannot sum"
         yield "packed scale", reason

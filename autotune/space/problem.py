@@ -1,16 +1,19 @@
 """One GEMM: its sizes, types, layouts and what is fused into it."""
 
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING, dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 from autotune.errors import UserError
-from autotune.space.epilogue import Step, steps_of
-from autotune.space.options import SWITCHES, Choice, Number, Option, options_of, spelt
+from autotune.space.combinations import OUT_DTYPES, SUPPORTED, refusals
+from autotune.space.epilogue import Step, steps_of, weight_steps_of
+from autotune.space.options import SWITCHES, Choice, Number, Option, Real, options_of, spelt
 from autotune.space.tensor import (
     BF16,
     DTYPES,
     FP16,
     FP32,
+    INT4,
     INT8,
     INT32,
     INT64,
@@ -18,6 +21,7 @@ from autotune.space.tensor import (
     UINT64,
     DType,
     Tensor,
+    ceil_div,
     spellings_of,
 )
 
@@ -28,17 +32,8 @@ _NZ = spelt(nz="fractal_nz")
 _NONE: dict[str, Any] = {"none": None}
 _BIASES = _NONE | spellings_of(FP16, BF16, FP32, INT32)
 _BIASES |= {word: is_on or None for word, is_on in SWITCHES.items()}
-_OUT_DTYPES = {
-    "int8": ("int32",),
-    "fp16": ("fp16", "fp32"),
-    "bf16": ("bf16", "fp32"),
-    "fp32": ("fp32",),
-}
-_SCALED_OUT_DTYPES = ("fp16", "bf16", "int8")
-SUPPORTED = (
-    "Supported: A and B of one type; int8 -> int32; int8 with a scale -> fp16, bf16 or int8; "
-    "fp16 -> fp16 or fp32; bf16 -> bf16 or fp32; fp32 -> fp32"
-)
+OUTPUTS = ("c", "out_scale")  # the operands that a kernel writes
+LOAD = ("live_rows", "active_groups", "imbalance")  # they decide times, and never a kernel's text
 
 
 def _extent(help: str, default: Any = MISSING) -> Any:
@@ -53,8 +48,11 @@ class Problem:
     n: int = _extent("Columns of B and C.")
     k: int = _extent("Columns of A and rows of B.")
     dtype: str = Choice("Type of A and B.", _INPUT_DTYPES, f". {SUPPORTED}").field("fp16")
+    weight_dtype: str | None = Choice(
+        "Type of B, where it is narrower than A.", _NONE | spellings_of(INT8, INT4)
+    ).field(None)
     out_dtype: str = Choice(
-        "Type of C. Default: int32 for int8, fp16 with a scale, else the input's.", MATRIX_DTYPES
+        "Type of C. Default: int32 for int8, fp16 with a scale, else A's.", MATRIX_DTYPES
     ).field("")
     layout_a: str = Choice("How A is stored.", _ROW_OR_COL).field("row")
     layout_b: str = Choice("How B is stored.", _ROW_OR_COL | _NZ | spelt("nz_col")).field("row")
@@ -63,28 +61,52 @@ class Problem:
     ldb: int | None = _extent("Elements from one stored row of B to the next.", None)
     ldc: int | None = _extent("Elements from one stored row of C to the next.", None)
     batch: int = _extent("Matrices in each of A, B and C.", 1)
+    interleave_a: int | None = _extent(
+        "Elements from one A to the next, side by side in lda.", None
+    )
+    interleave_c: int | None = _extent(
+        "Elements from one C to the next, side by side in ldc.", None
+    )
     groups: int = Number("Experts of a grouped GEMM, each with its own B.", 0, 65535).field(0)
+    group_list: str = Choice(
+        "How the groups' rows are given.", spelt(ends="end cumsum 0", counts="count 1")
+    ).field("ends")
+    weight_list: bool = Choice("Each expert's weights lie apart.", SWITCHES).field(False)
+    live_rows: int | None = _extent("Rows of A that belong to a group. Default: all.", None)
+    active_groups: int | None = _extent("Groups that have rows. Default: all that can.", None)
+    imbalance: float = Real("The busiest group's rows over their mean.", 1, 65535).field(1.0)
     bias: str | None = Choice("Type of a bias along N, or true for the usual.", _BIASES).field(None)
     scale: str | None = Choice(
-        "Scale of an int8 GEMM.", _NONE | spelt(tensor="per_tensor", channel="per_channel")
+        "Scale of quantised weights.", _NONE | spelt(tensor="per_tensor", channel="per_channel")
     ).field(None)
     scale_dtype: str = Choice(
-        "Type of the scale; uint64 is packed.", spellings_of(FP32, BF16, UINT64)
+        "Type of the scale; uint64 is packed.", spellings_of(FP32, BF16, FP16, UINT64)
     ).field("fp32")
+    scale_k: int | None = _extent("Rows of B that share a scale, if not all do.", None)
+    weight_offset: bool = Choice("Add an offset to each weight before its scale.", SWITCHES).field(
+        False
+    )
     token_scale: bool = Choice("Also scale each row of C.", SWITCHES).field(False)
     relu: bool = Choice("Apply ReLU last.", SWITCHES).field(False)
+    swiglu: bool = Choice("C is SiLU of the left half, times the right.", SWITCHES).field(False)
+    swiglu_limit: float = Real("Clip both halves first; 0 does not.", 0, 1e30).field(0.0)
+    token_quant: bool = Choice(
+        "After SwiGLU, quantise each row to int8 with a scale of its own.", SWITCHES
+    ).field(False)
     accumulate: str | None = Choice(
         "Combine with what C holds.", _NONE | spelt("add", "max", "min")
     ).field(None)
     triangle: str | None = Choice(
         "Compute only this triangle of C.", _NONE | spelt("upper", "lower")
     ).field(None)
+    batch_invariant: bool = Choice(
+        "A row's bits depend on neither its place nor M.", SWITCHES
+    ).field(False)
 
     def __post_init__(self) -> None:
         self._respell()
-        self._check_types()
-        self._check_epilogue()
-        self._check_shape()
+        if reason := next(refusals(self), None):
+            raise UserError(reason)
 
     def _respell(self) -> None:
         values = self.__dict__  # frozen, and still under construction
@@ -94,53 +116,32 @@ class Problem:
                 values[name] = option.parse(name, values[name])
         if values["bias"] is True:
             values["bias"] = "int32" if self.dtype == "int8" else self.dtype
+        if self.weight_dtype == self.dtype:
+            values["weight_dtype"] = None
+        if self.weight_dtype:
+            values["scale"] = self.scale or "channel"
+        if self.is_weight_only and self.scale_dtype == "fp32":
+            values["scale_dtype"] = self.dtype
         if not self.out_dtype:
-            values["out_dtype"] = "fp16" if self.scale else _OUT_DTYPES[self.dtype][0]
+            usual = "fp16" if self.scale and self.dtype == "int8" else OUT_DTYPES[self.dtype][0]
+            values["out_dtype"] = "int8" if self.token_quant else usual
+        if self.scale_k and self.scale_k >= self.k:
+            values["scale_k"] = None
+        if self.batch == 1:
+            values["interleave_a"] = values["interleave_c"] = None
+        if self.interleave_a and not self.lda:
+            values["lda"] = FIELDS["lda"].parse("lda", self.batch * self.interleave_a)
+        if self.interleave_c and not self.ldc:
+            values["ldc"] = FIELDS["ldc"].parse("ldc", self.batch * self.interleave_c)
         # A stride that equals the row is the same problem as none, unless that row is M long.
         tight = {
             "lda": self.k if self.layout_a == "row" else None,
             "ldb": {"row": self.n, "col": self.k}.get(self.layout_b),
-            "ldc": self.n if self.layout_c == "row" else None,
+            "ldc": self.columns if self.layout_c == "row" else None,
+            "live_rows": self.m if self.groups else None,
+            "active_groups": self.groups,
         }
         values.update({name: None for name, row in tight.items() if values[name] == row})
-
-    def _check_types(self) -> None:
-        scaled = self.scale and self.dtype == "int8"
-        allowed = _SCALED_OUT_DTYPES if scaled else _OUT_DTYPES[self.dtype]
-        if self.out_dtype not in allowed or (self.scale and not scaled):
-            asked = f"{self.dtype} -> {self.out_dtype}"
-            raise UserError(
-                f"{asked} {'with' if self.scale else 'without'} a scale is not supported. "
-                f"{SUPPORTED}"
-            )
-
-    def _check_epilogue(self) -> None:
-        if not self.scale and (self.token_scale or self.scale_dtype != "fp32"):
-            raise UserError("token_scale and scale_dtype need scale: tensor or channel")
-        if self.dtype != "int8":
-            biases: tuple[str, ...] = (self.dtype, "fp32")
-        else:
-            biases = ("int32", "fp32", "fp16", "bf16") if self.scale else ("int32",)
-        if self.bias and self.bias not in biases:
-            raise UserError(
-                f"bias: {self.dtype} -> {self.out_dtype} takes a bias of "
-                f"{' or '.join(dict.fromkeys(biases))}, not {self.bias}"
-            )
-        if self.scale_dtype == "uint64" and (reason := self.fixpipe_limit):
-            raise UserError(f"scale_dtype: only Fixpipe reads packed scales, and {reason}")
-
-    def _check_shape(self) -> None:
-        if self.groups and (self.batch > 1 or self.triangle):
-            raise UserError("groups: a grouped GEMM has no batch and no diagonal")
-        if self.layout_c == "nz" and self.out_dtype == "int8":
-            raise UserError("layout_c: NZ output needs a 16- or 32-bit type")
-        for tensor in self._matrices(self.m):
-            if tensor.ld is None:
-                continue
-            if tensor.is_packed:
-                raise UserError(f"ld{tensor.name}: an NZ matrix has no leading dimension")
-            if tensor.ld < (row := tensor.stored_shape[1]):
-                raise UserError(f"ld{tensor.name}: {tensor.ld} is shorter than a row of {row}")
 
     @property
     def a_dtype(self) -> DType:
@@ -148,7 +149,25 @@ class Problem:
 
     @property
     def b_dtype(self) -> DType:
-        return DTYPES[self.dtype]
+        return DTYPES[self.weight_dtype or self.dtype]
+
+    @property
+    def is_w4a8(self) -> bool:
+        return self.dtype == "int8" and self.weight_dtype == "int4"
+
+    @property
+    def is_weight_only(self) -> bool:
+        """Integer weights for a float A."""
+        return self.dtype != "int8" and self.weight_dtype is not None
+
+    @property
+    def columns(self) -> int:
+        """Of C."""
+        return self.n // 2 if self.swiglu else self.n
+
+    @property
+    def scale_rows(self) -> int:
+        return ceil_div(self.k, self.scale_k or self.k)
 
     @property
     def c_dtype(self) -> DType:
@@ -163,13 +182,17 @@ class Problem:
         return steps_of(self)
 
     @property
+    def weight_steps(self) -> tuple[Step, ...]:
+        return weight_steps_of(self)
+
+    @property
     def fixpipe_limit(self) -> str | None:
         """Why the cube core cannot finish this output alone, if it cannot."""
         return next(filter(None, (step.fixpipe_limit for step in self.epilogue)), None)
 
     @property
     def flops(self) -> int:
-        cells = self.m * self.n
+        cells = (self.live_rows or self.m) * self.n
         if self.triangle:
             short = min(self.m, self.n)
             along = self.n if self.triangle == "upper" else self.m
@@ -177,36 +200,87 @@ class Problem:
         return 2 * self.batch * cells * self.k
 
     def tensors(self, m: int | None = None) -> tuple[Tensor, ...]:
-        """The launcher's operands at run-time `m`, in its argument order: that of the fields."""
+        """The launcher's operands at run-time `m`, in its argument order."""
         m = self.m if m is None else m
-        vectors = {step.name: self._vector(step, m) for step in self.epilogue if step.dtype}
-        found = [*self._matrices(m), *(vectors[name] for name in FIELDS if name in vectors)]
+        steps = (*self.weight_steps, *self.epilogue)
+        vectors = {step.name: self._vector(step, m) for step in steps if step.dtype}
+        order = dict.fromkeys((*FIELDS, *vectors)) if vectors else ()
+        found = [*self.matrices(m), *(vectors[name] for name in order if name in vectors)]
         if self.groups:
-            found.append(Tensor("group_ends", INT64, 1, self.groups, is_vector=True))
+            found.append(Tensor(f"group_{self.group_list}", INT64, 1, self.groups, is_vector=True))
+        if self.weight_list:
+            listed = sum(tensor.is_per_group for tensor in found)
+            found.append(Tensor("group_offsets", INT64, listed, self.groups, is_vector=True))
+        if self.token_quant:
+            found.append(Tensor("out_scale", FP32, 1, m, is_vector=True))
         return tuple(found)
 
     def tensor(self, name: str) -> Tensor:
         return next(tensor for tensor in self.tensors() if tensor.name == name)
 
-    def _matrices(self, m: int) -> tuple[Tensor, ...]:
-        n, k, weights, is_grouped = self.n, self.k, self.groups or self.batch, self.groups > 0
+    def matrices(self, m: int) -> tuple[Tensor, ...]:
+        n, k, batch, is_grouped = self.n, self.k, self.batch, self.groups > 0
+        c = m, self.columns, self.layout_c, self.ldc, batch
         return (
-            Tensor("a", self.a_dtype, m, k, self.layout_a, self.lda, self.batch),
-            Tensor("b", self.b_dtype, k, n, self.layout_b, self.ldb, weights, is_grouped),
-            Tensor("c", self.c_dtype, m, n, self.layout_c, self.ldc, self.batch),
+            Tensor(
+                "a", self.a_dtype, m, k, self.layout_a, self.lda, batch, stride=self.interleave_a
+            ),
+            Tensor(
+                "b", self.b_dtype, k, n, self.layout_b, self.ldb, self.groups or batch, is_grouped
+            ),
+            Tensor("c", self.c_dtype, *c, stride=self.interleave_c),
         )
 
     def _vector(self, step: Step, m: int) -> Tensor:
         assert step.dtype
+        rows = self.scale_rows if step.name in ("scale", "weight_offset") else 1
         length = {"m": m, "n": self.n, "": 1}[step.along]
         groups = 0 if step.along == "m" else self.groups
         return Tensor(
-            step.name, step.dtype, 1, length, "row", None, groups or 1, groups > 0, is_vector=True
+            step.name, step.dtype, rows, length, "row", None, groups or 1, groups > 0, True
         )
 
-    def even_group_ends(self) -> list[int]:
-        """The load that times are for."""
-        return [(group + 1) * self.m // self.groups for group in range(self.groups)]
+    def at(self, m: int) -> "Problem":
+        """The same GEMM with another number of rows, all of them live and evenly spread."""
+        return replace(
+            self, m=m, live_rows=None, active_groups=None, imbalance=FIELDS["imbalance"].default
+        )
+
+    @property
+    def load(self) -> dict[str, Any]:
+        """The fields that say how the rows fall on the groups, if any do."""
+        return {name: value for name, value in self.to_dict().items() if name in LOAD}
+
+    def group_rows(self) -> list[int]:
+        """The load that times are for: one busiest group, and the other active ones alike."""
+        if not self.groups:
+            return [self.m]
+        live = self.live_rows or self.m
+        active = min(self.active_groups or self.groups, live)
+        sizes = _shares(live, active)
+        if (busiest := min(round(self.imbalance * live / active), live - active + 1)) > sizes[-1]:
+            sizes = [busiest, *_shares(live - busiest, active - 1)]
+        remaining = iter(sizes)
+        return [is_active and next(remaining) for is_active in _shares(active, self.groups)]
+
+    def group_ends(self) -> list[int]:
+        return list(accumulate(self.group_rows()))
+
+    def check_group_list(self, name: str, listed: list[int]) -> None:
+        """Raises a UserError unless it divides at most M rows."""
+        is_ends = self.group_list == "ends"
+        ends = [0, *(listed if is_ends else accumulate(listed)), self.m]
+        if ends != sorted(ends):
+            rule = "the ends are cumulative, so they must rise from 0"
+            rule = rule if is_ends else "the counts must be 0 or more, and add up"
+            raise UserError(f"{name}: {rule} to at most {self.m}")
+
+    def group_tables(self, ends: list[int]) -> dict[str, list[int]]:
+        """What the int64 operands hold, for these ends and for weights that lie in order."""
+        counts = [end - start for start, end in zip([0, *ends], ends, strict=False)]
+        strides = [tensor.matrix_stride for tensor in self.tensors() if tensor.is_per_group]
+        offsets = [group * stride for stride in strides for group in range(self.groups)]
+        return {"group_ends": ends, "group_counts": counts, "group_offsets": offsets}
 
     @property
     def max_m(self) -> int:
@@ -244,6 +318,11 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.shape} {self.signature}"
+
+
+def _shares(total: int, parts: int) -> list[int]:
+    """As equal as can be. The last is one of the largest."""
+    return [(part + 1) * total // parts - part * total // parts for part in range(parts)]
 
 
 FIELDS: dict[str, Option] = options_of(Problem)

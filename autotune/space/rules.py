@@ -33,7 +33,9 @@ class Rule(IntEnum):
     prefetch_tile = 8, lambda plan: plan.schedule.l1_stages > 1
     stagger_k = (
         16,
-        lambda plan: plan.problem.k // plan.deep > plan.schedule.split_k and not plan.fed,
+        lambda plan: (
+            plan.pass_k // plan.deep > plan.schedule.split_k and not (plan.fed or plan.is_ordered)
+        ),
     )
     unit_flag = 32, lambda plan: plan.takes_unit_flags
     keep_resident = 64, lambda plan: bool(plan.resident)

@@ -1,5 +1,6 @@
 """One way to run a GEMM. Each knob is declared here, and nowhere else."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,8 @@ _MAX_VALUE = 2**31 - 1
 
 
 def _tiles(extent: int, align: int) -> range:
-    return range(16, min(round_up(extent, align), 2048) + 1, 16)
+    step = align if align > 32 else 16
+    return range(step, min(round_up(extent, align), 2048) + 1, step)
 
 
 def _steps(extent: int) -> range:
@@ -85,7 +87,7 @@ class Schedule:
     ).field()
     block_n: int = Knob(
         "N of the L0 tile.",
-        tried=lambda plan: _tiles(plan.problem.n, plan.b.align),
+        tried=lambda plan: _tiles(plan.problem.columns, plan.b.align),
         is_size=True,
         exports=_everywhere("block_N", "BLOCK_N", "baseN"),
     ).field()
@@ -117,7 +119,7 @@ class Schedule:
     ).field(1)
     step_n: int = Knob(
         "L0 tiles in one L1 tile, along N.",
-        tried=lambda plan: _steps(plan.problem.n),
+        tried=lambda plan: _steps(plan.problem.columns),
         refines="l1_k",
         exports={"tcubetiling": "stepN"},
     ).field(1)
@@ -205,7 +207,7 @@ class Schedule:
         "1: B goes round L2 while M is one tile high, since it is then read once.",
         low=0,
         high=1,
-        tried=lambda plan: (0, 1)[: 1 + (plan.problem.m <= 256 * max(plan.problem.groups, 1))],
+        tried=lambda plan: (0, 1)[: 1 + (max(plan.problem.group_rows()) <= 256)],
         refines="l1_k",
     ).field(0)
     rule_mask: int = MaskKnob(
@@ -225,11 +227,13 @@ class Schedule:
         """The baseline: CATLASS's default tiling and swizzle, with the default rules."""
         block_k = problem.a_dtype.elements(128)
         both_col = problem.layout_a == problem.layout_b == "col"
+        block_m = 64 if problem.is_w4a8 else 256 if both_col else 128  # W4A8 doubles the rows
+        l1_k = math.gcd(4 * block_k, problem.scale_k or 0)
         return Schedule(
-            block_m=256 if both_col else 128,
+            block_m=block_m,
             block_n=128 if both_col else 256,
-            block_k=block_k,
-            l1_k=4 * block_k,
+            block_k=min(block_k, l1_k),
+            l1_k=l1_k,
             swizzle_dir=0 if problem.m >= problem.n else 1,
         )
 

@@ -1,6 +1,6 @@
 """The data types, one row for each, and how an operand of them lies in device memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from autotune.space.options import spelt
@@ -21,7 +21,7 @@ class DType(str):
     bits: int
     is_float: bool
     c_type: str  # in Ascend C
-    array_type: str  # in NumPy and torch
+    array_type: str  # in NumPy and torch, which hold an int4 in a byte of its own
     spellings: dict[str, str]
     macs_per_cycle: int  # of one cube core, if it multiplies this type
     bytes: float
@@ -49,10 +49,12 @@ def _declare(
     new = DTYPES[name] = DType(name)
     new.bits, new.bytes, new.c0 = bits, bits / 8, 8 * BLOCK_BYTES // bits
     new.c_type, new.array_type, new.is_float = c_type, array_type, "float" in array_type
-    new.spellings, new.macs_per_cycle = spelt(**{name: f"{array_type} {also}"}), macs_per_cycle
+    others = f"{array_type} {also}" if bits >= 8 else also
+    new.spellings, new.macs_per_cycle = spelt(**{name: others}), macs_per_cycle
     return new
 
 
+INT4 = _declare("int4", 4, "int4b_t", "int8", "i4 s4", macs_per_cycle=16384)
 INT8 = _declare("int8", 8, "int8_t", "int8", "i8 s8", macs_per_cycle=8192)
 FP16 = _declare("fp16", 16, "half", "float16", "half f16", macs_per_cycle=4096)
 BF16 = _declare("bf16", 16, "bfloat16_t", "bfloat16", macs_per_cycle=4096)
@@ -78,13 +80,16 @@ def round_up(value: int, step: int) -> int:
 
 @dataclass(frozen=True)
 class Tensor:
-    """`count` matrices of rows x cols, one after another. A vector is a single row.
+    """`count` matrices of rows x cols: one after another, or side by side and `stride` apart.
+
+    A vector is a single row, but for scales that change along K.
 
     Element (r, c) of a matrix lies at, with w = `nz_width`:
       row:     r * pitch + c
       col:     c * pitch + r
       nz:      (c // w) * pitch * w + r * w + c % w
       nz_col:  the nz form of the transpose
+    Of two int4 in a byte, the first has the low bits.
     """
 
     name: str
@@ -96,11 +101,12 @@ class Tensor:
     count: int = 1
     is_per_group: bool = False  # then it has a leading axis even where `count` is 1
     is_vector: bool = False
+    stride: int | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
         """As NumPy and torch hold it."""
-        own = (self.cols,) if self.is_vector else (self.rows, self.cols)
+        own = (self.cols,) if self.is_vector and self.rows == 1 else (self.rows, self.cols)
         return (self.count, *own) if self.count > 1 or self.is_per_group else own
 
     @property
@@ -129,13 +135,22 @@ class Tensor:
     @property
     def matrix_stride(self) -> int:
         rows, cols = self.stored_shape
-        return self.pitch * (round_up(cols, self.nz_width) if self.is_packed else rows)
+        whole = self.pitch * (round_up(cols, self.nz_width) if self.is_packed else rows)
+        return self.stride or whole
 
     @property
     def elements(self) -> int:
         """Up to the last element, so that a slice of a larger tensor is not overrun."""
-        unused = 0 if self.is_packed else self.pitch - self.stored_shape[1]
-        return self.count * self.matrix_stride - unused
+        if self.is_packed:
+            return self.count * self.matrix_stride
+        rows, cols = self.stored_shape
+        return (self.count - 1) * self.matrix_stride + (rows - 1) * self.pitch + cols
+
+    def in_bytes(self) -> "Tensor":
+        """An int4 matrix as int8 of half as many columns. Any other is itself."""
+        if self.dtype != INT4:
+            return self
+        return replace(self, dtype=INT8, cols=self.cols // 2, ld=self.ld and self.ld // 2)
 
     @property
     def nbytes(self) -> int:

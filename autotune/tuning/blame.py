@@ -113,7 +113,7 @@ def _checks(study: Study, saved: Reproducer, certifying: bool) -> list[str]:
         return [command(problem)]
     # These two M follow from the whole schedule, of which --certify knows only the tile's height.
     sizes = (find(problem, saved.knobs, chip.cores) for find in (ragged_waves, repack_rounds))
-    others = [command(replace(problem, m=m)) for m in sizes if m and not saved.has_fixed_m]
+    others = [command(problem.at(m)) for m in sizes if m and not saved.has_fixed_m]
     return [command(problem, "--certify", f"--block-m={tile_height(saved.knobs)}"), *others]
 
 

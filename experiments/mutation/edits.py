@@ -137,7 +137,7 @@ def swap_slots(text: str) -> Iterator[str]:
 
 def drop_instruction(text: str) -> Iterator[str]:
     cube = "Fetch|DataCopy|LoadData|InitConstValue|Mmad|Fixpipe|SetAtomic"
-    vector = "CopyIn|Add|Mul|Maxs|Mins|Cast|Brcb|Duplicate"
+    vector = "CopyIn|Add|Mul|Maxs|Mins|Cast|Brcb|Duplicate|Exp|Div|Abs|Axpy|Take|\\w+ReduceMax"
     for call in _matches(rf"(?<=  )(?:{cube}|{vector})\w*(?:<[^>]*>)?\([^;]*\);", text):
         yield _with(text, call, "")
 

@@ -6,7 +6,6 @@ inputs, and a second race detector must find that no other order of its instruct
 
 import tempfile
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,8 @@ from autotune import Problem, Schedule
 from autotune.child import deadline
 from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure
-from autotune.runner.operand import Operand, pack_scale
+from autotune.runner.inputs import set_groups
+from autotune.runner.operand import Operand, packed_for
 from autotune.runner.validation import new_workspace
 from autotune.space.tensor import ceil_div
 from experiments.mutation.ordering import Disorder, check_order
@@ -38,7 +38,7 @@ def compare_with_original(variant: Variant, mutant: str) -> bool:
         kernels = [load(text) for text in (variant.source, mutant)]
         recorders = [load(text + _RECORDER) for text in (variant.source, mutant)]
         for m in _sizes(variant.problem, variant.schedule, rng):
-            problem = replace(variant.problem, m=m)
+            problem = variant.problem.at(m)
             operands = _operands(problem, rng) + new_workspace(
                 problem, kernels[0].workspace_bytes(m)
             )
@@ -62,7 +62,7 @@ def compare_with_original(variant: Variant, mutant: str) -> bool:
 def _sizes(problem: Problem, schedule: Schedule, rng: np.random.Generator) -> list[int]:
     """The problem's own M, part of a tile, a few tiles, whole tiles, and several for each core."""
     height, width = schedule.block_m * schedule.step_m, schedule.block_n * schedule.step_n
-    across = ceil_div(problem.n, width) * problem.batch * schedule.split_k
+    across = ceil_div(problem.columns, width) * problem.batch * schedule.split_k
     waves = height * ceil_div(4 * (schedule.cores or CHIP.cores), across)
     part, few, ragged = map(int, rng.integers(1, [height, 4 * height, height]))
     sizes = problem.m, part, few, 2 * height, waves + ragged
@@ -76,14 +76,16 @@ def _operands(problem: Problem, rng: np.random.Generator) -> list[Operand]:
         tensor = operand.tensor
         shape = tensor.rows, tensor.cols
         for index in range(tensor.count):
-            values = rng.integers(-8, 9, shape, np.int8)
-            if tensor.name == "group_ends":
-                values = np.sort(rng.integers(0, problem.m, shape, endpoint=True))
+            values = rng.integers(-8, 8, shape, np.int8)
+            if tensor.name == "a" and problem.is_w4a8:  # both of its halves matter
+                values = rng.integers(-128, 128, shape, np.int8)
             elif "scale" in tensor.name:
                 values = rng.uniform(0.5, 2, shape) / problem.k ** (0.5 * (tensor.name == "scale"))
             if tensor.dtype == "uint64":
-                values = pack_scale(values, problem.out_dtype)
+                values = packed_for(problem, values)
             operand.write(values.astype(operand.dtype), index)
+    ends = np.sort(rng.integers(0, problem.m, problem.groups, endpoint=True)).tolist()
+    set_groups(problem, {operand.name: operand for operand in operands}, ends)
     return operands
 
 
@@ -94,6 +96,7 @@ def _output(kernel: EmulatedKernel, problem: Problem, operands: list[Operand]) -
     cells = np.stack([c.read(index) for index in range(problem.batch)])
     if problem.triangle:
         cells = np.triu(cells) if problem.triangle == "upper" else np.tril(cells)
+    scales = b"".join(x.data.tobytes() for x in operands if x.name == "out_scale")
     for operand, memory in zip(operands[2:], before, strict=True):
         operand.memory[:] = memory
-    return cells.tobytes()
+    return cells.tobytes() + scales

@@ -92,10 +92,14 @@ def test_every_field_and_knob_can_be_set(read):
     first = {"dtype": "int8", "out_dtype": "bf16", "layout_a": "col", "layout_b": "col"}
     first |= {"lda": 32, "ldb": 40, "ldc": 80, "batch": 2, "bias": "fp32", "scale": "channel"}
     first |= {"scale_dtype": "bf16", "token_scale": True, "relu": True, "triangle": "upper"}
-    second = {"groups": 4, "layout_c": "nz", "accumulate": "max"}
-    given = [{"m": 16, "n": 64, "k": 32} | keys for keys in (first, second)]
+    second = {"groups": 4, "layout_c": "nz", "accumulate": "max", "group_list": "counts"}
+    second |= {"weight_list": True, "live_rows": 9, "active_groups": 3, "imbalance": 1.5}
+    third = {"batch": 2, "interleave_a": 40, "interleave_c": 64, "batch_invariant": True}
+    fourth = {"k": 64, "weight_dtype": "int8", "scale_k": 32, "weight_offset": True}
+    fourth |= {"swiglu": True, "swiglu_limit": 7.5, "token_quant": True}
+    given = [{"m": 16, "n": 64, "k": 32} | keys for keys in (first, second, third, fourth)]
     names = {field.name for field in fields(Problem)}
-    assert {*given[0], *given[1]} == names
+    assert {name for keys in given for name in keys} == names
 
     values = {name: max(knob.low, 1) for name, knob in KNOBS.items()}
     config = read(f"problems: {given}\nspace: {values}")

@@ -16,7 +16,7 @@ from autotune.runner.job import NO_LIBRARY, UserKernel
 from autotune.runner.pool import Pool
 from autotune.space import Problem, Schedule
 from tests import own_source
-from tests.device.kinds import W8A8, WITH_LIBRARY, WITHOUT_LIBRARY
+from tests.device.kinds import SERVED, W8A8, WITH_LIBRARY, WITHOUT_LIBRARY
 
 PROBLEM = Problem(m=20, n=48, k=200, dtype="int8", layout_b="col")
 SCHEDULE = Schedule(block_m=16, block_n=32, block_k=64, l1_k=64)
@@ -85,6 +85,13 @@ def test_our_kernel_and_the_librarys_call_both_give_the_reference(pool, problem)
     for variant in (autotune.generate(problem, SCHEDULE), library):
         outcome = pool.trial(problem, variant, give_up_above_us=0).result()
         assert outcome.ok, outcome.reason
+
+
+@pytest.mark.parametrize("problem", SERVED)
+def test_a_served_kind_is_validated_and_timed_beside_the_library(pool, problem):
+    source = autotune.generate(problem, replace(SCHEDULE, block_n=64))
+    ours, theirs = pool.compare(problem, [source, None]).result()
+    assert ours.ok and theirs.ok, ours.reason + theirs.reason
 
 
 @pytest.mark.parametrize("problem", WITHOUT_LIBRARY)

@@ -7,14 +7,16 @@ from pathlib import Path
 import pytest
 import torch
 import torch_npu
+from torch.utils._pytree import tree_leaves
 from torch_npu._card import card as the_card
 
 import autotune
-from autotune import Problem
+from autotune import Problem, Schedule
 from autotune.cache import files
 from autotune.config import load
-from autotune.ops import loading
+from autotune.ops import loading, watch
 from autotune.runtime.launch import Launcher
+from tests.ops.experts import COUNTS, EXAMPLES, K, N
 from tests.ops.support import int8, integers, product, tiles, tuned
 
 LINEAR = Problem(m=64, n=24, k=40, layout_b="col")
@@ -213,3 +215,102 @@ def test_a_server_may_bind_the_vendors_name_to_ours(launched, monkeypatch, tmp_p
                 torch.testing.assert_close(ours.cpu(), vendors(*arguments, **keywords).cpu())
     assert launched == [10, 10]
     assert W8A8 in [entry.problem for entry in load(tmp_path / "shapes.yaml").problems]
+
+
+def served(name):
+    """An example on the card, with its int8 weights in NZ, as vllm-ascend loads them."""
+
+    def moved(x):
+        is_weight = x.dtype == torch.int8 and x.shape[-2:] == (K, N) and x.is_contiguous()
+        return nz(x) if is_weight else npu(x.clone())
+
+    return EXAMPLES[name].mapped(moved)
+
+
+def tune_for(example):
+    """A winner for the problem that the call is."""
+    seen = []
+    watch.add(seen.append)
+    try:
+        example()
+    finally:
+        watch.remove(seen.append)
+    return tuned(
+        seen[0],
+        Schedule(block_m=16, block_n=64, block_k=32 << seen[0].is_w4a8, l1_k=32 << seen[0].is_w4a8),
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if "limited" not in name])
+def test_a_served_call_goes_to_the_library_until_a_kernel_is_measured_faster(name, launched):
+    example = served(name)
+    example.check(example())
+    winner = tune_for(example)
+    assert not launched and autotune.prepare() == [winner.problem]
+    example.check(example())
+    assert len(launched) == 1
+
+
+def test_the_library_gets_the_callers_own_arguments(monkeypatch):
+    example, seen = served("W8A8"), []
+    monkeypatch.setattr(
+        torch.ops.npu, "npu_grouped_matmul", lambda *a, **k: seen.append((a, k)) or []
+    )
+    for more in ({}, {"group_list_type": 2}, {"x_dtype": 290}, {"scale": [example.args[0][0]]}):
+        keywords = example.keywords | more
+        example._replace(keywords=keywords)()
+        args, passed = seen.pop()
+        got, given = (
+            tree_leaves([x, [y[name] for name in keywords]])
+            for x, y in ((args, passed), (example.args, keywords))
+        )
+        assert all(x is y or x == y for x, y in zip(got, given, strict=True))
+
+
+def test_a_limit_needs_vllms_op_or_our_kernel(launched, monkeypatch):
+    example = served("W8A8, fused, listed, limited")
+    example.check(example())
+    assert len(launched) == 1
+    files.memo.forget()
+    name, limits, outputs = "grouped_matmul_swiglu_quant_v2", [], (npu(COUNTS), npu(COUNTS))
+    monkeypatch.setattr(
+        torch.ops._C_ascend,
+        name,
+        lambda *_, **k: limits.append(k["swiglu_limit"]) or outputs,
+        raising=False,
+    )
+    example()
+    assert limits == [1.5] and len(launched) == 1
+
+
+def test_a_graph_replays_listed_weights_with_other_counts(launched):
+    example, graph = served("W8A8, listed"), torch.npu.NPUGraph()
+    tune_for(example)
+    autotune.prepare()
+    with (
+        pytest.warns(UserWarning, match="one call with this list"),
+        torch.npu.graph(torch.npu.NPUGraph()),
+    ):
+        example()
+    example()
+    counts = example.keywords["group_list"]
+    counts.zero_()
+    with torch.npu.graph(graph):
+        result = example()
+    counts.copy_(COUNTS)
+    graph.replay()
+    example.check(result)
+    assert len(launched) == 2
+
+
+def test_vllms_switch_keeps_a_call_from_the_library(launched, monkeypatch):
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    (example := served("bf16")).check(example())
+    assert len(launched) == 1
+
+
+def test_the_library_permutes_the_heads_of_mla():
+    a, b = integers(5, 4, 48)[..., :32].transpose(0, 1), integers(4, 32, 16)
+    on_card = npu(integers(5, 4, 48))[..., :32].transpose(0, 1)
+    got = autotune.matmul(on_card, npu(b), perm_y=(1, 0, 2))
+    assert torch.equal(got.cpu().double(), product(a, b).transpose(0, 1))

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import autotune
 from autotune import Problem
 from autotune.cache import files
-from autotune.ops.inference import Operands, describe, output_shape
+from autotune.ops.inference import Operands, Options, describe, output_shape
 from tests.ops.support import generate, int8, integers, product, tiles, tuned
 
 LINEAR = Problem(m=16, n=24, k=40, layout_b="col")
@@ -90,8 +90,8 @@ def as_the_kernel_reads(tensor, spec):
 @given(operand_pairs())
 def test_any_strides_are_honoured_or_copied(pair):
     x, right = Operands(*pair), product(*pair)
-    gemm = describe(x, None, False)
-    assert output_shape(x) == right.shape
+    gemm = describe(x, Options())
+    assert output_shape(x, Options()) == right.shape
     for problem in (gemm.problem, gemm.strided):
         given = gemm.with_copies(x, gemm.to_copy(problem))[:2]
         read = map(as_the_kernel_reads, given, problem.tensors())

@@ -80,7 +80,8 @@ def test_the_vendors_quantised_ops_are_recorded_as_we_would_run_them(path):
         "npu_quant_matmul(Tensor x1, Tensor x2, Tensor scale, *, Tensor? pertoken_scale=None, "
         "Tensor? bias=None, int? output_dtype=None) -> Tensor",
         "npu_grouped_matmul(Tensor[] x, Tensor[] weight, *, Tensor[]? scale=None, "
-        "Tensor? group_list=None, int? group_type=None, int? output_dtype=None) -> Tensor",
+        "Tensor? group_list=None, int? split_item=0, int? group_type=None, int? output_dtype=None) "
+        "-> Tensor",
     ]
     x, weight, scale = (t.to("meta") for t in (int8(5, 40), int8(40, 24), torch.ones(24)))
     calls = [
@@ -98,6 +99,7 @@ def test_the_vendors_quantised_ops_are_recorded_as_we_would_run_them(path):
             [weight.repeat(3, 1, 1)],
             scale=[scale.repeat(3, 1)],
             group_list=scale[:3].long(),
+            split_item=2,
             group_type=0,
             output_dtype=torch.float16,
         )

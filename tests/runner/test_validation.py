@@ -11,7 +11,7 @@ from autotune.runner import validation
 from autotune.runner.inputs import Draw, draw_operands, group_ends
 from autotune.runner.job import case_bytes
 from autotune.runner.operand import GUARD_BYTES
-from autotune.runner.reference import answer
+from autotune.runner.reference import answers
 from autotune.runner.validation import trial_checks, winner_checks
 from autotune.space import Problem
 from tests.runner.numpy_kernel import NumpyKernel, through_bf16
@@ -201,7 +201,9 @@ def test_the_sum_of_131072_minimal_products_wraps():
     problem = Problem(m=1, n=1, k=131072, dtype="int8")
     operands, _ = draw_operands(problem, Draw())
     operands["a"].data[:] = operands["b"].data[:] = 0x80
-    assert answer(problem, operands, np.zeros((1, 1, 1), np.int32)).low.item() == -(2**31)
+    assert answers(problem, operands, {"c": np.zeros((1, 1, 1), np.int32)})["c"].low.item() == -(
+        2**31
+    )
 
 
 def test_int8_inputs_span_their_range():

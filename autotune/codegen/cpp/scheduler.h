@@ -1,5 +1,5 @@
 struct Tile {
-    int64_t m0, n0;          // its first row and column in C
+    int64_t m0, n0;          // its first row in A, and column in B
     int64_t mSize, nSize;    // smaller at an edge
     int64_t matrix;          // of the batch, or of the groups
     int64_t block0, blocks;  // the L1 blocks of K that this core sums, if K is split
@@ -15,12 +15,12 @@ class TileScheduler {
     int64_t whole;  // of those, the tiles that it sums alone; they come first
     int64_t split;  // the last tiles of C, whose K several cores share
 
-    __aicore__ inline TileScheduler(int64_t rows, int64_t index, GM_ADDR ends = nullptr) {
+    __aicore__ inline TileScheduler(int64_t rows, int64_t index, GM_ADDR groups = nullptr) {
         m = rows;
         core = index;
         cores = GetBlockNum();
         if constexpr (GROUPS > 0) {
-            groupEnds = MakeGlobalTensor<int64_t>(ends);
+            groupList = MakeGlobalTensor<int64_t>(groups);
         }
         tiles = CountTiles() * BATCH;
         if constexpr (STREAM_K) {
@@ -37,8 +37,27 @@ class TileScheduler {
         }
     }
 
-    // This core's i-th piece of work.
+    // This core's i-th pass. Each piece of work takes PASSES: for each half of B, all stretches.
     __aicore__ inline Tile At(int64_t i) {
+        Tile tile = Piece(i / PASSES);
+        if constexpr (COLUMNS < N) {
+            tile.n0 += i % PASSES / STRETCHES * COLUMNS;
+        }
+        if constexpr (STRETCHES > 1) {
+            tile.block0 = i % STRETCHES * STRETCH_BLOCKS;
+            tile.blocks = Min(STRETCH_BLOCKS, K_BLOCKS - tile.block0);
+        }
+        return tile;
+    }
+
+    __aicore__ inline int64_t LiveRows() { return GROUPS > 0 ? GroupEnd(GROUPS - 1) : m; }
+
+    __aicore__ inline int64_t GroupRows(int64_t group) {
+        return Max(GroupEnd(group) - GroupEnd(group - 1), 0);
+    }
+
+    // This core's i-th piece of work.
+    __aicore__ inline Tile Piece(int64_t i) {
         if constexpr (STREAM_K) {
             if (i >= whole) {
                 return Streamed(StreamStart(core) / K_BLOCKS + i - whole);
@@ -83,7 +102,8 @@ class TileScheduler {
     int64_t m;
     int64_t tiles;                                  // in all of C
     int64_t part = -1, partBegin = 0, partEnd = 0;  // the part last placed, and its tiles
-    GlobalTensor<int64_t> groupEnds;
+    int64_t counted = 0, countedRows = 0;           // the groups whose counts are added up
+    GlobalTensor<int64_t> groupList;
 
     __aicore__ inline int64_t CountTiles() {
         const int64_t tilesM = (m + TILE_M - 1) / TILE_M;
@@ -103,13 +123,25 @@ class TileScheduler {
         } else if constexpr (LOWER) {
             return Min((Min((index + 1) * TILE_M, m) - 1) / TILE_N + 1, TILES_N);
         }
-        const int64_t rows = Max(GroupEnd(index) - GroupEnd(index - 1), 0);
-        return (rows + TILE_M - 1) / TILE_M * TILES_N;
+        return (GroupRows(index) + TILE_M - 1) / TILE_M * TILES_N;
+    }
+
+    __aicore__ inline int64_t GroupEnd(int64_t group) {
+        if constexpr (GROUP_COUNTS) {
+            while (counted <= group) {
+                countedRows += Listed(counted++);
+            }
+            while (counted > group + 1) {
+                countedRows -= Listed(--counted);
+            }
+            return Min(countedRows, m);
+        }
+        return group < 0 ? 0 : Listed(group);
     }
 
     // Clamped, so that a bad list cannot reach outside A or C.
-    __aicore__ inline int64_t GroupEnd(int64_t group) {
-        return group < 0 ? 0 : Max(Min(groupEnds.GetValue(group), m), 0);
+    __aicore__ inline int64_t Listed(int64_t group) {
+        return Max(Min(groupList.GetValue(group), m), 0);
     }
 
     // The index-th tile of C.
@@ -133,7 +165,7 @@ class TileScheduler {
             Swizzle(tile, index, (m + TILE_M - 1) / TILE_M);
         }
         tile.mSize = Min(TILE_M, (GROUPS > 0 ? GroupEnd(part) : m) - tile.m0);
-        tile.nSize = Min(TILE_N, N - tile.n0);
+        tile.nSize = Min(TILE_N, COLUMNS - tile.n0);
         return tile;
     }
 

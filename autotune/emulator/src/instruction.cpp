@@ -1,5 +1,7 @@
 #include "instruction.h"
 
+#include <tuple>
+
 namespace emu {
 namespace {
 
@@ -188,10 +190,13 @@ GlobalBuffer& Instruction::buffer_of(const Global& tensor) const {
         const int64_t offset = tensor.base - buffer.data;
         return std::max({-offset, offset - buffer.bytes + 1, int64_t{0}});
     };
+    // The tensors of a list count as one buffer, so others may lie inside it.
+    const auto rank = [&](const GlobalBuffer& buffer) {
+        return std::tuple(distance(buffer), tensor.base != buffer.data, buffer.bytes);
+    };
     std::vector<GlobalBuffer>& buffers = core.launch.session.buffers;
-    return *std::min_element(buffers.begin(), buffers.end(), [&](const auto& a, const auto& b) {
-        return distance(a) < distance(b);
-    });
+    return *std::min_element(buffers.begin(), buffers.end(),
+                             [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
 }
 
 void Instruction::apply_atomic(Type type, uint8_t* target, const std::vector<uint8_t>& row) const {

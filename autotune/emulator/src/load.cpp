@@ -26,6 +26,27 @@ void transpose_square(int64_t size, int64_t part, uint8_t* to, const uint8_t* fi
     transpose<uint32_t, 8, 8>(to + kFractal / 2, second + part * kFractal / 2);
 }
 
+// The same for int4, whose square is four fractals above each other. Each byte that it makes comes
+// from two rows. Those of values give a half each, and of marks the worse one counts.
+void transpose_int4(int64_t part, uint8_t* to, const uint8_t* square, bool are_marks) {
+    constexpr int kHalf = kFractalRows / 2;
+    uint8_t even[kBlock * kHalf], odd[kBlock * kHalf];  // by pair of rows, then by byte
+    for (int pair = 0; pair < kBlock; ++pair) {
+        const uint8_t* upper = square + 2 * pair * kBlock + part * kHalf;
+        for (int i = 0; i < kHalf; ++i) {
+            const uint8_t first = upper[i], second = upper[kBlock + i];
+            even[pair * kHalf + i] = are_marks ? std::max(first, second) : first & 15 | second << 4;
+            odd[pair * kHalf + i] = are_marks ? std::max(first, second) : first >> 4 | second & 240;
+        }
+    }
+    for (int i = 0; i < kHalf; ++i) {
+        for (int pair = 0; pair < kBlock; ++pair) {
+            to[2 * i * kBlock + pair] = even[pair * kHalf + i];
+            to[(2 * i + 1) * kBlock + pair] = odd[pair * kHalf + i];
+        }
+    }
+}
+
 void check_operands(const Instruction& load, const Local& dst, const Local& src) {
     load.check_place("the source", src, Memory::kL1, kBlock);
     load.check_place("the target", dst, dst.memory == Memory::kL0B ? Memory::kL0B : Memory::kL0A,
@@ -112,6 +133,7 @@ void load_2d(const Local& dst, const Global& src, const AscendC::LoadData2DParam
                      in_l0 ? kFractal : kBlock);
     check_repeats(load, p);
     if (p.ifTranspose) load.refuse("a load from global memory cannot transpose");
+    if (src.type == Type::kI4) load.refuse("a load from global memory takes no int4b_t");
     if (p.repeatTimes == 0) return;
 
     const Operand from =
@@ -128,24 +150,32 @@ void load_transposed(const Local& dst, const Local& src,
                      const AscendC::LoadData2dTransposeParams& p, const Site& at) {
     Instruction load("LoadDataWithTranspose", CoreKind::kCube, PIPE_MTE1, at);
     check_operands(load, dst, src);
-    load.check_type(src.type, {Type::kI8, Type::kU8, Type::kF16, Type::kBf16, Type::kI32,
+    load.check_type(src.type, {Type::kI4, Type::kI8, Type::kU8, Type::kF16, Type::kBf16, Type::kI32,
                                Type::kU32, Type::kF32});
+    const bool is_int4 = src.type == Type::kI4;
+    if (is_int4 && dst.memory != Memory::kL0B) load.refuse("int4b_t is transposed only into L0B");
     check_repeats(load, p);
     load.check_field("dstFracGap", p.dstFracGap, 0, UINT16_MAX);
     if (p.repeatTimes == 0) return;
 
     // The vendor's Matmul lets the next such load overwrite this one's spare fractal.
     if (!load.core.session.is_strict) load.order_next();
-    const int64_t size = size_of(src.type), parts = size == 2 ? 1 : 2, square = parts * kFractal;
+    const int64_t size = size_of(src.type), parts = is_int4 ? 4 : size == 2 ? 1 : 2;
+    const int64_t square = parts * kFractal;
     const Operand from =
         load.read(src, {p.startIndex * square, square, p.repeatTimes, p.srcStride * square});
     for (int64_t part = 0; part < parts; ++part) {
         const Operand to = load.write(dst, {part * (1 + p.dstFracGap) * kFractal, kFractal,
                                             p.repeatTimes, (1 + p.dstGap) * kFractal});
         load.move(to, from, [&](uint8_t* target, const uint8_t* source) {
+            const bool are_marks = !load.computes || target != to.data();
             for (int64_t i = 0; i < p.repeatTimes; ++i, source += from.region.stride) {
-                transpose_square(size, part, target + i * to.region.stride, source,
-                                 source + kFractal);
+                uint8_t* fractal = target + i * to.region.stride;
+                if (is_int4) {
+                    transpose_int4(part, fractal, source, are_marks);
+                } else {
+                    transpose_square(size, part, fractal, source, source + kFractal);
+                }
             }
         });
     }
@@ -167,6 +197,7 @@ void set_feature_map(int64_t height, int64_t width, const uint8_t* padding,
 void load_3d(const Local& dst, const Local& src, const Load3dParams& p, const Site& at) {
     Instruction load("LoadData", CoreKind::kCube, PIPE_MTE1, at);
     check_operands(load, dst, src);
+    if (src.type == Type::kI4) unimplemented("a 3D LoadData of int4b_t", at);
     const int64_t size = size_of(src.type);
     const bool to_b = dst.memory == Memory::kL0B, transposes = to_b || p.enTranspose;
     if (transposes && size == 1)

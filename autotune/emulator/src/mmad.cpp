@@ -15,9 +15,9 @@ void check_operands(const Instruction& mmad, const Local& c, const Local& a, con
     mmad.check_place("the left matrix", a, Memory::kL0A, kFractal);
     mmad.check_place("the right matrix", b, Memory::kL0B, kFractal);
     if (bias) mmad.check_place("the bias", *bias, Memory::kBiasTable, 128);
-    const Type sum = a.type == Type::kI8 ? Type::kI32 : Type::kF32;
-    if (!is_one_of(a.type, {Type::kI8, Type::kF16, Type::kBf16, Type::kF32}) || b.type != a.type ||
-        c.type != sum) {
+    const Type sum = is_one_of(a.type, {Type::kI4, Type::kI8}) ? Type::kI32 : Type::kF32;
+    if (!is_one_of(a.type, {Type::kI4, Type::kI8, Type::kF16, Type::kBf16, Type::kF32}) ||
+        b.type != a.type || c.type != sum) {
         mmad.refuse(format("%s x %s -> %s is not a legal type combination", name_of(a.type),
                            name_of(b.type), name_of(c.type)));
     }
@@ -87,6 +87,7 @@ void mmad(const Local& c, const Local& a, const Local& b, const Local* bias,
     mmad.check_field("m", params.m, 0, 4095);
     mmad.check_field("n", params.n, 0, 4095);
     mmad.check_field("k", params.k, 0, 4095);
+    if (a.type == Type::kI4 && params.k % 2) mmad.refuse("k must be even for int4b_t");
     if (params.m == 0 || params.n == 0 || params.k == 0) return;
     const bool clears = params.cmatrixInitVal && (bias || !params.isBias);
     const Local table{Memory::kBiasTable, c.type, 0, spec_of(Memory::kBiasTable).bytes};

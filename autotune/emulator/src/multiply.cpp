@@ -84,16 +84,16 @@ void add_tile(uint8_t* c, const uint32_t* a, int64_t depth, const uint32_t* b) {
     for (int i = 0; i < kRows * kVectors; ++i) put(c, i, sums[i]);
 }
 
-template <class Sums, class Element, class Widen>
+// `widen(block, i)` gives the i-th of the kPerBlock elements in 32 bytes.
+template <class Sums, int kPerBlock, class Widen>
 void multiply_as(const Product& p, uint8_t* c, const uint8_t* a, const uint8_t* b, Widen widen) {
     using Wide = typename Sums::Wide;
-    constexpr int kPerBlock = kBlock / sizeof(Element),
-                  kWordsPerBlock = kPerBlock * sizeof(Wide) / 4;
+    constexpr int kWordsPerBlock = kPerBlock * sizeof(Wide) / 4;
     const int64_t k_fractals = p.k_fractals(), depth = k_fractals * kWordsPerBlock,
                   rows = round_up(p.m, kRows);
     const auto widen_block = [&](uint32_t* __restrict to, const uint8_t* __restrict from,
                                  int64_t k_fractal) {
-        for (int i = 0; i < kPerBlock; ++i) put<Wide>(to, i, widen(get<Element>(from, i)));
+        for (int i = 0; i < kPerBlock; ++i) put<Wide>(to, i, widen(from, i));
         for (int64_t i = p.k - k_fractal * kPerBlock; i < kPerBlock; ++i) put<Wide>(to, i, 0);
     };
 
@@ -123,18 +123,24 @@ void multiply_as(const Product& p, uint8_t* c, const uint8_t* a, const uint8_t* 
 }  // namespace
 
 void multiply(const Product& p, uint8_t* c, const uint8_t* a, const uint8_t* b) {
+    using Block = const uint8_t*;
     switch (p.type) {
+        case Type::kI4:
+            return multiply_as<IntegerSums, 64>(p, c, a, b,
+                                                [](Block x, int i) { return int4_at(x, i); });
         case Type::kI8:
-            return multiply_as<IntegerSums, int8_t>(p, c, a, b, [](int8_t x) { return x; });
+            return multiply_as<IntegerSums, 32>(p, c, a, b,
+                                                [](Block x, int i) { return get<int8_t>(x, i); });
         case Type::kF16:
-            return multiply_as<FloatSums, uint16_t>(p, c, a, b,
-                                                    [](uint16_t x) { return from_f16(x); });
+            return multiply_as<FloatSums, 16>(
+                p, c, a, b, [](Block x, int i) { return from_f16(get<uint16_t>(x, i)); });
         case Type::kBf16:
-            return multiply_as<FloatSums, uint16_t>(p, c, a, b,
-                                                    [](uint16_t x) { return from_bf16(x); });
+            return multiply_as<FloatSums, 16>(
+                p, c, a, b, [](Block x, int i) { return from_bf16(get<uint16_t>(x, i)); });
         default:
-            return multiply_as<FloatSums, float>(
-                p, c, a, b, [hf32 = p.hf32](float x) { return hf32 ? round_to_hf32(x) : x; });
+            return multiply_as<FloatSums, 8>(p, c, a, b, [hf32 = p.hf32](Block x, int i) {
+                return hf32 ? round_to_hf32(get<float>(x, i)) : get<float>(x, i);
+            });
     }
 }
 

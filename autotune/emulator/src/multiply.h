@@ -14,7 +14,7 @@ struct Product {
     int64_t a_row_fractals;  // the pitch of A
     bool hf32;
 
-    int64_t k_bytes() const { return k * size_of(type); }
+    int64_t k_bytes() const { return type == Type::kI4 ? k / 2 : k * size_of(type); }
     int64_t k_fractals() const { return ceil_div(k_bytes(), kBlock); }
     int64_t strips() const { return ceil_div(n, 16); }
     int64_t padded_m() const { return round_up(m, kFractalRows); }

@@ -35,6 +35,11 @@ T get(const void* array, int64_t index = 0) {
     return value;
 }
 
+// Of two in a byte, the first has the low bits.
+inline int int4_at(const uint8_t* array, int64_t index) {
+    return (array[index >> 1] >> (index & 1) * 4 & 15 ^ 8) - 8;
+}
+
 template <class T>
 void put(void* array, int64_t index, T value) {
     std::memcpy(static_cast<uint8_t*>(array) + index * sizeof(T), &value, sizeof(T));

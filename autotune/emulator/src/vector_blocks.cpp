@@ -82,6 +82,39 @@ void transpose_lists(Type type, const BlockList& dst, const BlockList& src,
                      at);
 }
 
+int64_t gather_pattern(const Local& dst, const Local& src, int64_t pattern,
+                       const AscendC::GatherMaskParams& p, const Site& at) {
+    Instruction gather("GatherMask", CoreKind::kVector, PIPE_V, at);
+    gather.check_place("the source", src, Memory::kUb, kBlock);
+    gather.check_place("the target", dst, Memory::kUb, kBlock);
+    gather.check_type(src.type, {Type::kI16, Type::kU16, Type::kF16, Type::kBf16, Type::kI32,
+                                 Type::kU32, Type::kF32});
+    gather.check_field("src1Pattern", pattern, 1, 7);
+    gather.check_field("repeatTimes", p.repeatTimes, 0, UINT16_MAX);
+    gather.check_field("src0RepeatStride", p.src0RepeatStride, 0, UINT16_MAX);
+    if (p.src0BlockStride != 1) unimplemented("GatherMask with gaps between its blocks", at);
+    if (p.repeatTimes == 0) return 0;
+
+    // The patterns keep one element of every two, of every four, or all.
+    const int64_t step = pattern < 3   ? 2
+                         : pattern < 7 ? 4
+                                       : 1,
+                  first = (pattern - (pattern < 3 ? 1 : 3)) % step;
+    const int64_t size = size_of(src.type), each = 8 * kBlock / size / step;
+    const Operand from =
+        gather.read(src, {0, 8 * kBlock, p.repeatTimes, p.src0RepeatStride * kBlock});
+    const Operand to = gather.write(dst, {0, p.repeatTimes * each * size});
+    gather.move(to, from, [&](uint8_t* target, const uint8_t* source) {
+        for (int64_t i = 0; i < p.repeatTimes * each; ++i) {
+            const uint8_t* repeat = source + i / each * from.region.stride;
+            std::memmove(target + i * size, repeat + (i % each * step + first) * size, size);
+        }
+    });
+    if (auto* program = gather.program()) program->vector(p.repeatTimes, at.line);
+    gather.stall_scalar_unit(PIPE_V);  // it reads the count from a register
+    return p.repeatTimes * each;
+}
+
 void transpose_tile(const Local& dst, const Local& src, const Site& at) {
     if (size_of(dst.type) != 2)
         fail(at, "Transpose: %s is not a legal type here", name_of(dst.type));

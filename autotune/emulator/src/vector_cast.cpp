@@ -94,7 +94,7 @@ float to_float(Type type, Exact x, RoundMode mode) {
 Exact exact_at(Type type, const uint8_t* array, int64_t i) {
     switch (type) {
         case Type::kI4:
-            return (array[i / 2] >> i % 2 * 4 & 15 ^ 8) - 8;
+            return int4_at(array, i);
         case Type::kI8:
             return get<int8_t>(array, i);
         case Type::kU8:

@@ -29,6 +29,7 @@ from autotune.runtime.tensors import named_views
 from autotune.runtime.toolchain import user_toolchain
 from autotune.space import Problem
 from autotune.space.chip import ACTIVATIONS
+from autotune.space.problem import OUTPUTS
 
 if TYPE_CHECKING:
     from autotune.runtime.launch import Launcher
@@ -77,7 +78,9 @@ class LibraryKernel(DeviceKernel):
 
     def launch(self, m: int, data: Sequence[torch.Tensor]) -> None:
         operands = named_views(self.problem, m, data)
-        operands["c"].copy_(library_call(self.problem, operands)())
+        result = library_call(self.problem, operands)()
+        for name, x in zip(OUTPUTS, result if self.problem.token_quant else [result], strict=False):
+            operands[name].copy_(x)
 
 
 class DeviceBackend:

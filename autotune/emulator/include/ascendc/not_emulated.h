@@ -14,10 +14,6 @@ template <class T>
 struct MrgSortSrcList {
     LocalTensor<T> src1, src2, src3, src4;
 };
-struct GatherMaskParams {
-    GatherMaskParams(Field = 1, Field = 0, Field = 8, Field = 8) {}
-    Field src0BlockStride, repeatTimes, src0RepeatStride, src1RepeatStride;
-};
 struct GatherRepeatParams {
     Field dstBlkStride, dstRepStride;
 };
@@ -41,7 +37,6 @@ EMU_NOT_EMULATED(Cos)
 EMU_NOT_EMULATED(CreateVecIndex)
 EMU_NOT_EMULATED(Divs)
 EMU_NOT_EMULATED(Gather)
-EMU_NOT_EMULATED(GatherMask)
 EMU_NOT_EMULATED(Gatherb)
 EMU_NOT_EMULATED(LoadDataWithSparse)
 EMU_NOT_EMULATED(MrgSort)

@@ -21,6 +21,15 @@ struct TransDataTo5HDParams {
     Field repeatTimes = 0, dstRepStride = 0, srcRepStride = 0;
 };
 
+struct GatherMaskParams {
+    GatherMaskParams(Field block = 1, Field repeats = 0, Field repeat = 8, Field pattern = 8)
+        : src0BlockStride(block),
+          repeatTimes(repeats),
+          src0RepeatStride(repeat),
+          src1RepeatStride(pattern) {}
+    Field src0BlockStride, repeatTimes, src0RepeatStride, src1RepeatStride;
+};
+
 }  // namespace AscendC
 
 namespace emu {
@@ -39,6 +48,9 @@ EMU_API void broadcast_matrix(const Local& dst, const Extent& to, const Local& s
                               const Extent& from, bool along_rows, const Site& at);
 EMU_API void broadcast(const Local& dst, const Local& src, int64_t repeats,
                        const AscendC::BrcbRepeatParams& params, const Site& at);
+// Returns how many elements it has kept.
+EMU_API int64_t gather_pattern(const Local& dst, const Local& src, int64_t pattern,
+                               const AscendC::GatherMaskParams& params, const Site& at);
 EMU_API void transpose_tile(const Local& dst, const Local& src, const Site& at);
 EMU_API void transpose_lists(Type type, const BlockList& dst, const BlockList& src,
                              const AscendC::TransDataTo5HDParams& params, const Site& at);
@@ -51,6 +63,19 @@ template <class T>
 void Brcb(const LocalTensor<T>& dst, const LocalTensor<T>& src, int64_t repeats,
           const BrcbRepeatParams& params, emu::Site at = emu::Site()) {
     emu::broadcast(dst, src, repeats, params, at);
+}
+
+template <class T>
+void GatherMask(const LocalTensor<T>& dst, const LocalTensor<T>& src, uint8_t pattern, bool counts,
+                uint32_t /*mask*/, const GatherMaskParams& params, uint64_t& kept,
+                emu::Site at = emu::Site()) {
+    if (counts) emu::unimplemented("GatherMask in counter mode", at);
+    kept = emu::gather_pattern(dst, src, pattern, params, at);
+}
+template <class T, class U>
+void GatherMask(const LocalTensor<T>&, const LocalTensor<T>&, const LocalTensor<U>&, bool, uint32_t,
+                const GatherMaskParams&, uint64_t&, emu::Site at = emu::Site()) {
+    emu::unimplemented("GatherMask with its pattern in a tensor", at);
 }
 
 template <class T>

@@ -3,7 +3,7 @@
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from torch_npu import _C, npu
+from torch_npu import _C, npu, ops
 from torch_npu.ops import (
     get_npu_format,
     npu_format_cast,
@@ -24,5 +24,6 @@ __all__ = [
 __version__ = "0+standin"
 
 _setup_privateuseone_for_python_backend("npu", npu)
-torch.ops.npu.npu_quant_matmul = npu_quant_matmul
-torch.ops.npu.npu_trans_quant_param = npu_trans_quant_param
+for name in dir(ops):
+    if name.startswith("npu_"):
+        setattr(torch.ops.npu, name, getattr(ops, name))

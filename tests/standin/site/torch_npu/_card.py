@@ -112,10 +112,17 @@ class Card:
         kernel = compiled(text)
         names = [f"argument {index}" for index in range(len(memories))]
         names[2] = "c"
-        if kernel.workspace_bytes(m) is not None:
+        if has_workspace := kernel.workspace_bytes(m) is not None:
             names[-1] = "workspace"
+        if "uint8_t* outScale" in text:
+            names[-1 - has_workspace] = "out_scale"
         pairs = zip(names, memories, strict=True)
         buffers = [Buffer(name, len(data), data.ctypes.data, data) for name, (data, _) in pairs]
+        if "uint8_t* groupOffsets" in text:  # an expert may lie in any allocation further on
+            top = max(start + storage.nbytes() for start, storage in self.storages.items())
+            for buffer in buffers:
+                if buffer.name.startswith("argument") and buffer.address:
+                    buffer.nbytes, buffer.live_bytes = top - buffer.address, buffer.nbytes
 
         def state():
             return text, m, *(zlib.crc32(buffer.data) for buffer in buffers)

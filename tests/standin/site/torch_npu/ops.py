@@ -49,8 +49,22 @@ def npu_trans_quant_param(scale, offset=None, round_mode=0):
 
 
 def npu_quant_matmul(
-    x1, x2, scale, *, offset=None, pertoken_scale=None, bias=None, output_dtype=None
+    x1,
+    x2,
+    scale,
+    *,
+    offset=None,
+    pertoken_scale=None,
+    bias=None,
+    output_dtype=None,
+    group_sizes=None,
 ):
+    if x2.dtype == int32:
+        _require(group_sizes == [0, 0, 256] and scale.dtype == int64, "group_sizes or scale")
+        _require(pertoken_scale.shape == (len(x1), 1) and bias is None, "pertoken_scale or bias")
+        card.spend(LIBRARY_US)
+        a, b, assist, scales, tokens = _hosts(x1, x2, offset, scale, pertoken_scale)
+        return compute(lambda: _w4a8(a, b, assist, scales, tokens[:, 0]).to(output_dtype))
     out = output_dtype or int8
     scales, biases = _QUANT_TYPES.get((out, pertoken_scale is not None), ((), ()))
     _require(x1.dtype == x2.dtype == int8, "x1 or x2")
@@ -65,41 +79,150 @@ def npu_quant_matmul(
     return compute(lambda: _gemm(*operands, out))
 
 
+def npu_weight_quant_batchmatmul(
+    x,
+    weight,
+    antiquant_scale,
+    antiquant_offset=None,
+    bias=None,
+    antiquant_group_size=0,
+    inner_precise=0,
+):
+    _require(antiquant_scale.dtype == x.dtype and x.dim() == weight.dim() == 2, "antiquant_scale")
+    _require(bias is None or bias.dtype == _GROUPED_BIASES[x.dtype], "bias")
+    card.spend(LIBRARY_US)
+    operands = _hosts(x, weight, bias, antiquant_scale, antiquant_offset)
+    return compute(lambda: _weight_only(*operands, antiquant_group_size))
+
+
 def npu_grouped_matmul(
     x,
     weight,
     *,
     bias=None,
     scale=None,
+    antiquant_scale=None,
+    antiquant_offset=None,
     per_token_scale=None,
     group_list=None,
     split_item=0,
     group_type=None,
+    group_list_type=0,
+    act_type=0,
+    tuning_config=None,
     output_dtype=None,
 ):
-    _require(split_item in (2, 3) and group_type == 0, "split_item or group_type")
-    _require(group_list.dtype == int64 and x[0].dim() == 2 and weight[0].dim() == 3, "shape")
-    out = output_dtype or x[0].dtype
-    _require(x[0].is_contiguous() or x[0].stride(1) == 1, "transposed x")
-    _require(not bias or bias[0].dtype == _GROUPED_BIASES[x[0].dtype], "bias")
-    _require(not scale or scale[0].dtype == _GROUPED_SCALES.get(out), "scale")
-    _require(not scale or scale[0].shape == weight[0].shape[::2], "shape of scale")
-    lists = (x, weight, bias, scale, per_token_scale)
-    a, b, biases, scales, tokens = _hosts(*(each and each[0] for each in lists))
+    _require(split_item in (2, 3) and group_type == 0 and not act_type, "split_item or group_type")
+    _require(weight[0].dim() == (3 if len(weight) < len(group_list) else weight[0].dim()), "shape")
+    out, is_w4a8 = output_dtype or x[0].dtype, x[0].dtype == int8 and weight[0].dtype == int32
+    _require(x[0].dim() == 2 and (x[0].is_contiguous() or x[0].stride(1) == 1), "transposed x")
+    if is_w4a8:
+        _require(group_list_type == 1 and scale[0].dim() == weight[0].dim(), "group_list or scale")
+    else:
+        _require(not bias or bias[0].dtype == _GROUPED_BIASES[x[0].dtype], "bias")
+        _require(not scale or scale[0].dtype == _GROUPED_SCALES.get(out), "scale")
+        _require(not scale or scale[0].shape == weight[0].select(-2, 0).shape, "shape of scale")
+    tokens = per_token_scale and per_token_scale[0]
+
+    def multiply(a, tokens, b, bias, scale, antiquant_scale, antiquant_offset):
+        if antiquant_scale is not None:
+            return _weight_only(a, b, bias, antiquant_scale, antiquant_offset)
+        return (
+            _w4a8(a, b, bias, scale, tokens) if is_w4a8 else _gemm(a, b, bias, scale, tokens, out)
+        ).to(out)
+
+    lists = weight, bias, scale, antiquant_scale, antiquant_offset
+    card.spend(LIBRARY_US)
+    return compute(lambda: [_by_group(multiply, x[0], tokens, lists, group_list, group_list_type)])
+
+
+def npu_grouped_matmul_swiglu_quant_v2(
+    x,
+    weight,
+    weight_scale,
+    x_scale,
+    group_list,
+    *,
+    weight_assist_matrix=None,
+    dequant_mode=0,
+    group_list_type=0,
+    tuning_config=None,
+):
+    is_w4a8 = weight[0].dtype == int32
+    _require(len(weight) == 1 and (is_w4a8 or get_npu_format(weight[0]) == FRACTAL_NZ), "weight")
+    _require(weight_scale[0].dim() == 2 + dequant_mode, "dequant_mode")
+
+    def multiply(a, tokens, b, assist, scale):
+        x = (
+            _w4a8(a, b, assist, scale, tokens)
+            if is_w4a8
+            else _gemm(a, b, None, scale, tokens, float32)
+        )
+        return _swiglu(x.float())
 
     def work():
-        ends = group_list.host.tolist()
-        _require(ends[-1] == len(a), "group_list")
-        parts = []
-        for group, rows in enumerate(map(slice, [0, *ends], ends)):
-            own = [x if x is None else x[i] for x, i in [(biases, group), (scales, group)]]
-            parts.append(
-                _gemm(a[rows], b[group], *own, tokens if tokens is None else tokens[rows], out)
-            )
-        return [torch.cat(parts)]
+        lists = weight, weight_assist_matrix, weight_scale
+        gated = _by_group(multiply, x, x_scale, lists, group_list, group_list_type)
+        scales = gated.abs().amax(1) / 127
+        return (gated / scales[:, None]).nan_to_num().round().to(int8), scales
 
     card.spend(LIBRARY_US)
     return compute(work)
+
+
+def npu_swiglu(x):
+    card.spend(OP_US)
+    return compute(lambda: _swiglu(x.host))
+
+
+def npu_transpose_batchmatmul(input, weight, *, perm_x1=(0, 1, 2), perm_y=None):
+    _require(
+        tuple(perm_y) == (1, 0, 2) and not any(x % 16 for x in weight.shape[1:]), "perm_y or shape"
+    )
+    card.spend(LIBRARY_US)
+    a, b = input.host.permute(*perm_x1), weight.host
+    return compute(lambda: _gemm(a, b, None, None, None, a.dtype).transpose(0, 1).contiguous())
+
+
+def _by_group(multiply, x, token_scale, lists, group_list, group_list_type):
+    """Each of `lists` has one stacked tensor, or one for each expert."""
+    _require(group_list.dtype == int64 and group_list_type in (0, 1), "group_list")
+    ends = (group_list.host.cumsum(0) if group_list_type else group_list.host).tolist()
+    _require(ends[-1] <= len(x), "group_list")
+    is_listed, parts = lists[0][0].dim() == 2, []
+    for group, rows in enumerate(map(slice, [0, *ends], ends)):
+        own = [each and (each[group].host if is_listed else each[0].host[group]) for each in lists]
+        parts.append(
+            multiply(x.host[rows], None if token_scale is None else token_scale.host[rows], *own)
+        )
+    return torch.nn.functional.pad(torch.cat(parts), (0, 0, 0, len(x) - ends[-1]))
+
+
+def _swiglu(x):
+    gate, up = x.chunk(2, -1)
+    return torch.nn.functional.silu(gate) * up
+
+
+def _whole(weight):
+    if weight.dtype != int32:
+        return weight.double()
+    return torch.stack([weight << 28 - 4 * i >> 28 for i in range(8)], -1).flatten(-2).double()
+
+
+def _along_k(values, weight, size=0):
+    values = values.reshape(-1, values.shape[-1]).double()
+    return values.repeat_interleave(size or -(-len(weight) // len(values)), 0)[: len(weight)]
+
+
+def _w4a8(a, b, assist, scale, token_scale):
+    weights = _whole(b) * _along_k(scale.to(int32).view(float32), b)
+    return ((a.double() - 8) @ weights + assist) * token_scale[:, None]
+
+
+def _weight_only(a, b, bias, scale, offset, size=0):
+    weights = _whole(b) + (0 if offset is None else _along_k(offset, b, size))
+    weights = (weights * _along_k(scale, b, size)).to(a.dtype)
+    return _gemm(a, weights, bias, None, None, a.dtype)
 
 
 def _gemm(a, b, bias, scale, token_scale, out):
