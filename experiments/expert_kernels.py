@@ -1,13 +1,16 @@
 """The experts' GEMMs at decode: estimates of the winners, beside the roofline and the library's.
 
     python -m experiments.expert_kernels [--tokens 32] [--trials 24] [--chip 910B3]
+    python -m experiments.expert_kernels --published
 
 Each token picks its experts uniformly at random, and the load is the expected one for one card.
 With --trials 0 it takes the untuned picks. Every winner is validated by its search.
+--published sets the untuned picks beside the library's published times instead.
 """
 
 import argparse
 import os
+import statistics
 import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +19,7 @@ import yaml
 
 import autotune
 from autotune import Problem
+from experiments.library_rows import EXPERT_TABLE, library_rows
 
 
 class Model(NamedTuple):
@@ -74,13 +78,34 @@ def best_us(problem: Problem, chip: str, trials: int) -> float:
         return autotune.estimate(problem, schedule, chip, "served").time_us
 
 
+def beside_published() -> None:
+    print("| Row | Problem | Published, µs | The library's estimate | Ours, untuned | Roofline |")
+    ratios: dict[str, list[tuple[float, float]]] = {}
+    for row in library_rows(EXPERT_TABLE):
+        schedule = autotune.best_config(row.problem, row.chip).schedule
+        ours = autotune.estimate(row.problem, schedule, row.chip, row.l2)
+        theirs = autotune.estimate_library(row.problem, row.chip, row.l2).time_us
+        times = (f"{us:.1f}" for us in (row.time_us, theirs, ours.time_us, ours.roofline_us))
+        print("|", " | ".join([row.id, str(row.problem), *times]), "|", flush=True)
+        kind = f"{row.op}, {row.problem.dtype}"
+        ratios.setdefault(kind, []).append((theirs / row.time_us, ours.time_us / row.time_us))
+    for kind, pairs in ratios.items():
+        library, own = (statistics.geometric_mean(each) for each in zip(*pairs, strict=True))
+        print(
+            f"{kind}, {len(pairs)} rows: of the published time, the library's estimate is {library:.2f} and ours {own:.2f}"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tokens", type=int, default=32)
     parser.add_argument("--trials", type=int, default=24)
     parser.add_argument("--chip", default="Ascend910B3")
     parser.add_argument("--model", choices=MODELS, action="append")
+    parser.add_argument("--published", action="store_true")
     options = parser.parse_args()
+    if options.published:
+        return beside_published()
     print("| Model | Call | Ours, µs | Of the roofline | Library, µs | Over W8A8 | Fused / plain |")
     for name in options.model or MODELS:
         times: dict[str, float] = {}

@@ -14,6 +14,9 @@ from autotune.space import Chip, Problem, find_chip
 from autotune.space.problem import FIELDS
 
 TABLE = Path(__file__).with_name("data") / "library_timings.csv"
+# From the same sources, with each call's load. No fit reads it. The times with SwiGLU include a
+# conversion of all weights to NZ, so they only bound the fused kernel from above.
+EXPERT_TABLE = TABLE.with_name("expert_timings.csv")
 _PIPES = ("cube", "scalar", "mte2", "fixpipe", "vector")
 
 
@@ -36,8 +39,8 @@ class LibraryRow:
         return self.problem.n, self.problem.k
 
 
-def library_rows() -> list[LibraryRow]:
-    return [_parse(row) for row in csv.DictReader(TABLE.read_text("utf-8").splitlines())]
+def library_rows(table: Path = TABLE) -> list[LibraryRow]:
+    return [_parse(row) for row in csv.DictReader(table.read_text("utf-8").splitlines())]
 
 
 def scored_rows() -> list[LibraryRow]:
@@ -47,13 +50,13 @@ def scored_rows() -> list[LibraryRow]:
 def _parse(row: dict[str, str]) -> LibraryRow:
     return LibraryRow(
         id=row["id"],
-        is_scored=row["scored"] == "yes",
+        is_scored=row.get("scored") == "yes",
         op=row["op"],
         problem=Problem(**{name: row[name] for name in FIELDS if row.get(name)}),
         chip=find_chip(row["chip"]),
         l2=row["l2"],
         time_us=float(row["time_us"]),
-        blocks=int(row["blocks"]) if row["blocks"] else None,
-        busy_us={pipe: float(row[f"{pipe}_us"]) for pipe in _PIPES if row[f"{pipe}_us"]},
+        blocks=int(row["blocks"]) if row.get("blocks") else None,
+        busy_us={pipe: float(row[f"{pipe}_us"]) for pipe in _PIPES if row.get(f"{pipe}_us")},
         source=row["source"],
     )

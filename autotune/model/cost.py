@@ -9,7 +9,7 @@ import math
 from collections import Counter
 
 from autotune.model.constants import Constants
-from autotune.space.plan import CHUNK, SMALL_MMAD, Plan, Side, Store, is_aliased
+from autotune.space.plan import CHUNK, FEED_SLOTS, SMALL_MMAD, Plan, Side, Store, is_aliased
 from autotune.space.problem import Problem
 from autotune.space.rules import RULES, Rule
 from autotune.space.tensor import LINE_BYTES, ceil_div, round_up
@@ -328,7 +328,11 @@ def _finishing(work: Workload) -> float:
     passes = len(plan.problem.epilogue) + 1 + bool(plan.problem.scale) + plan.problem.swiglu
     passes += 2 * plan.problem.is_w4a8
     repeats = _cells(work) / plan.vector_cores / 64
-    return passes * (1.15 * repeats * constants.repeat_cycles + constants.pipe_latency_cycles)
+    waiting = 3 * constants.hit_latency_cycles * (plan.stretches > 1)  # for each one's scales
+    return (
+        passes * (1.15 * repeats * constants.repeat_cycles + constants.pipe_latency_cycles)
+        + waiting
+    )
 
 
 def _widening(work: Workload, weights: int) -> float:
@@ -336,7 +340,10 @@ def _widening(work: Workload, weights: int) -> float:
     problem, constants = work.plan.problem, work.constants
     passes = 1 + len(problem.weight_steps) + (problem.dtype == "bf16") * (4 + bool(problem.scale_k))
     calls = 2 * passes * ceil_div(weights, CHUNK)
-    return passes * weights / 128 * constants.repeat_cycles + calls * constants.pipe_latency_cycles
+    busy = passes * weights / 128 * constants.repeat_cycles + calls * constants.pipe_latency_cycles
+    # A slot of the ring is away for two flags between cores, and three transfers.
+    away = 2 * constants.cross_core_us * work.plan.chip.mhz + 4 * constants.hit_latency_cycles
+    return max(0.85 * busy, (away + 3 * busy) / FEED_SLOTS)
 
 
 def _row_passes(work: Workload) -> float:

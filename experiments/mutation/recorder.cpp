@@ -24,6 +24,9 @@ int64_t up(int64_t value, int64_t step) { return (value + step - 1) / step; }
 int64_t bytes_of(Type type) {
     return type <= Type::kU8 ? 1 : type <= Type::kBf16 ? 2 : type <= Type::kF32 ? 4 : 8;
 }
+int64_t bytes_of(Type type, int64_t count) {
+    return type == Type::kI4 ? count / 2 : count * bytes_of(type);
+}
 
 // `count` runs of `length` bytes, `stride` apart, from `skip` bytes into the tensor.
 void touch(Use use, const Local& at, int64_t length, int64_t count = 1, int64_t stride = 0,
@@ -35,10 +38,21 @@ void touch(Use use, const Global& at, int64_t length, int64_t count, int64_t str
         reinterpret_cast<int64_t>(at.base) + at.offset, length, count, stride);
 }
 
+// `step` is from block to block in a repeat.
 void touch_lanes(Use use, const Local* at, const Lanes& lanes, int64_t step, int64_t repeat_step) {
-    if (at)
-        touch(use, *at, step ? lanes.mask.count * bytes_of(at->type) : 32, lanes.repeats,
-              32 * repeat_step);
+    if (!at) return;
+    const int64_t bytes = step ? bytes_of(at->type, lanes.mask.count) : 32;
+    if (step < 2) return touch(use, *at, bytes, lanes.repeats, 32 * repeat_step);
+    for (int64_t done = 0; done < bytes; done += 32)
+        touch(use, *at, bytes - done < 32 ? bytes - done : 32, lanes.repeats, 32 * repeat_step,
+              done * step);
+}
+
+void reduce(const Reduction& call, const Lanes& lanes, int64_t results) {
+    const BinaryRepeatParams& p = *lanes.strides;
+    say("start", PIPE_V);
+    touch_lanes(kRead, &call.src, lanes, p.src0BlkStride, p.src0RepStride);
+    touch(kWrite, call.dst, 4 * results, lanes.repeats, 4 * results * p.dstRepStride);
 }
 
 }  // namespace
@@ -126,9 +140,11 @@ void load_2d(const Local& dst, const Local& src, const LoadData2DParams& p, cons
 void load_transposed(const Local& dst, const Local& src, const LoadData2dTransposeParams& p,
                      const Site&) {
     say("start", PIPE_MTE1);
-    touch(kRead, src, 1024, p.repeatTimes, 1024 * p.srcStride);  // only int8 is loaded this way
-    touch(kWrite, dst, 512, p.repeatTimes, 512 * (1 + p.dstGap));
-    touch(kWrite, dst, 512, p.repeatTimes, 512 * (1 + p.dstGap), 512 * (1 + p.dstFracGap));
+    const int64_t parts = src.type == Type::kI4 ? 4 : 2;  // no wider type is loaded this way
+    touch(kRead, src, 512 * parts, p.repeatTimes, 512 * parts * p.srcStride);
+    for (int64_t part = 0; part < parts; ++part)
+        touch(kWrite, dst, 512, p.repeatTimes, 512 * (1 + p.dstGap),
+              512 * part * (1 + p.dstFracGap));
 }
 void set_feature_map(int64_t, int64_t, const uint8_t*, FmatrixMode, const Site&) {}
 void load_3d(const Local& dst, const Local& src, const Load3dParams& p, const Site&) {
@@ -140,7 +156,7 @@ void load_3d(const Local& dst, const Local& src, const Load3dParams& p, const Si
 
 void mmad(const Local& c, const Local& a, const Local& b, const Local* bias, const MmadParams& p,
           const Site&) {
-    const int64_t rows = up(p.m, 16), columns = up(p.n, 16), deep = up(p.k * bytes_of(a.type), 32);
+    const int64_t rows = up(p.m, 16), columns = up(p.n, 16), deep = up(bytes_of(a.type, p.k), 32);
     if (rows * columns * deep == 0) return;
     say("start", PIPE_M, rows * columns >= 10);
     say("pass_units", p.unitFlag, c.offset / 1024, rows, columns, rows);
@@ -172,6 +188,19 @@ void vector(VectorOp, const Operands& call, const Lanes& lanes, const Site&) {
 }
 void cast(RoundMode, const Operands& call, const Lanes& lanes, const Site& at) {
     vector(VectorOp::kCopy, call, lanes, at);
+}
+void reduce_blocks(const Reduction& call, const Lanes& lanes, const Site&) {
+    reduce(call, lanes, 8);
+}
+void reduce_repeats(const Reduction& call, const Lanes& lanes, const Site&) {
+    reduce(call, lanes, 1);
+}
+int64_t gather_pattern(const Local& dst, const Local& src, int64_t, const GatherMaskParams& p,
+                       const Site&) {
+    say("start", PIPE_V);
+    touch(kRead, src, 256, p.repeatTimes, 32 * p.src0RepeatStride);
+    touch(kWrite, dst, 128 * p.repeatTimes);  // every other element
+    return 32 * p.repeatTimes;
 }
 void set_mask(const Mask&, const Site&) {}
 void set_counter_mode(bool) {}

@@ -4,7 +4,7 @@ import pytest
 
 from autotune import Problem
 from autotune.model.explanation import roofline_us
-from experiments.library_rows import library_rows
+from experiments.library_rows import EXPERT_TABLE, library_rows
 from experiments.silicon_rows import PUBLISHED, read_rows
 
 
@@ -15,7 +15,7 @@ def test_no_published_timing_of_a_known_schedule_beats_it():
 
 
 def test_no_published_timing_of_the_library_beats_it():
-    for row in library_rows():
+    for row in library_rows() + library_rows(EXPERT_TABLE):
         problem = row.problem
         if row.id == "MG0011":  # its four groups, which the source doubts, would take 2 TB/s
             assert roofline_us(problem, row.chip, row.l2) > row.time_us
