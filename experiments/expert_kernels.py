@@ -91,9 +91,8 @@ def beside_published() -> None:
         ratios.setdefault(kind, []).append((theirs / row.time_us, ours.time_us / row.time_us))
     for kind, pairs in ratios.items():
         library, own = (statistics.geometric_mean(each) for each in zip(*pairs, strict=True))
-        print(
-            f"{kind}, {len(pairs)} rows: of the published time, the library's estimate is {library:.2f} and ours {own:.2f}"
-        )
+        shares = f"the library's estimate is {library:.2f} and ours {own:.2f}"
+        print(f"{kind}, {len(pairs)} rows: of the published time, {shares}")
 
 
 def main() -> None:

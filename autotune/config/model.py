@@ -13,7 +13,7 @@ from autotune.kernels import GENERATED, Kernel
 from autotune.space import Problem
 from autotune.space.chip import L2
 from autotune.space.constraints import Constraint, Constraints
-from autotune.space.options import Choice, Number, Option, did_you_mean, spelt
+from autotune.space.options import SWITCHES, Choice, Number, Option, did_you_mean, spelt
 from autotune.space.problem import FIELDS
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ class Config:
         "auto takes the card if there is one.", spelt("auto", "npu", "emulator", "torch")
     ).field("auto")
     l2: str = L2.field("cold")
+    batch_invariant: bool = Choice("The default of every problem.", SWITCHES).field(False)
     space: dict[str, list[Any]] = field(default_factory=dict)
     search: SearchOptions = field(default_factory=SearchOptions)
     kernel: Kernel = GENERATED  # with the folders of `include`

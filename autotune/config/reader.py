@@ -60,11 +60,14 @@ def load(path: str | os.PathLike[str]) -> Config:
         keys = _top_level(*parse_yaml(path))
     chip = keys["chip"].read(find_chip) if "chip" in keys else None
     kernel = _kernel(keys, path.parent)
-    declared = {"name": os.fsencode(path.stem).decode(errors="replace")} | _declared(Config, keys)
+    declared: dict[str, Any] = {
+        "name": os.fsencode(path.stem).decode(errors="replace")
+    } | _declared(Config, keys)
     if "backend" in keys:
         keys["backend"].read(lambda _: kernel.backend(declared["backend"]))
     space = _space(keys["space"], kernel) if "space" in keys else {}
     knobs = {name: [] for name in kernel.knobs} if kernel.knobs else space
+    defaults = {name: node for name, node in keys.items() if name in FIELDS}
     return Config(
         **declared,
         chip=chip.name if chip else None,
@@ -72,7 +75,7 @@ def load(path: str | os.PathLike[str]) -> Config:
         space=space,
         constraints=_constraints(keys["constraints"], knobs) if "constraints" in keys else (),
         search=_search(keys["search"]) if "search" in keys else SearchOptions(),
-        problems=read_problems(keys["problems"], chip.hbm_gib if chip else MOST_HBM_GIB),
+        problems=read_problems(keys["problems"], chip.hbm_gib if chip else MOST_HBM_GIB, defaults),
     )
 
 
@@ -176,14 +179,14 @@ def _keyword(node: Node) -> Any:
     return node.text if node.raw.style else SWITCHES.get(node.text.lower(), node.text)
 
 
-def read_problems(node: Node, memory_gib: int) -> tuple[Entry, ...]:
+def read_problems(node: Node, memory_gib: int, defaults: dict[str, Node]) -> tuple[Entry, ...]:
     """A problem listed twice is tuned once, and its counts add up."""
     counts: dict[Problem, int] = {}
     names: dict[Problem, dict[str, None]] = {}
     for place, keys, sizes in _lines(node):
         given = {key: keys.pop(key).value_of(ENTRY_KEYS[key]) for key in ENTRY_KEYS if key in keys}
         count, name = given.get("count", 1), {given["name"]: None} if "name" in given else {}
-        for problem in _problems(place, keys, sizes):
+        for problem in _problems(place, defaults | keys, sizes):
             _check_memory(place, problem, memory_gib)
             counts[problem] = counts.get(problem, 0) + count
             names.setdefault(problem, {}).update(name)

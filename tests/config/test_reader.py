@@ -107,6 +107,12 @@ def test_every_field_and_knob_can_be_set(read):
     assert config.space == {name: [value] for name, value in values.items()}
 
 
+def test_batch_invariance_may_be_asked_for_all_problems_at_once(read):
+    lines = "problems: [{m: 1, n: 8, k: 8}, {m: 2, n: 8, k: 8, batch_invariant: no}]"
+    found = problems(read(f"batch_invariant: yes\n{lines}"))
+    assert [problem.batch_invariant for problem in found] == [True, False]
+
+
 def test_masks_by_name(read):
     config = read(ONE + "space: {rule_mask: [peel_init, split_tails|unit_flag, [1, unroll_l0]]}")
     assert config.space == {"rule_mask": [2, 33, 5]}

@@ -129,7 +129,8 @@ class DeviceBackend:
     ) -> list[Outcome]:
         """Times the kernels interleaved, on the case's operands and workspaces of its own."""
         data = inside_guards(self._card.upload([*case.operands.values()]))
-        fresh = [at for name, at in zip(case.operands, data, strict=True) if name in ACTIVATIONS]
+        live = zip(case.problem.tensors(case.problem.live_rows), data, strict=True)
+        fresh = [at[: tensor.nbytes] for tensor, at in live if tensor.name in ACTIVATIONS]
         clock = clock_for(self._filler, self.target.l2, fresh)
         with self._card.blaming_the_variant():
             calls = [cast(DeviceKernel, kernel).bind(case.problem.m, data) for kernel in kernels]
