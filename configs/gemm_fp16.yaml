@@ -1,5 +1,4 @@
 name: gemm_fp16
-chip: Ascend910B3
 
 problems:
   - {m: [1, 16, 128, 1024], n: 4096, k: 4096, dtype: fp16, layout_b: col}

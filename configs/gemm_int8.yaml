@@ -1,6 +1,5 @@
 # int8 -> int32, with the weight stored as a linear layer keeps it (N rows of K).
 name: gemm_int8
-chip: Ascend910B3
 
 problems:
   - {m: 2, n: 1024, k: 4096, dtype: int8, layout_b: col}           # fewer tiles than cores

@@ -1,7 +1,7 @@
 """How near tuned kernels come to the roofline, and what each graph rule gains them.
 
-The problems are all of the two GEMM configs, and a seeded draw from the LLM config. Each gets the
-command's own search on estimates, and its winner is validated.
+The problems are all of the two GEMM configs, and a seeded draw from data/llm_layers.yaml. Each
+gets the command's own search on estimates, and its winner is validated.
 """
 
 import argparse
@@ -25,6 +25,8 @@ from autotune.space import Rule
 from autotune.space.plan import check
 from autotune.tuning.record import Record
 
+DATA = Path(__file__).with_name("data")
+DATA = Path(__file__).with_name("data")
 CONFIGS = Path(__file__).parents[1] / "configs"
 
 
@@ -47,10 +49,10 @@ class Tuned:
 
 
 def draw(count: int, seed: int) -> list[tuple[str, Problem]]:
-    def problems(name: str) -> list[tuple[str, Problem]]:
-        return [(name, entry.problem) for entry in load(CONFIGS / f"{name}.yaml").problems]
+    def problems(name: str, folder: Path = CONFIGS) -> list[tuple[str, Problem]]:
+        return [(name, entry.problem) for entry in load(folder / f"{name}.yaml").problems]
 
-    layers = random.Random(seed).sample(problems("llm_w8a8"), count)
+    layers = random.Random(seed).sample(problems("llm_layers", DATA), count)
     return problems("gemm_int8") + problems("gemm_fp16") + layers
 
 
@@ -95,7 +97,7 @@ def summarise(results: list[Tuned]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--layers", type=int, default=28, help="problems from the LLM config")
+    parser.add_argument("--layers", type=int, default=28, help="problems from data/llm_layers.yaml")
     parser.add_argument("--seed", type=int, default=0, help="of that draw")
     parser.add_argument("--trials", type=int, default=24)
     parser.add_argument("--cache", type=Path, help="a file that keeps estimates between runs")

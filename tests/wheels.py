@@ -40,3 +40,27 @@ def triton_ascend_folder():
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
             subprocess.run([*pip, "-t", folder, "triton-ascend==3.2.0", "pybind11"], check=True)
     return folder
+
+
+_VLLM = ("vllm==0.35.0", "vllm-ascend==0.35.0rc1")
+_FOR_VLLM = ("transformers==5.19.0", "tokenizers<0.24", "safetensors", "regex", "msgspec", "psutil")
+
+
+def vllm_folder():
+    """For PYTHONPATH: the Python files of vLLM and vllm-ascend, and what loading a model needs."""
+    folder = build_dir() / _VLLM[1].replace("==", "-")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        if not folder.exists():
+            pip, site = [sys.executable, "-m", "pip", "--quiet"], Path(scratch, "site")
+            install = ["install", "--no-deps", "--no-compile", "-t", site]
+            subprocess.run([*pip, *install, *_FOR_VLLM], check=True)
+            built_for = [f"--platform=manylinux_2_{minor}_x86_64" for minor in (28, 34)]
+            download = ["download", "--no-deps", "-d", scratch, "--python-version=3.12"]
+            subprocess.run([*pip, *download, *built_for, *_VLLM], check=True)
+            for path in Path(scratch).glob("*.whl"):
+                with zipfile.ZipFile(path) as wheel:
+                    names = wheel.namelist()
+                    wheel.extractall(site, [x for x in names if x.endswith(".py") or "-info/" in x])
+            site.rename(folder)
+    return folder

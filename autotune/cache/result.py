@@ -42,7 +42,7 @@ _STORED_TYPES: dict[str, tuple[type, ...]] = {
 GAIN_KEYS = ("library_estimate_us", "estimated_gain")
 _SEARCH_KEYS = (
     *("problem", "names", "chip", "schedule", "origin", "time_us", "spread", "baseline_us"),
-    *("roofline_us", "library_us", "trials", "new_trials", "notes"),
+    *("roofline_us", "library_us", "profiled_us", "trials", "new_trials", "notes"),
     *GAIN_KEYS,
 )
 
@@ -76,6 +76,7 @@ class Result:
     # The cache does not keep the rest.
     roofline_us: float | None = None
     names: tuple[str, ...] = ()  # what the config calls the problem
+    profiled_us: float | None = None  # the library's time in the profile that the config came from
     notes: tuple[str, ...] = ()
     trials: int = 0  # in the configured space, from this run and earlier ones
     new_trials: int = 0

@@ -4,52 +4,107 @@ import json
 import re
 import shlex
 import signal
-from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from autotune.cli.shared import JsonOption, print_json
+from autotune.cli.shared import JsonOption, TunedChipOption, print_json
 from autotune.config import Config, load, select
+from autotune.config.checkpoint import QUANT, read_checkpoint
+from autotune.config.layers import STEP_SIZES, Deployment
+from autotune.config.profile import is_profile, read_profile
 from autotune.config.schema import config_schema
 from autotune.errors import UserError
-from autotune.ops.listing import config_text
+from autotune.space import find_chip
+from autotune.space.listing import config_text, entries_of, heaviest
+from autotune.space.options import options_of
+from autotune.space.problem import FIELDS
 from autotune.tuning.budget import lines_of, preview
 
+DEFAULT_CONFIG = "autotune.yaml"
 NO_VALID_KERNEL = 1
 INTERRUPTED = 130
 _RANGE = re.compile(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?")
 
 
 def init(
-    path: Annotated[Path, typer.Argument(help="A new file, or a folder.")] = Path("autotune.yaml"),
+    path: Annotated[Path, typer.Argument(help="A new file, or a folder.")] = Path(DEFAULT_CONFIG),
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A folder, a config.json or a hub name.")
+    ] = None,
+    tp: Annotated[int | None, typer.Option(min=1, help="Tensor parallel size.")] = None,
+    ep: Annotated[int | None, typer.Option(min=1, help="Expert parallel size: TP x DP.")] = None,
+    quant: Annotated[str | None, typer.Option(metavar="NAME", help=QUANT.describe())] = None,
+    m: Annotated[
+        list[str] | None,
+        typer.Option("--m", "-m", metavar="N", help="Tokens in a step. May be repeated."),
+    ] = None,
+    chip: Annotated[str | None, typer.Option(metavar="NAME", help="Such as 910B3.")] = None,
+    profile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="kernel_details.csv or an op_summary.")
+    ] = None,
 ) -> None:
-    """Write a starter config."""
+    """Write a config: the GEMMs of a model or of a profile, or else a starter."""
+    if not (model or profile) and path.is_file() and is_profile(path):
+        path, profile = Path(DEFAULT_CONFIG), path
+    if model and model.lower().endswith(".csv") and not profile:
+        profile, model = Path(model), None
     if path.is_dir():
-        path /= "autotune.yaml"
+        path /= DEFAULT_CONFIG
     if path.exists():
         raise UserError(f"{path} exists already; name another file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(files("autotune.config").joinpath("starter.yaml").read_bytes())
-    typer.echo(f"Wrote {path}. Next: autotune search {shlex.quote(str(path))}")
+    chip, notes = chip and find_chip(chip).name, []
+    if model and profile:
+        raise UserError("give either --model or --profile")
+    if model:
+        sizes = [FIELDS["m"].parse("m", size) for size in m or STEP_SIZES]
+        quant = quant and QUANT.parse("quant", quant)
+        deployment = Deployment(read_checkpoint(model), tp or 1, ep or 1, quant, chip)
+        text, notes = deployment.config_text(sizes), deployment.doubts()
+    elif tp or ep or quant or m:
+        raise UserError("--tp, --ep, --quant and --m need --model")
+    elif profile:
+        entries, notes = read_profile(profile)
+        text = config_text(entries, notes, chip=chip, l2="served")
+    else:
+        text = files("autotune.config").joinpath("starter.yaml").read_text(encoding="utf-8")
+        text = text.replace("# chip: Ascend910B3", f"chip: {chip}") if chip else text
+    _write(path, text, notes)
 
 
 def merge(
-    configs: Annotated[list[Path], typer.Argument(help="Such as the files of AUTOTUNE_RECORD.")],
+    configs: Annotated[list[Path], typer.Argument(help="Configs, recordings or profiles.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Default: standard output.")
     ] = None,
 ) -> None:
     """Join the problems of several configs, adding up their counts."""
-    counts: Counter[Any] = Counter()
-    for path in dict.fromkeys(path.resolve() for path in configs):
-        counts.update({entry.problem: entry.weight for entry in load(path).problems})
+    read = [load(path) for path in dict.fromkeys(path.resolve() for path in configs)]
+    lines = ((e.problem, use) for each in read for e in each.problems for use in e.uses)
+    entries, notes = heaviest(entries_of(lines))
+    notes += [note for each in read for note in each.notes]
+    settings = {key: {getattr(each, key) for each in read} for key in ("chip", "l2")}
+    agreed = {key: found.pop() for key, found in settings.items() if len(found) == 1}
+    text = config_text(entries, notes, **{key: x for key, x in agreed.items() if x != "cold"})
     if output is None:
-        return typer.echo(config_text(counts), nl=False)
-    output.write_text(config_text(counts), encoding="utf-8")
-    typer.echo(f"Wrote {output}. Next: autotune search {shlex.quote(str(output))}")
+        return typer.echo(text, nl=False)
+    _write(output, text, notes)
+
+
+def _write(path: Path, text: str, notes: Sequence[str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    _say(notes)
+    typer.echo(f"Wrote {path}. Next: autotune search {shlex.quote(str(path))}")
+
+
+def _say(notes: Sequence[str]) -> None:
+    for note in notes:
+        typer.echo(f"note: {note}", err=True)
 
 
 def schema() -> None:
@@ -58,7 +113,7 @@ def schema() -> None:
 
 
 def search(
-    file: Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")],
+    file: Annotated[Path, typer.Argument(metavar="CONFIG", help="A config, or a profile.")],
     only: Annotated[
         list[str] | None,
         typer.Option(
@@ -66,6 +121,10 @@ def search(
             help="Tune only problems with this name (qkv*), shape (16x4096x*) or fields "
             "(m=16,dtype=int8). May be repeated.",
         ),
+    ] = None,
+    chip: TunedChipOption = None,
+    trials: Annotated[
+        str | None, typer.Option(metavar="N", help="Trials per problem, in place of the config's.")
     ] = None,
     devices: Annotated[
         str | None, typer.Option(metavar="LIST", help="Cards to use, such as 0-7 or 0,2.")
@@ -91,12 +150,19 @@ def search(
     # Bad input is refused before anything slow is imported.
     config, filters = load(file), only or []
     select(config, filters)
+    if chip is not None:
+        config = replace(config, chip=find_chip(chip).name)
+    if trials is not None:
+        budget = options_of(config.search)["trials"].parse("trials", trials)
+        config = replace(config, search=replace(config.search, trials=budget))
+    _say(config.notes)
     cards = None if devices is None else parse_devices(devices)
     if dry_run:
         raise typer.Exit(_dry_run(config, filters, as_json))
 
     from autotune.tuning.coordinator import Interrupted, tune
     from autotune.tuning.display import open_console, print_results
+    from autotune.tuning.totals import step_totals
 
     # Job schedulers send this before they kill.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -107,9 +173,11 @@ def search(
         status = NO_VALID_KERNEL if any(result.schedule is None for result in results) else 0
     except Interrupted as interrupted:
         results, status = interrupted.results, INTERRUPTED
-    print_results(results, open_console(stderr=as_json))
+    console, totals = open_console(stderr=as_json), step_totals(config.problems, results)
+    print_results(results, totals, console)
     if as_json:
-        print_json({"results": [result.to_dict() for result in results]})
+        found = [result.to_dict() for result in results]
+        print_json({"results": found, "steps": [total.to_dict() for total in totals]})
     raise typer.Exit(status)
 
 

@@ -21,7 +21,7 @@ from autotune.cli.shared import (
     show_config,
     show_time,
 )
-from autotune.config import Config
+from autotune.config import Config, Entry
 from autotune.errors import UserError
 from autotune.exports import targets
 from autotune.home import best_name
@@ -48,13 +48,13 @@ def best(asked: Config | None, strict: StrictOption = False, as_json: JsonOption
     """Show the best known schedule of a problem or a config."""
     if asked is None:
         return list_winners(as_json)
-    problems = [entry.problem for entry in asked.problems]
-    answers = [_answer(each, asked) for each in problems]
+    entries = asked.problems
+    answers = [_answer(entry.problem, asked) for entry in entries]
     if as_json:
-        printed = [answer.to_dict() for answer in answers]
+        printed = [x.to_dict() | {"names": e.names} for x, e in zip(answers, entries, strict=True)]
         print_json(printed[0] if asked.name is COMMAND_LINE else {"results": printed})
     else:
-        print_table(["problem", "chip", "schedule", "time", "origin"], map(_row, answers, problems))
+        print_table(["problem", "chip", "schedule", "time", "origin"], map(_row, answers, entries))
     for answer in answers:
         mention(answer.reason, strict)
 
@@ -71,14 +71,15 @@ def _device_of(own: Kernel) -> str:
     return devices[0] if devices else own.default_chip or "any device"
 
 
-def _row(answer: Best, problem: Problem) -> list[str]:
+def _row(answer: Best, entry: Entry) -> list[str]:
     result, time = answer.result, answer.time_us
     is_slower = time and result.ratios.get("library", 1) < 1
     slower = f"; the library takes {show_time(result.library_us)}" if is_slower else ""
     gain = time and result.estimated_gain
     faster = f"; {gain:.2f}x the library, by its estimate" if gain else ""
     schedule = "-" if result.config is None else show_config(result)
-    return [str(problem), result.chip, schedule, show_time(time), answer.origin + slower + faster]
+    label = " ".join([*entry.names, str(entry.problem)])
+    return [label, result.chip, schedule, show_time(time), answer.origin + slower + faster]
 
 
 @expand_flags

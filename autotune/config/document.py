@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from itertools import cycle
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TextIO, TypeVar
 
 import yaml
 
@@ -33,21 +33,31 @@ class ConfigError(UserError):
     """Its message already says where."""
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES) -> str:
     with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"{path}: the file is over the limit of {MAX_FILE_BYTES // 2**20} MiB")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}:{line}: this is not UTF-8 text; save it as UTF-8") from None
+        data = file.read(most_bytes + 1)
+    if len(data) > most_bytes:
+        raise ConfigError(f"{path}: the file is over the limit of {most_bytes // 2**20} MiB")
+    text = _decoded(data).unicode_markup or ""
     return _CODE_FENCE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # pasted from the web
 
 
+def open_text(path: Path) -> TextIO:
+    """For a file of any size, whose first lines tell its encoding."""
+    with path.open("rb") as file:
+        encoding = _decoded(file.read(2**16)).original_encoding
+    return path.open(encoding=encoding or "utf-8", errors="replace", newline="")
+
+
+def _decoded(data: bytes) -> Any:
+    """By its BOM; else as UTF-8; else as Chinese Windows saves it."""
+    from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit(data, user_encodings=["utf-8", "gb18030"])
+
+
 def fold(key: str) -> str:
-    return re.sub(r"[- ]", "_", unicodedata.normalize("NFKC", key).strip().lower())
+    return re.sub(r"[- ]", "_", unicodedata.normalize("NFKC", key).lstrip("\ufeff").strip().lower())
 
 
 def without_float_form(text: str) -> str:

@@ -1,6 +1,5 @@
 """What a config file says, once read, and picking from its problems."""
 
-import math
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,8 +12,10 @@ from autotune.kernels import GENERATED, Kernel
 from autotune.space import Problem
 from autotune.space.chip import L2
 from autotune.space.constraints import Constraint, Constraints
+from autotune.space.listing import Entry
 from autotune.space.options import SWITCHES, Choice, Number, Option, did_you_mean, spelt
 from autotune.space.problem import FIELDS
+from autotune.space.tensor import MAX_EXTENT
 
 if TYPE_CHECKING:
     from autotune.kernels.variants import Variants
@@ -30,26 +31,22 @@ class Name(Option):
         return value
 
 
-class Seconds(Option):
+class Time(Option):
     def parse(self, name: str, value: str) -> float:
         with suppress(ValueError):
-            if 0 < float(value) < math.inf:
+            if 0 < float(value) < 1e15:
                 return float(value)
         raise UserError(f"{name}: expected a positive number, got {value!r}")
 
 
-# What a problem's line may say besides the problem's own fields.
-ENTRY_KEYS = {
+# What a problem's line may say besides the problem's own fields: those of a Use.
+USE_KEYS = {
     "name": Name("A label by which to pick this problem."),
     "count": Number("How often the program runs it.", 1, 2**63 - 1),
+    "step": Number("Tokens in the step that runs it. Default: m.", 1, MAX_EXTENT),
+    "other_ranks": Choice("Rank 0 does not run it, so it is in no step's total.", SWITCHES),
+    "profiled_us": Time("The library's time in a profile."),
 }
-
-
-@dataclass(frozen=True)
-class Entry:
-    problem: Problem
-    weight: int = 1  # the file's `count`: how often the program runs this GEMM
-    names: tuple[str, ...] = ()  # several where the file lists one problem more than once
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class SearchOptions:
     """Both budgets are per problem, and at least one is set."""
 
     trials: int | None = Number("Trials per problem.", 1, 1_000_000).field(DEFAULT_TRIALS)
-    seconds: float | None = Seconds("Time per problem.").field(None)
+    seconds: float | None = Time("Time per problem.").field(None)
     seed: int = Number("The sampler's seed.", 0, 2**32 - 1).field(0)
     sampler: str = Choice("Proposes the trials.", spelt("guided", "tpe", "random", "grid")).field(
         "guided"
@@ -78,6 +75,7 @@ class Config:
     search: SearchOptions = field(default_factory=SearchOptions)
     kernel: Kernel = GENERATED  # with the folders of `include`
     constraints: tuple[Constraint, ...] = ()
+    notes: tuple[str, ...] = ()  # what its reader wants the user to know; not a key
 
     def variants(self, problem: Problem, chip: str) -> "Variants":
         constraints = Constraints(self.constraints, problem)

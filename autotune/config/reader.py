@@ -24,7 +24,8 @@ from autotune.config.document import (
     read_text,
     without_float_form,
 )
-from autotune.config.model import ENTRY_KEYS, Config, Entry, SearchOptions
+from autotune.config.model import USE_KEYS, Config, SearchOptions
+from autotune.config.profile import is_profile, read_profile
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel, find_kernel
 from autotune.kernels.ascend_c import folder_of
@@ -32,15 +33,16 @@ from autotune.space import Problem, find_chip
 from autotune.space.chip import MOST_HBM_GIB
 from autotune.space.combinations import SUPPORTED
 from autotune.space.constraints import MAX_CONSTRAINTS, Constraint
+from autotune.space.listing import Entry, Use, entries_of
 from autotune.space.options import SWITCHES, Option, options_of, whole_number
 from autotune.space.problem import FIELDS, SIZES
 from autotune.space.schedule import MaskKnob
 
-KEYS = (*(each.name for each in fields(Config)), "include")
+KEYS = (*(each.name for each in fields(Config) if each.name != "notes"), "include")
 MAX_KNOB_VALUES = 4096
 
 MAX_PROBLEMS = 10_000
-COLUMNS = (*FIELDS, *ENTRY_KEYS)
+COLUMNS = (*FIELDS, *USE_KEYS)
 PROBLEM_KEYS = (*COLUMNS, "csv")
 EXAMPLE = "`- {m: 16, n: 4096, k: 4096}`"
 _SECOND_DTYPES = ("dtype_a", "dtype_b", "a_dtype", "b_dtype")
@@ -52,17 +54,19 @@ _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+")
 
 
 def load(path: str | os.PathLike[str]) -> Config:
-    """Reads a config, or a CSV of shapes as a config that sets nothing else."""
+    """Reads a config; or a CSV of shapes, or a profile, as a config that sets nothing else."""
     path = Path(path)
+    name = os.fsencode(path.stem).decode(errors="replace")
     if path.suffix.lower() == ".csv":
+        if path.is_file() and is_profile(path):
+            entries, notes = read_profile(path)
+            return Config(name=name, problems=entries, l2="served", notes=tuple(notes))
         keys = {"problems": Node.of_text(path.name, path, 1, "csv")}
     else:
         keys = _top_level(*parse_yaml(path))
     chip = keys["chip"].read(find_chip) if "chip" in keys else None
     kernel = _kernel(keys, path.parent)
-    declared: dict[str, Any] = {
-        "name": os.fsencode(path.stem).decode(errors="replace")
-    } | _declared(Config, keys)
+    declared: dict[str, Any] = {"name": name} | _declared(Config, keys)
     if "backend" in keys:
         keys["backend"].read(lambda _: kernel.backend(declared["backend"]))
     space = _space(keys["space"], kernel) if "space" in keys else {}
@@ -180,17 +184,13 @@ def _keyword(node: Node) -> Any:
 
 
 def read_problems(node: Node, memory_gib: int, defaults: dict[str, Node]) -> tuple[Entry, ...]:
-    """A problem listed twice is tuned once, and its counts add up."""
-    counts: dict[Problem, int] = {}
-    names: dict[Problem, dict[str, None]] = {}
+    lines = []
     for place, keys, sizes in _lines(node):
-        given = {key: keys.pop(key).value_of(ENTRY_KEYS[key]) for key in ENTRY_KEYS if key in keys}
-        count, name = given.get("count", 1), {given["name"]: None} if "name" in given else {}
+        use = Use(**{key: keys.pop(key).value_of(USE_KEYS[key]) for key in USE_KEYS if key in keys})
         for problem in _problems(place, defaults | keys, sizes):
             _check_memory(place, problem, memory_gib)
-            counts[problem] = counts.get(problem, 0) + count
-            names.setdefault(problem, {}).update(name)
-    return tuple(Entry(problem, count, tuple(names[problem])) for problem, count in counts.items())
+            lines.append((problem, use))
+    return entries_of(lines)
 
 
 def _lines(node: Node) -> list[tuple[Node, dict[str, Node], list[list[Node]]]]:
@@ -223,6 +223,10 @@ def _rows(item: Node) -> Iterator[tuple[Node, dict[str, Node]]]:
     path = item.file.parent / source.read(os.path.expanduser)
     if not os.path.isfile(path):  # noqa: PTH113 (and so it does on too long a name)
         raise source.error(f"{source.key}: there is no file {path}")
+    if is_profile(path):
+        raise source.error(
+            f"{source.key}: {path} is a profile; give it to `autotune init --profile`"
+        )
     row = None
     for row, cells in _csv_rows(path):
         yield row, keys | cells

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from autotune.config.model import ENTRY_KEYS, MAX_NAME, Config, SearchOptions
+from autotune.config.model import MAX_NAME, USE_KEYS, Config, SearchOptions
 from autotune.space import CHIPS
 from autotune.space.options import Choice, Number, Option, Real, options_of
 from autotune.space.problem import FIELDS, SIZES
@@ -55,7 +55,7 @@ def _top_level() -> dict[str, Schema]:
 
 
 def _problem_keys() -> dict[str, Schema]:
-    keys = _values(FIELDS | ENTRY_KEYS)
+    keys = _values(FIELDS | USE_KEYS)
     for name in FIELDS.keys() - set(SIZES):
         keys[name]["anyOf"].append({"type": "null"})
     csv = {"type": "string", "description": "A file with M, N and K columns."}

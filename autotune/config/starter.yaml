@@ -1,6 +1,6 @@
 # Tune with `autotune search` and this file's name. `autotune schema` describes every key.
 name: starter
-chip: Ascend910B3    # may be left out where a card is present
+# chip: Ascend910B3  # by default the card's, and without a card this one
 backend: auto        # the card if there is one, else the emulator, whose times are estimates
 
 problems:            # C[m, n] = A[m, k] @ B[k, n]; a list for m, n or k means each of them

@@ -150,15 +150,15 @@ def _route(x: Operands, options: Options) -> Route:
     if not x.a.shape[-1]:  # a sum of no terms still gets its bias
         return lambda *tensors: run(*_with_zero_term(Operands(*tensors)), *options)
     gemm, chip = describe(x, options), chip_of(device, options.chip)
-    tuned = (each for each in (gemm.strided, gemm.problem) if is_tuned(each, chip))
-    problem = next(tuned, gemm.usual)
-    launch = kernel_for(problem, device, use, chip)
-    if launch is None:
-        return _library_route(gemm, shape)
-    route = _kernel_route(launch, problem, shape, device)
-    if names := gemm.to_copy(problem):
-        return lambda *tensors: route(*gemm.with_copies(Operands(*tensors), names))
-    return route
+    problem = as_tuned(gemm, chip)
+    if launch := kernel_for(problem, device, use, chip):
+        return kernel_route(launch, gemm, problem, shape, device)
+    return _library_route(gemm, shape)
+
+
+def as_tuned(gemm: Gemm, chip: str) -> Problem:
+    """With the operands' gaps or without, whichever has a winner."""
+    return next((each for each in (gemm.strided, gemm.problem) if is_tuned(each, chip)), gemm.usual)
 
 
 def _with_zero_term(x: Operands) -> Operands:
@@ -166,7 +166,9 @@ def _with_zero_term(x: Operands) -> Operands:
     return x._replace(a=x.a.new_zeros(*x.a.shape[:-1], 1), b=x.b.new_zeros(b_shape))
 
 
-def _kernel_route(launch: Launch, problem: Problem, shape: Shape, device: torch.device) -> Route:
+def kernel_route(
+    launch: Launch, gemm: Gemm, problem: Problem, shape: Shape, device: torch.device
+) -> Route:
     m, dtype = problem.m, TORCH_DTYPES[problem.out_dtype]
     checks_ends = device.type == "cpu"  # on a card that would wait for it
 
@@ -178,6 +180,8 @@ def _kernel_route(launch: Launch, problem: Problem, shape: Shape, device: torch.
             raise RuntimeError(f"the kernel for {problem} could not be launched")
         return c
 
+    if names := gemm.to_copy(problem):
+        return lambda *tensors: route(*gemm.with_copies(Operands(*tensors), names))
     return route
 
 
@@ -242,8 +246,20 @@ def swap_linear(
         "chip": chip and find_chip(chip).name,
         "batch_invariant": batch_invariant,
     }
-    for layer in model.modules():
-        if type(layer) in (nn.Linear, TunedLinear) and type(layer.weight) is nn.Parameter:
-            layer.__class__ = TunedLinear
-            vars(layer).update(options)
+    plain = [
+        layer
+        for layer in model.modules()
+        if type(layer) in (nn.Linear, TunedLinear) and type(layer.weight) is nn.Parameter
+    ]
+    for layer in plain:
+        layer.__class__ = TunedLinear
+        vars(layer).update(options)
+    if not plain:
+        matrices = (x for x in model.modules() if getattr(getattr(x, "weight", 0), "ndim", 0) == 2)
+        kinds = ", ".join(sorted({type(layer).__name__ for layer in matrices})) or "none"
+        warnings.warn(
+            f"swap_linear swapped nothing: {type(model).__name__} has no plain nn.Linear (its "
+            f"layers with a matrix: {kinds}). In vLLM, set AUTOTUNE_VLLM=1 instead.",
+            stacklevel=2,
+        )
     return model

@@ -40,8 +40,17 @@ def bucket(problem: Problem) -> Problem:
 def measured_faster(problem: Problem, chip: str) -> Result | None:
     """The kernel for this M, if it beat the library on a card with this software."""
     winner = _covering(problem, chip)
-    is_faster = winner and winner.ratios.get("library", 0) >= 1
-    return winner if winner and is_faster and _is_current(winner) else None
+    return winner if winner and not why_not_faster(winner) else None
+
+
+def why_not_faster(winner: Result) -> str | None:
+    if not winner.is_measured:
+        return "the winner is only estimated; run `autotune search` on this card"
+    if changed := outdated(winner):
+        return f"the winner was measured with another {changed[0]}; search again"
+    if not winner.library_us:
+        return "the library could not be timed beside the winner"
+    return None if winner.ratios["library"] >= 1 else "the library was at least as fast"
 
 
 def best_known(problem: Problem, chip: str) -> Result:
@@ -51,10 +60,10 @@ def best_known(problem: Problem, chip: str) -> Result:
 
 def is_tuned(problem: Problem, chip: str) -> bool:
     """At any M."""
-    return bool(_winners_by_m(problem, chip))
+    return bool(winners_by_m(problem, chip))
 
 
-def _winners_by_m(problem: Problem, chip: str) -> list[Result]:
+def winners_by_m(problem: Problem, chip: str) -> list[Result]:
     """Read once for all M, since a server sees thousands. Of one M, the best comes first."""
     answers, wanted = memo.answers(), problem.at(1)
     if (wanted, chip) not in answers:
@@ -70,7 +79,7 @@ def _covering(problem: Problem, chip: str) -> Result | None:
     A call's load is known only on the device, so a winner that states one is taken to be right.
     """
     most = max(FRACTAL_ROWS, 2 * problem.m - 1)
-    found = [w for w in _winners_by_m(problem, chip) if problem.m <= w.problem.m <= most]
+    found = [w for w in winners_by_m(problem, chip) if problem.m <= w.problem.m <= most]
     return min(found, key=lambda w: (not _is_current(w), not w.problem.load), default=None)
 
 
@@ -153,19 +162,27 @@ def prepare(
     `problems` may be a config's path, and defaults to all that are tuned for the chip. `device`
     defaults to the current card, else the CPU. Returns the problems that got a kernel.
     """
-    device, use = _device(device), parse_use(use)
+    device, use = device_of(device), parse_use(use)
     chip = chip_of(device, chip)
-    wanted = list(dict.fromkeys(_problems(problems, chip)))
+    return load_all(list(dict.fromkeys(_problems(problems, chip))), device, use, chip)
+
+
+def load_all(
+    wanted: list[Problem], device: torch.device, use: str, chip: str, has_call: bool | None = None
+) -> list[Problem]:
     if device.type == "npu":
-        choices = {_choose(p, device, use, chip, _may_use_library(p, device, use)) for p in wanted}
+        choices = {
+            _choose(p, device, use, chip, _may_use_library(p, device, use, has_call))
+            for p in wanted
+        }
         with ThreadPoolExecutor(_COMPILERS) as threads:
             # Loading meets any fault again, and reports it.
             for choice in filter(None, choices - loading.on_card.keys()):
                 threads.submit(loading.build, choice)
-    return [problem for problem in wanted if kernel_for(problem, device, use, chip)]
+    return [problem for problem in wanted if kernel_for(problem, device, use, chip, has_call)]
 
 
-def _device(given: torch.device | str | int | None) -> torch.device:
+def device_of(given: torch.device | str | int | None) -> torch.device:
     npu = getattr(torch, "npu", None)
     if given is None:
         given = "npu" if npu and npu.is_available() else "cpu"

@@ -14,8 +14,8 @@ from autotune.errors import UserError
 from autotune.home import write_atomically
 from autotune.ops import watch
 from autotune.ops.kernels import bucket
-from autotune.ops.listing import config_text
 from autotune.space import Problem
+from autotune.space.listing import Entry, Use, config_text, heaviest, left_out_notes
 
 SAVE_EVERY_S = 1.0
 
@@ -38,7 +38,12 @@ class Recording:
 
     def save(self) -> None:
         with self._lock:
-            write_atomically(self.path, config_text(self._counts).encode())
+            counts = self._counts.items()
+            entries, notes = heaviest(
+                Entry(key, (Use(count=count),)) for key, count in counts if isinstance(key, Problem)
+            )
+            notes += left_out_notes({key: count for key, count in counts if isinstance(key, str)})
+            write_atomically(self.path, config_text(entries, notes).encode())
 
 
 @contextmanager

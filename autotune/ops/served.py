@@ -110,10 +110,10 @@ def _route(call: Call, has_library: bool) -> Route:
     if launch is None:
         return lambda call: None
     can_yield = has_library and use != "kernel" and not problem.batch_invariant
-    return lambda call: _launched(launch, problem, call, scattered, can_yield)
+    return lambda call: launched(launch, problem, call, scattered, can_yield)
 
 
-def _launched(
+def launched(
     launch: Launch, problem: Problem, call: Call, scattered: set[str], has_library: bool
 ) -> list[Tensor]:
     given = {name: tensors for name, (_, tensors) in call.operands.items()}

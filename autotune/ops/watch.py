@@ -1,163 +1,128 @@
-"""Tells listeners of every GEMM that torch runs here, as the `matmul` call that would replace it.
+"""Tells listeners of every GEMM that torch runs here, and lets a substitute run it instead.
 
 A dispatch mode would see one thread, slow every other op and switch torch.compile off. So the
 GEMM ops alone get a kernel at BackendSelect, the last stop before any device's own.
 """
 
 import functools
+import re
 import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any
 
 import torch
-from torch import Tensor
 from torch._subclasses import FakeTensor
 
 from autotune.errors import UserError
-from autotune.ops import calls
 from autotune.ops.calls import Call, problem_of
-from autotune.ops.inference import Operands, Options, describe, output_shape
-from autotune.runtime.library import is_packed_first, w8a8_output
+from autotune.ops.inference import describe, output_shape
+from autotune.ops.readers import GEMM_OPS
 from autotune.space import Problem
 
 Listener = Callable[[Problem | str], object]  # text says why a GEMM is no Problem
+# Takes an op's name and arguments, and returns its result, or None to let the op run.
+Substitute = Callable[[str, Any, Any], Any]
+
+_GEMM_WORD = re.compile(r"[:_](b?mm|addmm|(batch)?matmul|ge?mm|linear|ffn)(v2)?($|[_.])", re.I)
+_NO_PRODUCT = re.compile(r"backward|prepack|unpack|_pack_|reorder|schedul|meta")
+# A card has one op for attention. Elsewhere torch may spell it out, before BackendSelect too.
+_ATTENTION = "aten::_scaled_dot_product_attention_math"
 
 listeners: tuple[Listener, ...] = ()
-_libraries: list[torch.library.Library] = []
+_substitutes: dict[str, Substitute] = {}
+_hooks: dict[str, torch.library.Library] = {}
 _lock = threading.Lock()
-_thread = threading.local()
 
 
-class MatmulCall(NamedTuple):
-    operands: Operands
-    options: Options = Options()
+class _Thread(threading.local):
+    is_inside = False  # an op that is made of others counts once
+    noted = 0
 
 
-Reader = Callable[..., MatmulCall | Call]
-
-
-def _product(a: Tensor, b: Tensor, **_: Any) -> MatmulCall:
-    return MatmulCall(Operands(a, b))
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, **_: Any) -> MatmulCall:
-    return MatmulCall(Operands(x, weight.t(), bias))
-
-
-def _added(
-    addend: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1, **_: Any
-) -> MatmulCall:
-    """An addend that is no bias is left to a call of its own."""
-    is_bias = b.dim() > 1 and addend.shape[-1:] == (addend.numel(),) == b.shape[-1:]
-    return MatmulCall(Operands(a, b, addend if is_bias and beta == alpha == 1 else None))
-
-
-def _grouped(a: Tensor, b: Tensor, ends: Tensor | None = None, *_: Any, **__: Any) -> MatmulCall:
-    return MatmulCall(Operands(a, b, group_ends=None if ends is None else _as_int64(ends)))
-
-
-def _ours(*arguments: Any) -> MatmulCall:
-    return MatmulCall(Operands(*arguments[:6]), Options(*arguments[6:]))
-
-
-def _npu_quantised(x1: Tensor, x2: Tensor, scale: Tensor, **keywords: Any) -> MatmulCall | Call:
-    if x2.dtype == torch.int32:
-        return _served("npu_quant_matmul", calls.read_w4a8)(x1, x2, scale, **keywords)
-    names = "offset", "pertoken_scale", "bias", "output_dtype"
-    offset, tokens, bias, output_dtype = (keywords.pop(name, None) for name in names)
-    out = w8a8_output(x1, x2, scale, offset, tokens, bias, output_dtype)
-    if out is None or keywords:
-        raise UserError("npu_quant_matmul: only W8A8 and W4A8 are supported")
-    if is_packed_first(scale, tokens, out):
-        scale = _as_int64(scale if offset is None or len(offset) == 1 else offset)
-    return MatmulCall(
-        Operands(x1, x2, bias, None if out == torch.int32 else scale, tokens), Options(out)
-    )
-
-
-def _npu_transposed(a: Tensor, b: Tensor, perm_x1: Any = None, **keywords: Any) -> MatmulCall:
-    if keywords.get("scale") is not None or keywords.get("batch_split_factor", 1) != 1:
-        raise UserError("npu_transpose_batchmatmul: scale and batch_split_factor are not supported")
-    return MatmulCall(Operands(a.permute(*perm_x1 or (0, 1, 2)), b), Options(interleaves=True))
-
-
-def _served(name: str, read: Callable[..., Call | None]) -> Reader:
-    def served(*args: Any, **keywords: Any) -> Call:
-        if (call := read(*args, **keywords)) is None:
-            raise UserError(f"{name}: no kernel takes such arguments")
-        return call
-
-    return served
-
-
-def _as_int64(tensor: Tensor) -> Tensor:
-    """Only its looks count."""
-    return torch.empty(tensor.shape, dtype=torch.int64, device=tensor.device)
-
-
-_ADDING = ("addmm", "baddbmm", "addbmm", "addmv")  # these also work in place
-# torch_npu has kernels for linear and matmul. Elsewhere they may arrive as the other ops.
-_ATEN: dict[str, Callable[..., MatmulCall]] = {"linear": _linear}
-_ATEN |= dict.fromkeys(("matmul", "mm", "bmm", "mv", "_int_mm"), _product)
-_ATEN |= dict.fromkeys((*_ADDING, "_addmm_activation"), _added)
-_SERVED: dict[str, Callable[..., Call | None]] = {
-    "autotune::grouped_matmul": calls.read_grouped,
-    "autotune::grouped_matmul_swiglu_quant": calls.read_swiglu,
-    "autotune::weight_quant_matmul": calls.read_weight_quant,
-    "autotune::w4a8_matmul": calls.read_w4a8,
-    "npu::npu_grouped_matmul": calls.read_grouped,
-    "npu::npu_grouped_matmul_swiglu_quant_v2": calls.read_swiglu,
-    "npu::npu_weight_quant_batchmatmul": calls.read_weight_quant,
-}
-# By overload. One that this torch lacks is never called.
-GEMM_OPS: dict[str, Reader] = {
-    **{f"aten::{name}{form}": read for name, read in _ATEN.items() for form in ("", ".out")},
-    **{f"aten::{name}_": _added for name in _ADDING},
-    "aten::_grouped_mm": _grouped,
-    "autotune::matmul": _ours,
-    "npu::npu_linear": _linear,
-    "npu::npu_quant_matmul": _npu_quantised,
-    "npu::npu_transpose_batchmatmul": _npu_transposed,
-    **{name: _served(name.partition("::")[2], read) for name, read in _SERVED.items()},
-}
+_thread = _Thread()
 
 
 def add(listener: Listener) -> None:
     global listeners
     with _lock:
-        if not listeners:
-            _libraries.extend(map(_hook, GEMM_OPS))
         listeners = (*listeners, listener)
+        _update_hooks()
 
 
 def remove(listener: Listener) -> None:
     global listeners
     with _lock:
         listeners = tuple(other for other in listeners if other != listener)
-        while _libraries and not listeners:
-            _libraries.pop()._destroy()
+        _update_hooks()
 
 
-def _hook(qualified: str) -> torch.library.Library:
-    namespace, _, name = qualified.partition("::")
-    library = torch.library.Library(namespace, "IMPL")
-    kernel = functools.partial(torch.compiler.disable(_pass_on), qualified)  # or it gets traced
-    library.impl(name, kernel, "BackendSelect", with_keyset=True)
-    return library
+def substitute(ops: Collection[str], run: Substitute) -> None:
+    with _lock:
+        _substitutes.update(dict.fromkeys(ops, run))
+        _update_hooks()
 
 
-def _pass_on(qualified: str, keys: Any, *args: Any, **kwargs: Any) -> Any:
-    is_nested = getattr(_thread, "is_inside", False)  # an op that is made of others counts once
+def _update_hooks() -> None:
+    wanted = set(_substitutes)
+    if listeners:
+        named = filter(_GEMM_WORD.search, torch._C._dispatch_get_all_op_names())
+        wanted |= {*GEMM_OPS, _ATTENTION, *(x for x in named if not _NO_PRODUCT.search(x))}
+    for qualified in _hooks.keys() - wanted:
+        _hooks.pop(qualified)._destroy()
+    for qualified in wanted - _hooks.keys():
+        namespace, _, name = qualified.partition("::")
+        library = _hooks[qualified] = torch.library.Library(namespace, "IMPL")
+        hook = _known if qualified in GEMM_OPS else _unknown
+        hook, *early = (
+            (_unseen, "AutogradMeta", "AutogradCPU") if qualified == _ATTENTION else (hook,)
+        )
+        kernel = functools.partial(torch.compiler.disable(hook), qualified)  # or it gets traced
+        for key in ("BackendSelect", *early):
+            library.impl(name, kernel, key, with_keyset=True)
+
+
+_op = functools.cache(torch._library.utils.lookup_op)
+
+
+def _pass_on(qualified: str, keys: Any, args: Any, kwargs: Any) -> Any:
+    return _op(qualified).redispatch(keys.remove(torch.DispatchKey.BackendSelect), *args, **kwargs)
+
+
+def _known(qualified: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _thread.is_inside:
+        return _pass_on(qualified, keys, args, kwargs)
     _thread.is_inside = True
     try:
-        op = torch._library.utils.lookup_op(qualified)
-        result = op.redispatch(keys.remove(torch.DispatchKey.BackendSelect), *args, **kwargs)
-        if not is_nested and (found := _problem(qualified, args, kwargs)):
-            for listener in listeners:
-                listener(found)
+        run = _substitutes.get(qualified)
+        result = run(qualified, args, kwargs) if run else None
+        result = _pass_on(qualified, keys, args, kwargs) if result is None else result
+        if listeners:
+            _tell(_problem(qualified, args, kwargs))
         return result
     finally:
-        _thread.is_inside = is_nested
+        _thread.is_inside = False
+
+
+def _unknown(qualified: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It may be made of ops that we know."""
+    before, result = _thread.noted, _pass_on(qualified, keys, args, kwargs)
+    if _thread.noted == before and not (_thread.is_inside or isinstance(result, FakeTensor)):
+        _tell(f"{qualified} has no kernel here")
+    return result
+
+
+def _unseen(qualified: str, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    was_inside, _thread.is_inside = _thread.is_inside, True
+    try:
+        return _op(qualified).decompose(*args, **kwargs)
+    finally:
+        _thread.is_inside = was_inside
+
+
+def _tell(found: Problem | str | None) -> None:
+    _thread.noted += 1
+    for listener in listeners if found else ():
+        listener(found or "")
 
 
 def _problem(qualified: str, args: Any, kwargs: Any) -> Problem | str | None:

@@ -13,6 +13,7 @@ from autotune.errors import Failure, UserError
 from autotune.report import charts, importance
 from autotune.report.tuned import Tuned, spell
 from autotune.tuning.record import Trial
+from autotune.tuning.totals import step_totals
 from autotune.version import VERSION
 
 MOST_TIMELINES = 12  # each compiles and replays a kernel
@@ -46,8 +47,12 @@ class Section:
 class Chapter:
     """The problems of one config whose times may be compared."""
 
-    def __init__(self, sections: list[Section]) -> None:
-        self.sections = sections
+    def __init__(self, name: str, sections: list[Section]) -> None:
+        self.name, self.sections = name, sections
+        entries = max((section.tuned.configs[name] for section in sections), key=len)
+        self.entries = {entry.problem: entry for entry in entries}
+        self.problems = len(self.entries.keys() | {each.tuned.study.problem for each in sections})
+        self.steps = step_totals(entries, (section.tuned.result for section in sections))
         self.last_trial = max((t.started for s in sections for t in s.tuned.variants), default=0)
         ratios = defaultdict(list)  # of the winners, to each baseline
         for section in sections:
@@ -58,8 +63,10 @@ class Chapter:
 
 def render_page(everything: list[Tuned]) -> str:
     script = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
+    searches = _searches(everything)
     return _PAGES.get_template("page.html").render(
-        searches=_searches(everything),
+        searches=searches,
+        sections=dict.fromkeys(section for search in searches for section in search.sections),
         script=script,
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         written=datetime.now().astimezone(),
@@ -78,8 +85,10 @@ def _searches(everything: list[Tuned]) -> list[Chapter]:
     for tuned in everything:
         study = tuned.study
         section = Section(tuned, timelines.get(study.id))
-        sections[study.name, study.target, study.kernel, study.generator].append(section)
-    return sorted(map(Chapter, sections.values()), key=lambda search: -search.last_trial)
+        for name in tuned.configs:
+            sections[name, study.target, study.kernel, study.generator].append(section)
+    chapters = (Chapter(name, found) for (name, *_), found in sections.items())
+    return sorted(chapters, key=lambda search: -search.last_trial)
 
 
 def _timeline(tuned: Tuned) -> charts.Timeline | str:

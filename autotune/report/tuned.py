@@ -8,12 +8,15 @@ from autotune.config import Config, Entry, select
 from autotune.errors import UserError
 from autotune.home import home_dir
 from autotune.space import CHIPS
-from autotune.tuning.record import Study, Trial, read_record
+from autotune.space.listing import Use
+from autotune.tuning.record import Listing, Study, Trial, read_record
 
 
 class Tuned:
     def __init__(self, study: Study, recorded: list[Trial], ended: Result | None) -> None:
         self.study, self.has_ended = study, bool(ended)
+        # By name, all problems of each config that lists this one.
+        self.configs: dict[str, tuple[Entry, ...]] = {study.name: ()}
         baseline = next((each for each in recorded if each.is_baseline), None)
         self.trials = [each for each in recorded if not each.is_baseline]  # as they ended
         self.variants = [baseline, *self.trials] if baseline else self.trials
@@ -39,18 +42,26 @@ def spell(value: object) -> str:
 def read_tuned(config: Config | None, filters: list[str]) -> list[Tuned]:
     """The config's problems, or all, narrowed by filters as `autotune search --only` takes them."""
     with read_record() as record:
-        results = {study: record.result(study) for study in _studies(record.studies(), config)}
-        entries = tuple(
-            Entry(study.problem, names=ended.names if ended else ())
-            for study, ended in results.items()
-        )
-        record_as_config = Config(name="the trial record", problems=entries)
-        chosen = {entry.problem for entry in select(record_as_config, filters).problems}
-        return [
-            Tuned(study, record.trials(study), ended)
-            for study, ended in results.items()
-            if study.problem in chosen
+        found = [
+            Tuned(study, record.trials(study), record.result(study))
+            for study in _studies(record.studies(), config)
         ]
+        listings = record.listings()
+    if config:
+        targets = {tuned.study.target for tuned in found}
+        listings = [Listing(config.name, x, config.kernel.name, config.problems) for x in targets]
+    entries = []
+    for listing in listings:
+        by_problem = {entry.problem: entry for entry in listing.entries}
+        for tuned in found:
+            study = tuned.study
+            if study.problem in by_problem and (study.target, study.kernel) == listing[1:3]:
+                tuned.configs = ({} if config else tuned.configs) | {listing.name: listing.entries}
+                entries.append(by_problem[study.problem])
+    entries += [Entry(x.study.problem, tuple(map(Use, x.result.names))) for x in found]
+    record_as_config = Config(name="the trial record", problems=tuple(entries))
+    chosen = {entry.problem for entry in select(record_as_config, filters).problems}
+    return [tuned for tuned in found if tuned.study.problem in chosen]
 
 
 def _studies(studies: list[Study], config: Config | None) -> list[Study]:

@@ -58,7 +58,7 @@ def has_library_call(problem: Problem, device_type: str) -> bool:
     if any(step.name not in _FUSED for step in problem.epilogue):
         return False
     if problem.dtype != "int8" and problem.out_dtype != problem.dtype:
-        return False
+        return device_type == "npu" and _has_widening_call(problem)
     if device_type != "npu" and (problem.groups or problem.scale or is_packed):
         return False
     if problem.dtype != "int8" and not (problem.groups or problem.weight_dtype):
@@ -76,6 +76,13 @@ def has_library_call(problem: Problem, device_type: str) -> bool:
     if problem.weight_dtype:
         return _has_narrow_call(problem)
     return _has_grouped_call(problem) if problem.groups else _has_quantised_call(problem)
+
+
+def _has_widening_call(problem: Problem) -> bool:
+    """torch_npu 2.9 gained `mm` with an `out_dtype`, which routers call."""
+    name, is_plain = "aten::mm.dtype", not (problem.epilogue or problem.groups or problem.batch > 1)
+    is_known = hasattr(torch.ops.aten.mm, "dtype") and is_plain and problem.layout_c == "row"
+    return is_known and torch._C._dispatch_has_kernel_for_dispatch_key(name, "PrivateUse1")
 
 
 def _ungated(problem: Problem) -> Problem:
@@ -238,6 +245,8 @@ def _float(problem: Problem, operands: Views) -> LibraryCall:
     a, b = operands["a"], operands["b"]
     if problem.layout_c == "col":
         return lambda: torch.matmul(b.mT, a.mT).mT
+    if problem.out_dtype != problem.dtype:
+        return lambda: torch.mm(a, b, TORCH_DTYPES[problem.out_dtype])
     if problem.interleave_c:
         return _interleaving(problem, a, b)
     if not (problem.bias or problem.accumulate):

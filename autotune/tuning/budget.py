@@ -16,18 +16,24 @@ MAX_LISTED_VALUES = 8
 
 
 def budgets(config: Config) -> dict[Problem, SearchOptions]:
-    """Where problems have counts, half of the budget is dealt by their share of the total time."""
+    """Where problems have counts, half of the budget is dealt by their share of the time.
+
+    Decode and prefill each keep their own: a step of prefill is far longer, and far rarer.
+    """
+    dealt = {entry.problem: config.search for entry in config.problems}
     if all(entry.weight == 1 for entry in config.problems):
-        return {entry.problem: config.search for entry in config.problems}
-    loads = {  # shares hardly depend on the chip
-        e.problem: e.weight * roofline_us(e.problem, DEFAULT_CHIP, config.l2)
-        for e in config.problems
-    }
-    mean = sum(loads.values()) / len(loads)
-    return {
-        problem: _scaled(config.search, min((1 + load / mean) / 2, MAX_BUDGET_FACTOR))
-        for problem, load in loads.items()
-    }
+        return dealt
+    for is_decode in (True, False):
+        loads = {  # shares hardly depend on the chip
+            e.problem: e.weight * roofline_us(e.problem, DEFAULT_CHIP, config.l2)
+            for e in config.problems
+            if e.is_decode == is_decode
+        }
+        total = sum(loads.values())
+        for problem, load in loads.items():
+            factor = (1 + load * len(loads) / total) / 2
+            dealt[problem] = _scaled(config.search, min(factor, MAX_BUDGET_FACTOR))
+    return dealt
 
 
 def _scaled(options: SearchOptions, factor: float) -> SearchOptions:

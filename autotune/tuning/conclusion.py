@@ -10,6 +10,7 @@ from autotune.errors import first_error
 from autotune.home import digest
 from autotune.library import library_estimate_us
 from autotune.runner.job import NO_LIBRARY, Outcome
+from autotune.space.listing import Entry
 from autotune.space.schedule import Knobs, mask_knobs
 from autotune.tuning.blame import blame
 from autotune.tuning.record import Trial
@@ -21,7 +22,7 @@ FINALIST_MARGIN = 1.15  # a first timing is never this far off
 _Binaries = list[tuple[Knobs, str]]  # configs, each with the hash of what it compiled to
 
 
-def conclude(task: Task, names: tuple[str, ...], new_trials: int) -> Result:
+def conclude(task: Task, entry: Entry, new_trials: int) -> Result:
     result, trials = _decide(task), task.trials_in_space()
     if result.time_us:
         source = result.source * result.kind.is_generated  # a user's file stays the user's
@@ -34,7 +35,8 @@ def conclude(task: Task, names: tuple[str, ...], new_trials: int) -> Result:
             )
     counted = sum(not trial.is_baseline for trial in trials)
     notes = (*notes_on(task, result), *task.notes)
-    result = replace(result, names=names, notes=notes, trials=counted, new_trials=new_trials)
+    result = replace(result, names=entry.names, profiled_us=entry.profiled_us)
+    result = replace(result, notes=notes, trials=counted, new_trials=new_trials)
     task.record.set_result(task.study, result)
     return result
 

@@ -20,7 +20,7 @@ from autotune.tuning.budget import budgets
 from autotune.tuning.conclusion import conclude
 from autotune.tuning.display import Display
 from autotune.tuning.explore import Exploration
-from autotune.tuning.record import Record, Trial, record_path
+from autotune.tuning.record import Listing, Record, Trial, record_path
 from autotune.tuning.task import Task
 from autotune.tuning.tracker import Tracker
 
@@ -91,6 +91,9 @@ class Coordinator:
     def run(self, entries: Sequence[Entry]) -> list[Result]:
         for study in self.record.studies(unlogged=True):
             self.tracker.update(study)
+        config = self.config
+        listing = Listing(config.name, self.pool.target, config.kernel.name, config.problems)
+        self.record.set_listing(listing)
         self.display.ready(self.pool.target)
         interrupted = self._run_problems(entries)
         if self.tracker.finish():
@@ -142,7 +145,7 @@ class Coordinator:
                 new_trials = self._explore(task, options, width)
             finally:
                 turn.release()
-            result = conclude(task, entry.names, new_trials)
+            result = conclude(task, entry, new_trials)
             self.display.end(task.study, result)
             return result
 

@@ -1,7 +1,7 @@
 """A search's progress on stderr, and the table of results that ends it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from threading import Lock
 
@@ -14,6 +14,7 @@ from autotune.cache import Result
 from autotune.errors import first_error
 from autotune.runner.job import Outcome, Target
 from autotune.tuning.record import Study, Trial
+from autotune.tuning.totals import TIMES, Step
 
 _FIRST_USE = "(first use compiles the emulator)"
 
@@ -126,16 +127,20 @@ def _took(time_us: float | None, origin: str) -> str:
     return f"{time_us:.2f} us {origin}" if time_us else "right"
 
 
-def print_results(results: Sequence[Result], console: Console) -> None:
+def print_results(results: Sequence[Result], totals: Sequence[Step], console: Console) -> None:
     if not results:
         return
     # Types and layouts that all problems share are said once, in the heading.
     shared = len({result.problem.signature for result in results}) == 1
     labels = [" ".join([*r.names, r.problem.shape if shared else str(r.problem)]) for r in results]
     console.print(_table(results, labels, results[0].problem.signature if shared else None))
+    if totals:
+        console.print("", _steps(totals, results[0].origin), sep="")
     chip = results[0].chip
     if results[0].origin == "estimated":
         console.print(f"Times are estimates from a model of the {chip}, not measurements.")
+        if any(result.profiled_us for result in results):
+            console.print("Only the library's times in the profile were measured.")
     elif results[0].origin == "untimed":
         console.print("Triton's interpreter ran these: nothing was compiled, timed or cached.")
     else:
@@ -155,19 +160,44 @@ def _table(results: Sequence[Result], labels: list[str], heading: str | None) ->
     figures = {
         f"{results[0].origin} us": [_figure("{:.2f}", r.time_us) for r in results],
         "spread": [_figure("{:.1%}", r.spread) for r in results],
+        "library in profile us": [_figure("{:.2f}", r.profiled_us) for r in results],
         "vs library": [_figure("{:.2f}x", r.ratios.get("library")) for r in results],
         "vs library estimate": [_figure("{:.2f}x", r.estimated_gain) for r in results],
         "vs baseline": [_figure("{:.2f}x", r.ratios.get("baseline")) for r in results],
         "of roofline": [_figure("{:.0%}", r.ratios.get("roofline")) for r in results],
     }
-    figures = {title: cells for title, cells in figures.items() if any(cells)}
+    winner = "right variant" if results[0].origin == "untimed" else "winner"
+    words = {"problem": labels, winner: [result.description for result in results]}
+    return _laid_out(heading, words | figures, words)
+
+
+def _steps(totals: Sequence[Step], origin: str) -> Table:
+    titles = [f"{origin} us", "library us", "library estimate us", "library in profile us"]
+    columns = {"tokens": [str(step.tokens) for step in totals]}
+    if any(step.tuned < step.problems for step in totals):
+        columns["problems"] = [f"{step.tuned} of {step.problems}" for step in totals]
+    for title, key in zip([*titles, "roofline us"], TIMES, strict=True):
+        columns[title] = [_figure("{:,.0f}", step.times[key]) for step in totals]
+    columns["vs library"] = [_figure("{:.2f}x", step.over("library_us")) for step in totals]
+    estimated = [step.over("library_estimate_us") for step in totals]
+    columns["vs library estimate"] = [_figure("{:.2f}x", gain) for gain in estimated]
+    columns[last := "most above the roofline"] = [
+        ", ".join(f"{name} {us:,.0f} us" for name, us in step.most_to_gain) for step in totals
+    ]
+    return _laid_out("The GEMMs of one step, each times its count", columns, [last])
+
+
+def _laid_out(heading: str | None, columns: dict[str, list[str]], words: Container[str]) -> Table:
+    """Empty columns are left out."""
+    columns = {title: cells for title, cells in columns.items() if any(cells)}
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     table.title, table.title_justify = heading, "left"
-    for title in ("problem", "right variant" if results[0].origin == "untimed" else "winner"):
-        table.add_column(title, overflow="fold")
-    for title in figures:
-        table.add_column(title, justify="right", no_wrap=True)
-    for row in zip(labels, (r.description for r in results), *figures.values(), strict=True):
+    for title in columns:
+        if title in words:
+            table.add_column(title, overflow="fold")
+        else:
+            table.add_column(title, justify="right", no_wrap=True)
+    for row in zip(*columns.values(), strict=True):
         table.add_row(*row)
     return table
 

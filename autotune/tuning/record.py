@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from autotune.cache import Result
@@ -19,6 +19,7 @@ from autotune.kernels import Kernel, kernel_named
 from autotune.model.explanation import roofline_us
 from autotune.runner.job import Outcome, Target
 from autotune.space import CHIPS, Problem
+from autotune.space.listing import Entry, Use
 from autotune.space.schedule import Knobs
 
 FORMAT = 1
@@ -42,6 +43,12 @@ CREATE TABLE repeats (
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+# Made on demand, since a record of the first release lacks it and may be read-only.
+_LISTINGS = """
+CREATE TABLE IF NOT EXISTS listings (
+    name TEXT NOT NULL, target TEXT NOT NULL, kernel TEXT NOT NULL, entries TEXT NOT NULL,
+    UNIQUE (name, target, kernel)
+)"""
 _RESULT_KEYS = (
     *("winner", "config", "source", "time_us", "spread", "baseline_us", "library_us"),
     *("roofline_us", "finalists", "names", "notes", "library_estimate_us"),
@@ -109,6 +116,15 @@ class Trial:
         return self.outcome.time_us or math.inf
 
 
+class Listing(NamedTuple):
+    """A config's problems when it was last searched. Configs may share studies."""
+
+    name: str
+    target: Target
+    kernel: str | None
+    entries: tuple[Entry, ...]
+
+
 def record_path() -> Path:
     return home_dir() / "trials.db"
 
@@ -169,6 +185,26 @@ class Record:
         stored = self._loads(text)
         lists = {name: tuple(stored[name]) for name in ("finalists", "names", "notes")}
         return study.result(**stored | lists)
+
+    def listings(self) -> list[Listing]:
+        if not self._run("SELECT 1 FROM sqlite_master WHERE name = 'listings'"):
+            return []
+        rows = self._run("SELECT name, target, kernel, entries FROM listings")
+        return [
+            Listing(name, Target(**self._loads(target)), kernel or None, self._entries(entries))
+            for name, target, kernel, entries in rows
+        ]
+
+    def _entries(self, text: str) -> tuple[Entry, ...]:
+        listed = self._loads(text)
+        return tuple(Entry(Problem(**p), tuple(Use(**use) for use in uses)) for p, uses in listed)
+
+    def set_listing(self, listing: Listing) -> None:
+        name, target, kernel, entries = listing
+        listed = [(e.problem.to_dict(), [use._asdict() for use in e.uses]) for e in entries]
+        row = name, _json(asdict(target)), kernel or "", json.dumps(listed)
+        self._run(_LISTINGS)
+        self._run("REPLACE INTO listings VALUES (?, ?, ?, ?)", *row)
 
     def open_study(
         self, name: str, problem: Problem, target: Target, kernel: str | None, generator: str

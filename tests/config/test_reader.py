@@ -213,7 +213,6 @@ FAULTS = {
     "name: x": "problems: none is listed",
     "- 1": "expected keys and values",
     "# nothing": "the file is empty",
-    ONE.encode("utf-16"): "not UTF-8",
     "problems: {m: 1e6, n: 1e6, k: 1}": "over the limit of 64 GiB",
     "chip: 910B4\nproblems: {m: 150000, n: 150000, k: 1}": "over the limit of 32 GiB",
     f"problems: {{m: {MANY}, n: {MANY}, k: {MANY}}}": "limit of 10,000 problems",

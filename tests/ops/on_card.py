@@ -93,7 +93,8 @@ def test_the_library_runs_unless_the_kernel_was_measured_faster_or_is_asked_for(
 
 
 def test_the_kernel_runs_where_the_library_has_no_call(launched):
-    linear(5, out_dtype=torch.float32)
+    linear(4, out_dtype=torch.float32)
+    linear(5, out_dtype=torch.float32, bias=npu(torch.zeros(24)))
     assert launched == [5]
 
 

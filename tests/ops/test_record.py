@@ -11,11 +11,12 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import autotune
 from autotune import Problem
 from autotune.config import load
-from autotune.ops.listing import MAX_LISTED, config_text
+from autotune.space.listing import MAX_LISTED, Entry, Use, config_text, heaviest
 from autotune.tuning.budget import budgets
 from tests.cli.running import run
 from tests.ops.support import int8, integers
@@ -159,6 +160,31 @@ def test_what_cannot_be_tuned_is_left_out_with_its_reason(path):
     assert all(word in path.read_text() for word in ("float64", "dense", "fit on no card"))
 
 
+@pytest.mark.parametrize("mode", [nullcontext, torch.inference_mode])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_attention_is_not_taken_for_gemms(path, device, mode):
+    x = torch.ones(1, 2, 5, 8, device=device)
+    with autotune.record(path), mode(), sdpa_kernel(SDPBackend.MATH):
+        integers(5, 40) @ integers(40, 24)
+        assert nn.functional.scaled_dot_product_attention(x, x, x).shape == x.shape
+    assert counts(path) == {PLAIN: 1}
+
+
+def test_a_gemm_op_that_we_do_not_know_is_named(path):
+    a, b = integers(5, 40), integers(40, 24)
+    with autotune.record(path), torch.inference_mode():
+        torch.linalg.matmul(a, b)  # which is made of one that we know
+        torch._weight_int8pack_mm(a.float(), int8(24, 40), torch.ones(24))
+    assert counts(path) == {PLAIN: 1}
+    assert path.read_text().count("Left out") == 1
+    assert "(count 1): aten::_weight_int8pack_mm has no kernel" in path.read_text()
+
+
+def test_swapping_nothing_is_said():
+    with pytest.warns(UserWarning, match="swapped nothing.*Embedding"):
+        autotune.swap_linear(nn.Sequential(nn.Embedding(4, 4)))
+
+
 def test_an_empty_recording_warns_and_keeps_the_old_file(path):
     path.parent.mkdir()
     path.write_text("earlier")
@@ -169,8 +195,9 @@ def test_an_empty_recording_warns_and_keeps_the_old_file(path):
 
 def test_the_longest_recording_is_a_valid_config(tmp_path):
     wordy = Problem(m=16, n=1, k=4096, dtype="int8", scale="channel", token_scale=True, bias="fp32")
-    listed = {replace(wordy, n=n): 10**9 for n in range(1, MAX_LISTED + 9)}
-    (tmp_path / "c.yaml").write_text(config_text(listed))
+    uses = (Use("GroupedMatmul", 10**9, 4096, profiled_us=1234.567),)
+    listed = [Entry(replace(wordy, n=n), uses) for n in range(1, MAX_LISTED + 9)]
+    (tmp_path / "c.yaml").write_text(config_text(*heaviest(listed)))
     assert min(problem.n for problem in counts(tmp_path / "c.yaml")) == 9
 
 

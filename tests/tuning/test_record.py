@@ -7,6 +7,7 @@ import pytest
 from autotune import Problem, Schedule
 from autotune.config import Config, Entry, SearchOptions
 from autotune.runner.job import Outcome, Target
+from autotune.space.listing import Use
 from autotune.tuning.budget import budgets
 from autotune.tuning.explore import history_for
 from autotune.tuning.record import Record, Trial, read_record, record_path
@@ -105,9 +106,21 @@ def trials_for(*entries):
     return [options.trials for options in budgets(config).values()]
 
 
+def counted(problem, count):
+    return Entry(problem, (Use(count=count),))
+
+
 def test_counts_move_the_budget_to_where_the_time_goes():
-    small, large = Problem(m=16, n=512, k=512), Problem(m=4096, n=4096, k=4096)
+    small, large = Problem(m=16, n=512, k=512), Problem(m=256, n=16384, k=16384)
 
     assert trials_for(Entry(small), Entry(large)) == [20, 20]
-    assert trials_for(Entry(small, weight=2), Entry(large)) == [10, 30]
-    assert trials_for(Entry(small, weight=10**6), Entry(large)) == [30, 10]
+    assert trials_for(counted(small, 2), Entry(large)) == [10, 30]
+    assert trials_for(counted(small, 10**6), Entry(large)) == [30, 10]
+
+
+def test_prefill_takes_nothing_from_decode():
+    decode, prefill = (counted(Problem(m=m, n=4096, k=4096), 32) for m in (16, 4096))
+    experts = Entry(Problem(m=2048, n=4096, k=4096, groups=64), (Use(count=32, step=256),))
+
+    assert trials_for(decode, prefill) == [20, 20]
+    assert trials_for(decode, experts, prefill) == [10, 30, 20]

@@ -10,9 +10,15 @@ if (location.protocol === "blob:") {
   }
 }
 
+// Compares lists of numbers, such as M, N and K. A cell without one comes last.
+function compare(one, other, sign) {
+  if (!one || !other) return !one - !other;
+  return sign * (one.map((value, index) => value - other[index]).find(Boolean) ?? 0);
+}
+
 // Sorts and filters the tables of winners.
 for (const search of document.querySelectorAll(".search")) {
-  const body = search.querySelector("tbody");
+  const body = search.querySelector(".winners tbody");
   const rows = [...body.rows];
   search.querySelector("input")?.addEventListener("input", ({ target }) => {
     const words = target.value.toLowerCase().split(/\s+/);
@@ -27,8 +33,8 @@ for (const search of document.querySelectorAll(".search")) {
       const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
       search.querySelector("[aria-sort]")?.removeAttribute("aria-sort");
       heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
-      const key = (row) => sign * (row.cells[heading.cellIndex].dataset.sort ?? sign * Infinity);
-      body.append(...rows.sort((one, other) => key(one) - key(other)));
+      const keys = (row) => row.cells[heading.cellIndex].dataset.sort?.split(" ");
+      body.append(...rows.sort((one, other) => compare(keys(one), keys(other), sign)));
     });
   }
 }

@@ -1,5 +1,6 @@
 """Tensors on device "npu": each wraps the CPU tensor that holds its bytes."""
 
+import functools
 import os
 
 import torch
@@ -11,7 +12,7 @@ from torch_npu._card import card
 aten = torch.ops.aten
 OP_US = 100
 LIBRARY_US = float(os.environ.get("STANDIN_LIBRARY_US", 50))
-GEMMS = {aten.mm, aten.bmm, aten.addmm, aten.baddbmm}
+GEMMS = {aten.mm.default, aten.mm.dtype, aten.bmm.default, aten.addmm.default, aten.baddbmm.default}
 
 
 class NpuTensor(torch.Tensor):
@@ -26,10 +27,15 @@ class NpuTensor(torch.Tensor):
             dtype=host.dtype,
             device=torch.device("npu", card.index),
         )
-        tensor.host = host
-        storage = host.untyped_storage()
+        storage = tensor.untyped_storage().host = host.untyped_storage()
         card.storages[storage.data_ptr()] = storage
         return tensor
+
+    @property
+    def host(self):
+        """By its storage, which `.data = ...` replaces."""
+        place = self.untyped_storage().host, self.storage_offset(), self.shape, self.stride()
+        return torch.empty(0, dtype=self.dtype, device="cpu").set_(*place)
 
     def data_ptr(self):
         # An NZ tensor's shape and strides say nothing about its bytes, which are kept apart.
@@ -45,13 +51,16 @@ class NpuTensor(torch.Tensor):
 
 
 def dispatch(op, *args, **kwargs):
-    if op.namespace == "autotune":  # a custom op has a kernel of its own
-        keys, select = (
-            torch.DispatchKeySet(torch.DispatchKey.PrivateUse1),
-            torch.DispatchKey.BackendSelect,
-        )
-        keys = keys.add(select) if op.has_kernel_for_dispatch_key(select) else keys
-        return op.redispatch(keys, *args, **kwargs)
+    """Custom ops and GEMMs go on through torch's dispatcher, as those of real tensors do."""
+    if op.namespace == "aten" and op not in (*GEMMS, aten.linear.default, aten.matmul.default):
+        return _run(op, *args, **kwargs)
+    keys = torch.DispatchKeySet(torch.DispatchKey.PrivateUse1)
+    select = torch.DispatchKey.BackendSelect
+    keys = keys.add(select) if op.has_kernel_for_dispatch_key(select) else keys
+    return op.redispatch(keys, *args, **kwargs)
+
+
+def _run(op, *args, **kwargs):
     if op.overloadpacket is aten._int_mm:
         raise NotImplementedError(f"{op} is not supported on the NPU")
     on_cpu = [x for x in tree_leaves(args) if type(x) is torch.Tensor and x.dim()]
@@ -62,16 +71,19 @@ def dispatch(op, *args, **kwargs):
         host_kwargs["device"] = "cpu"
 
     def work():
+        if op is aten.mm.dtype:  # the CPU has no kernel for it
+            return host_args[0].to(args[2]) @ host_args[1].to(args[2])
         return op(*host_args, **host_kwargs)
 
     if op.is_view:
-        result = tree_map_only(torch.Tensor, NpuTensor, work())
+        with torch.inference_mode(args[0].is_inference()):  # a view is of its base's kind
+            result = tree_map_only(torch.Tensor, NpuTensor, work())
         return return_and_correct_aliasing(op, args, kwargs, result)
     card.check()
     if _reads_back(op, args, kwargs):
         card.synchronize()
         return work()
-    card.spend(LIBRARY_US if op.overloadpacket in GEMMS else OP_US)
+    card.spend(LIBRARY_US if op in GEMMS else OP_US)
     if op._schema.is_mutable:
         card.enqueue(work)
         if on_cpu:  # the caller may reuse its memory as soon as the copy returns
@@ -100,12 +112,19 @@ def _reads_back(op, args, kwargs):
 def _allocate(size, stride=None, *, dtype=None, **_):
     card.check()
     host = (
-        torch.empty_strided(size, stride, dtype=dtype) if stride else torch.empty(size, dtype=dtype)
+        torch.empty_strided(size, stride, dtype=dtype, device="cpu")
+        if stride
+        else torch.empty(size, dtype=dtype, device="cpu")
     )
-    torch.empty(0, dtype=torch.uint8).set_(host.untyped_storage()).fill_(0xAB)  # never zero by luck
+    torch.empty(0, dtype=torch.uint8, device="cpu").set_(host.untyped_storage()).fill_(
+        0xAB
+    )  # never zero by luck
     return NpuTensor(host)
 
 
 _library = torch.library.Library("aten", "IMPL")
 _library.impl("empty.memory_format", _allocate, "PrivateUse1")
 _library.impl("empty_strided", _allocate, "PrivateUse1")
+_library.impl("_copy_from", lambda x, to, *_: (to.host.copy_(x), to)[1], "PrivateUse1")
+for _op in GEMMS:
+    _library.impl(_op, functools.partial(_run, _op), "PrivateUse1")

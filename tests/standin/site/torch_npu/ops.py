@@ -21,6 +21,23 @@ _GROUPED_SCALES = {int8: int64, bfloat16: bfloat16, float16: float32}
 _GROUPED_BIASES = {int8: int32, bfloat16: float32, float16: float16, float32: float32}
 
 
+# An argument of type int takes a dtype as its number.
+DTYPES = {1: int8, 3: int32, 5: float16, 6: float32, 15: bfloat16}
+_libraries = []
+
+
+def op(parameters, returns="Tensor", namespace="npu"):
+    """Makes the function a kernel in torch's dispatcher, and returns the op."""
+
+    def register(function):
+        _libraries.append(library := torch.library.Library(namespace, "FRAGMENT"))
+        library.define(f"{function.__name__}({parameters}) -> {returns}")
+        library.impl(function.__name__, function, "PrivateUse1")
+        return getattr(getattr(torch.ops, namespace), function.__name__)
+
+    return register
+
+
 def get_npu_format(tensor):
     return FRACTAL_NZ if hasattr(tensor.host.untyped_storage(), "fractal_nz") else ND
 
@@ -37,6 +54,7 @@ def npu_format_cast(tensor, acl_format):
     return cast
 
 
+@op("Tensor scale, Tensor? offset=None, int? round_mode=0")
 def npu_trans_quant_param(scale, offset=None, round_mode=0):
     _require(scale.dtype == float32 and scale.dim() in (1, 2), "scale")
     card.spend(OP_US)
@@ -48,6 +66,10 @@ def npu_trans_quant_param(scale, offset=None, round_mode=0):
     return compute(pack)
 
 
+@op(
+    "Tensor x1, Tensor x2, Tensor scale, *, Tensor? offset=None, Tensor? pertoken_scale=None, "
+    "Tensor? bias=None, int? output_dtype=None, int[]? group_sizes=None"
+)
 def npu_quant_matmul(
     x1,
     x2,
@@ -59,13 +81,13 @@ def npu_quant_matmul(
     output_dtype=None,
     group_sizes=None,
 ):
+    out = DTYPES[output_dtype or 1]
     if x2.dtype == int32:
         _require(group_sizes == [0, 0, 256] and scale.dtype == int64, "group_sizes or scale")
         _require(pertoken_scale.shape == (len(x1), 1) and bias is None, "pertoken_scale or bias")
         card.spend(LIBRARY_US)
         a, b, assist, scales, tokens = _hosts(x1, x2, offset, scale, pertoken_scale)
-        return compute(lambda: _w4a8(a, b, assist, scales, tokens[:, 0]).to(output_dtype))
-    out = output_dtype or int8
+        return compute(lambda: _w4a8(a, b, assist, scales, tokens[:, 0]).to(out))
     scales, biases = _QUANT_TYPES.get((out, pertoken_scale is not None), ((), ()))
     _require(x1.dtype == x2.dtype == int8, "x1 or x2")
     _require(max(map(_row_length, (x1, x2))) <= 65535, "last dimension")
@@ -79,6 +101,10 @@ def npu_quant_matmul(
     return compute(lambda: _gemm(*operands, out))
 
 
+@op(
+    "Tensor x, Tensor weight, Tensor antiquant_scale, Tensor? antiquant_offset=None, *, "
+    "Tensor? bias=None, int antiquant_group_size=0, int inner_precise=0"
+)
 def npu_weight_quant_batchmatmul(
     x,
     weight,
@@ -95,6 +121,14 @@ def npu_weight_quant_batchmatmul(
     return compute(lambda: _weight_only(*operands, antiquant_group_size))
 
 
+@op(
+    "Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None, Tensor[]? scale=None, "
+    "Tensor[]? antiquant_scale=None, Tensor[]? antiquant_offset=None, "
+    "Tensor[]? per_token_scale=None, Tensor? group_list=None, int? split_item=0, "
+    "int? group_type=None, int? group_list_type=0, int? act_type=0, int[]? tuning_config=None, "
+    "int? output_dtype=None",
+    "Tensor[]",
+)
 def npu_grouped_matmul(
     x,
     weight,
@@ -114,7 +148,8 @@ def npu_grouped_matmul(
 ):
     _require(split_item in (2, 3) and group_type == 0 and not act_type, "split_item or group_type")
     _require(weight[0].dim() == (3 if len(weight) < len(group_list) else weight[0].dim()), "shape")
-    out, is_w4a8 = output_dtype or x[0].dtype, x[0].dtype == int8 and weight[0].dtype == int32
+    out = DTYPES.get(output_dtype, x[0].dtype)
+    is_w4a8 = x[0].dtype == int8 and weight[0].dtype == int32
     _require(x[0].dim() == 2 and (x[0].is_contiguous() or x[0].stride(1) == 1), "transposed x")
     if is_w4a8:
         _require(group_list_type == 1 and scale[0].dim() == weight[0].dim(), "group_list or scale")
@@ -136,6 +171,12 @@ def npu_grouped_matmul(
     return compute(lambda: [_by_group(multiply, x[0], tokens, lists, group_list, group_list_type)])
 
 
+@op(
+    "Tensor x, Tensor[] weight, Tensor[] weight_scale, Tensor x_scale, Tensor group_list, *, "
+    "Tensor[]? weight_assist_matrix=None, int? dequant_mode=0, int? group_list_type=0, "
+    "int[]? tuning_config=None",
+    "(Tensor, Tensor)",
+)
 def npu_grouped_matmul_swiglu_quant_v2(
     x,
     weight,
@@ -170,11 +211,13 @@ def npu_grouped_matmul_swiglu_quant_v2(
     return compute(work)
 
 
+@op("Tensor x")
 def npu_swiglu(x):
     card.spend(OP_US)
     return compute(lambda: _swiglu(x.host))
 
 
+@op("Tensor input, Tensor weight, *, int[]? perm_x1=None, int[]? perm_y=None")
 def npu_transpose_batchmatmul(input, weight, *, perm_x1=(0, 1, 2), perm_y=None):
     _require(
         tuple(perm_y) == (1, 0, 2) and not any(x % 16 for x in weight.shape[1:]), "perm_y or shape"
