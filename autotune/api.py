@@ -19,9 +19,10 @@ from autotune.model.constants import active_constants
 from autotune.model.explanation import find_bound, missing_evidence, roofline_us, write_timeline
 from autotune.model.replay import TIMELINE_LIMIT, Estimate, Trace
 from autotune.runner import worker
+from autotune.runner.case import new_workspace
 from autotune.runner.job import Outcome, Settings
 from autotune.runner.operand import operands_from_arrays
-from autotune.runner.validation import Check, new_workspace, trial_checks
+from autotune.runner.validation import Check, trial_checks
 from autotune.runtime.emulated import trace_source
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 from autotune.space.chip import L2

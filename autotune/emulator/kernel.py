@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,8 @@ class Buffer:
     address: int | None = None
     data: Any = None  # what lies there, so that it stays alive
     live_bytes: int | None = None  # where the op before has written only its start
+    # Of an input, as (first byte, bytes, runs, stride). A run computes only what follows from these.
+    sample: Sequence[tuple[int, int, int, int]] = ()
 
 
 class _BufferArgument(ctypes.Structure):
@@ -39,6 +42,8 @@ class _BufferArgument(ctypes.Structure):
         ("data", ctypes.c_void_p),
         ("bytes", ctypes.c_int64),
         ("role", ctypes.c_int32),
+        ("sample_count", ctypes.c_int32),
+        ("sample", ctypes.POINTER(ctypes.c_int64)),
     )
 
 
@@ -132,8 +137,14 @@ class EmulatedKernel(AbstractContextManager["EmulatedKernel"]):
         arguments = (_BufferArgument * len(buffers))()
         for i, buffer in enumerate(buffers):
             role = _ROLES.get(buffer.name, _INPUT)
+            sample = (ctypes.c_int64 * (4 * len(buffer.sample)))(*chain(*buffer.sample))
             arguments[i] = _BufferArgument(
-                buffer.name.encode(), buffer.address, buffer.nbytes, role
+                buffer.name.encode(),
+                buffer.address,
+                buffer.nbytes,
+                role,
+                len(buffer.sample),
+                sample,
             )
         launchers = tuple(modules.addresses("gemm_launch"))
         call = _Call(launchers, m, arguments, len(buffers), self._chip.cores, mode)

@@ -47,6 +47,8 @@ class Draw:
     # Of A and of B, where the kernel has any. With floats only one of the two has.
     bounds: tuple[Bounds | None, Bounds | None] = (None, None)
     zeros: bool = True  # whether a bounded operand holds them, if its bounds allow
+    short: bool = False  # fp32 reals with the 10 bits of mantissa that HF32 and TF32 keep
+    ends: tuple[int, ...] = ()  # of the groups, in place of those that the problem gives
 
     def within(self, bounds: Mapping[str, Bounds]) -> list["Draw"]:
         """A packed zero can be decoded wrongly, and it hides a missing term. So both are drawn."""
@@ -90,7 +92,9 @@ def draw_operands(problem: Problem, draw: Draw) -> tuple[dict[str, Operand], Arr
             values = _vector(problem, draw, step, operand.tensor.elements, rng)
             is_addend = step.formula is add and step not in problem.weight_steps
             operand.data.view(operand.dtype)[:] = sign * values if is_addend else values
-    set_groups(problem, operands, group_ends(problem, draw.uneven_groups))
+    for name in "ab" if draw.short else ():
+        operands[name].data.view(np.uint32)[:] &= np.uint32(0xFFFFE000)
+    set_groups(problem, operands, [*draw.ends] or group_ends(problem, draw.uneven_groups))
     if problem.weight_list:  # each operand's experts lie in an order of their own
         table = operands["group_offsets"].read()
         table[:] = rng.permuted(table, axis=1)

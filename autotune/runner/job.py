@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _WORKER_BASE_BYTES = 200 * 2**20
 # A worker keeps this much of inputs and answers for later trials, or one case if that is larger.
 CACHED_BYTES = 768 * 2**20
+DISTINCT_ROWS, DISTINCT_COLUMNS = 512, 1024  # in the inputs of a large problem
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,17 @@ class Outcome:
 NO_LIBRARY = Outcome("compile_error", "the library has no kernel for this problem")
 
 
+def is_spread(problem: Problem) -> bool:
+    """Whether its inputs repeat a smaller problem's rows and columns, as spread.py makes them."""
+    shrinks = problem.m > 2 * DISTINCT_ROWS or problem.columns > 2 * DISTINCT_COLUMNS
+    is_large = problem.flops >= 2**34 or problem.operand_bytes >= 2**27
+    return shrinks and is_large and not problem.triangle
+
+
 def case_bytes(problem: Problem) -> int:
     """The operands, the least and greatest right answers, and what C held before."""
+    if is_spread(problem):
+        return problem.operand_bytes
     answers = 1 if problem.out_dtype == "int32" else 2
     copies = answers + bool(problem.accumulate)
     cells = problem.batch * problem.m * problem.columns
@@ -117,10 +127,13 @@ def worker_bytes(problem: Problem) -> int:
     return _WORKER_BASE_BYTES + case_bytes(problem)
 
 
+def host_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def room_for_workers(problems: Iterable[Problem]) -> int:
     """How many workers this machine's memory holds. Raises if it cannot hold one."""
-    host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    largest = max(problems, key=worker_bytes)
+    host, largest = host_bytes(), max(problems, key=worker_bytes)
     if (needed := worker_bytes(largest)) > host:
         raise UserError(
             f"{largest} needs {needed / 2**30:.1f} GiB of host memory to validate, and this "

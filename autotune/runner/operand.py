@@ -1,6 +1,8 @@
 """Operands in host memory: laid out as on the device, from a user's arrays or poisoned."""
 
+import mmap
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -30,19 +32,30 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
 
 
 class Operand(Buffer):
-    """It starts poisoned, and lies between guard bands."""
+    """It starts poisoned, and lies between guard bands.
+
+    A `sparse` one starts as zeros instead, and takes memory only where it is written.
+    """
 
     data: Array
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, sparse: bool = False) -> None:
         self.tensor, self._stored = tensor, tensor.in_bytes()
         self.dtype = numpy_dtype(tensor.dtype)
         # NaN in every float type. For integers -1 would be too small to notice in a sum.
         self.poison = 0xFF if tensor.dtype.is_float else 0x81
-        self.memory = np.full(tensor.nbytes + 2 * GUARD_BYTES, self.poison, np.uint8)
+        size = tensor.nbytes + 2 * GUARD_BYTES
+        if sparse:
+            pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+            with suppress(OSError):  # a kernel without huge pages
+                pages.madvise(mmap.MADV_NOHUGEPAGE)
+            self.memory: Array = np.frombuffer(pages, np.uint8)
+            self.memory[:GUARD_BYTES] = self.memory[-GUARD_BYTES:] = self.poison
+        else:
+            self.memory = np.full(size, self.poison, np.uint8)
         data = self.memory[GUARD_BYTES:-GUARD_BYTES]  # what the kernel's pointer points at
         super().__init__(tensor.name, tensor.nbytes, data.ctypes.data, data)
-        if tensor.is_packed and tensor.name != "c":
+        if tensor.is_packed and tensor.name != "c" and not sparse:
             self.data[:] = 0  # the padding of packed weights
 
     def read(self, index: int = 0, rows: slice = ALL, cols: slice = ALL) -> Array:
@@ -70,6 +83,21 @@ class Operand(Buffer):
         strips[:, :whole] = block[:, : whole * width].reshape(len(block), whole, width)
         if rest:
             strips[:, whole, :rest] = block[:, whole * width :]
+
+    def extent(self, index: int, rows: slice, cols: slice) -> tuple[int, int, int, int]:
+        """Where that block lies, as (first byte, bytes, runs, stride)."""
+        rows, cols = self._as_stored(rows, cols)
+        if self.tensor.is_packed:
+            block = self._strips(index, rows, cols).swapaxes(0, 1)
+        else:
+            block = self._lines(index)[rows, cols]
+        first, length = block.ctypes.data - self.data.ctypes.data, block[0].nbytes
+        is_one_run = len(block) == 1 or block.strides[0] == length
+        return (
+            (first, block.nbytes, 1, 0)
+            if is_one_run
+            else (first, length, len(block), block.strides[0])
+        )
 
     def gaps(self) -> Array:
         """Row by row, the bytes that belong to no matrix."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
 from functools import partial
 
 from autotune.errors import Failure, UserError
@@ -10,7 +11,7 @@ from autotune.model.constants import active_constants
 from autotune.runner import worker as jobs
 from autotune.runner.hosts import Host, WorkerGroup
 from autotune.runner.job import Code, Outcome, Settings, UserSource
-from autotune.runner.validation import Check, trial_checks, winner_checks
+from autotune.runner.validation import Check, is_sampled, trial_checks, winner_checks
 from autotune.space import CHIPS, Problem, find_chip
 from autotune.space.schedule import Knobs
 
@@ -62,7 +63,11 @@ class Pool(AbstractContextManager["Pool"]):
     ) -> Future[Outcome]:
         """Compiles, validates, and only then times."""
         task = partial(jobs.trial, give_up_above_us=give_up_above_us)
-        return self._threads.submit(self._run, task, problem, code, trial_checks(problem))
+        checks = trial_checks(problem, self._samples(problem))
+        return self._threads.submit(self._run, task, problem, code, checks)
+
+    def _samples(self, problem: Problem) -> bool:
+        return self.target.backend == "emulator" and is_sampled(problem)
 
     def certify(self, problem: Problem, code: Code, knobs: Knobs) -> Future[Outcome]:
         """A winner's extra checks. Its `knobs` say where the tiles' edges are."""
@@ -70,6 +75,8 @@ class Pool(AbstractContextManager["Pool"]):
         others = _OTHER_DEVICE_CORES if self.target.is_timed else 1  # an interpreter has one
         has_fixed_m = isinstance(code, UserSource) and code.has_fixed_m
         checks = winner_checks(problem, knobs, chip.cores if chip else others, has_fixed_m)
+        if self._samples(problem):
+            checks = [replace(check, keep=False) for check in trial_checks(problem)] + checks
         return self._threads.submit(self._run, jobs.validate, problem, code, checks)
 
     def compare(self, problem: Problem, variants: Sequence["Code | None"]) -> Future[list[Outcome]]:

@@ -19,6 +19,7 @@ from autotune.space.epilogue import Step, gate_and_up, multiply, silu
 from autotune.space.tensor import UINT64
 
 _ROUNDOFF = 2.0**-24  # of fp32
+_SHORT_ROUNDOFF = 2.0**-10  # of HF32 and TF32
 _BLOCK = 1024  # as a depth, the most int8 products that fp32 is sure to add up exactly
 _ACCUMULATE = {"add": np.add, "max": np.maximum, "min": np.minimum}
 _STEEPEST_SILU = 1.1
@@ -95,15 +96,19 @@ def answers(
     before: Mapping[str, Array],
     rounded_terms: int = 0,
     is_wide: bool = False,
+    is_short: bool = False,
 ) -> dict[str, Answer]:
     """For each output, given what it holds at the launch.
 
     With no `rounded_terms` all sums are exact: in any order, or if `is_wide`, in the right one.
+    If A and B are `is_short`, reduced precision loses nothing.
     """
     # Higham and Mary's bound for a sum in any order, as a share of its terms' magnitudes.
     slack = 8 * math.sqrt(rounded_terms) * _ROUNDOFF
     if problem.is_w4a8 and problem.scale_k:  # a conversion, a scale, the additions, and the steps
         slack = (problem.scale_rows + 4) * _ROUNDOFF
+    if problem.precision and rounded_terms and not is_short:  # both factors may be cut off
+        slack += 2 * _SHORT_ROUNDOFF
     work: DTypeLike = np.float64 if rounded_terms or is_wide else np.float32
     linear = tuple(takewhile(lambda step: step.dtype, problem.epilogue))
     is_exact = not (slack or problem.swiglu or any(step.formula is multiply for step in linear))

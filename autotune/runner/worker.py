@@ -18,16 +18,9 @@ from autotune.emulator.build import build_library
 from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure, MachineError, first_error
 from autotune.model.constants import active_constants
-from autotune.runner.inputs import Draw
+from autotune.runner.case import LoadedKernel
 from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target, UserSource
-from autotune.runner.validation import (
-    Case,
-    Check,
-    LoadedKernel,
-    borrowed_case,
-    bounds_of,
-    trial_checks,
-)
+from autotune.runner.validation import Check, trial_checks
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import outlines
 from autotune.runtime.headers import with_own_paths
@@ -74,11 +67,9 @@ class EmulatorBackend:
         return None
 
     def time(
-        self, case: Case, kernels: Sequence[Any], give_up_above_us: float | None
+        self, problem: Problem, kernels: Sequence[Any], give_up_above_us: float | None
     ) -> list[Outcome]:
-        traces = (
-            kernel.trace(case.problem.m, outlines(kernel, case.problem)) for kernel in kernels
-        )
+        traces = (kernel.trace(problem.m, outlines(kernel, problem)) for kernel in kernels)
         estimates = (each.estimate(self._chip, self.target.l2, self._constants) for each in traces)
         return [Outcome(time_us=each.time_us, busy_us=each.busy_us) for each in estimates]
 
@@ -236,11 +227,8 @@ def _time(
 ) -> list[Outcome]:
     if not _backend.target.is_timed:
         return [Outcome(binary_hash=kernel.binary_hash) for kernel in kernels]
-    limit_s = len(kernels) * _timeout_s(problem)
-    # The library, which has no bounds, runs on the inputs of those that it is compared with.
-    draw = Draw().within(max(map(bounds_of, kernels), key=len))[0]
-    with borrowed_case(problem, draw) as case, deadline(limit_s, "timing the kernel"):
-        outcomes = _backend.time(case, kernels, give_up_above_us)
+    with deadline(len(kernels) * _timeout_s(problem), "timing the kernel"):
+        outcomes = _backend.time(problem, kernels, give_up_above_us)
     for outcome in outcomes:
         if outcome.ok and not 0 < (outcome.time_us or 0) < math.inf:
             raise Failure("timing_error", f"a time of {outcome.time_us} µs cannot be right")

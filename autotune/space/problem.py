@@ -99,6 +99,10 @@ class Problem:
     triangle: str | None = Choice(
         "Compute only this triangle of C.", _NONE | spelt("upper", "lower")
     ).field(None)
+    precision: str | None = Choice(
+        "With fp32, `reduced` accepts HF32 or TF32 products.",
+        dict.fromkeys(("full", "ieee", "none")) | spelt(reduced="hf32 tf32"),
+    ).field(None)
     batch_invariant: bool = Choice(
         "A row's bits depend on neither its place nor M.", SWITCHES
     ).field(False)
@@ -116,6 +120,8 @@ class Problem:
                 values[name] = option.parse(name, values[name])
         if values["bias"] is True:
             values["bias"] = "int32" if self.dtype == "int8" else self.dtype
+        if self.dtype != "fp32":  # a config's default, which means nothing to the other types
+            values["precision"] = None
         if self.weight_dtype == self.dtype:
             values["weight_dtype"] = None
         if self.weight_dtype:

@@ -14,9 +14,9 @@ from autotune import Problem, Schedule
 from autotune.child import deadline
 from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure
+from autotune.runner.case import new_workspace
 from autotune.runner.inputs import set_groups
 from autotune.runner.operand import Operand, packed_for
-from autotune.runner.validation import new_workspace
 from autotune.space.tensor import ceil_div
 from experiments.mutation.ordering import Disorder, check_order
 from experiments.random_variants import CHIP, Variant

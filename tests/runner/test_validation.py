@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from autotune.errors import Failure
-from autotune.runner import validation
+from autotune.runner import case
 from autotune.runner.inputs import Draw, draw_operands, group_ends
 from autotune.runner.job import case_bytes
 from autotune.runner.operand import GUARD_BYTES
@@ -250,7 +250,7 @@ def test_a_winner_that_assumes_even_groups_fails():
 
 def test_cases_are_reused_and_their_cache_is_bounded(monkeypatch):
     def borrow(m):
-        with validation.borrowed_case(Problem(m=m, n=64, k=64), Draw()) as borrowed:
+        with case.borrowed_case(Problem(m=m, n=64, k=64), Draw()) as borrowed:
             return borrowed
 
     first = borrow(1)
@@ -263,6 +263,6 @@ def test_cases_are_reused_and_their_cache_is_bounded(monkeypatch):
     for m in range(2, 30):
         borrow(m)
     assert borrow(1) is not first
-    monkeypatch.setattr(validation, "CACHED_BYTES", 100_000)
+    monkeypatch.setattr(case, "CACHED_BYTES", 100_000)
     large = borrow(200)
-    assert borrow(200) is large and len(validation._cache) == 1
+    assert borrow(200) is large and len(case._cache) == 1

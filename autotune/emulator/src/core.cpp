@@ -51,6 +51,7 @@ Core::Core(Launch& launch, int index)
         const Memory which = static_cast<Memory>(i);
         if ((which == Memory::kUb) != is_vector()) continue;
         if (session.computes) memory(which).data.assign(spec_of(which).bytes, kPoison);
+        if (session.samples) memory(which).sampled = SampledBlocks(spec_of(which).bytes);
         if (session.checks) memory(which).shadow = Shadow(spec_of(which).bytes, mark_of(which));
     }
 }

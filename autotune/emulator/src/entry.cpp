@@ -17,6 +17,8 @@ struct BufferArgument {
     uint8_t* data;
     int64_t bytes;
     Role role;
+    int32_t sample_count;
+    const Region* sample;
 };
 
 struct Call {
@@ -74,7 +76,9 @@ void execute(Call& call, Hazards* hazards) {
         const bool is_tracked = session.checks && given.role == Role::kWorkspace;
         session.buffers.push_back({given.name, given.role, given.data, given.bytes,
                                    is_tracked ? Shadow(given.bytes, kWorkspaceMark) : Shadow(),
-                                   GlobalLog()});
+                                   GlobalLog(), {given.sample, given.sample + given.sample_count},
+                                   SampledBlocks(is_tracked ? given.bytes : 0)});
+        session.samples |= session.computes && given.sample_count > 0;
     }
     const Crash crash =
         guarded([&] { call.launcher_status = call_launcher(session, call.launchers, call.m); });

@@ -126,12 +126,25 @@ void Instruction::check_region(const char* buffer, const Region& region, int64_t
     }
 }
 
+// A read after a write starts the next matrix or pass of the instruction.
+void Instruction::follow_read(bool is_sampled) {
+    computes = is_sampled && (computes || has_written_);
+    has_written_ = false;
+}
+
+void Instruction::follow(SampledBlocks& blocks, const Region& region) {
+    if (!access_.writes) return follow_read(blocks.any(region));
+    if (computes || access_.atomic == Atomic::kNone) blocks.assign(region, computes);
+    has_written_ = true;
+}
+
 Operand Instruction::claim(const Local& tensor, Region region, bool writes) {
     const MemorySpec& spec = spec_of(tensor.memory);
     access_.writes = writes;
     region.begin += tensor.offset;
     check_region(spec.name, region, std::min(tensor.end, spec.bytes), region.end() > spec.bytes);
     LocalMemory& memory = core.memory(tensor.memory);
+    if (core.session.samples) follow(memory.sampled, region.merged());
     // An estimate needs the log too, to find where the compiler synchronises.
     if (checks || core.has_auto_sync()) {
         const Region bytes = region.merged();
@@ -170,6 +183,16 @@ Operand Instruction::claim(const Global& tensor, Region region, bool writes) {
             buffer.log.add(access_, region.merged(), {core.pipes.known(access_.pipe), others});
         if (race.earlier) report_race(buffer.name, race);
         core.launch.data_caches.check(buffer.name, buffer.data, access_, region.merged());
+    }
+    if (core.session.samples && buffer.role == Role::kWorkspace) {
+        follow(buffer.sampled, region.merged());
+    } else if (core.session.samples) {
+        const auto is_hit = [&](const Region& part) {
+            return !overlap(part, region.merged()).empty();
+        };
+        const std::vector<Region>& parts = buffer.sample;
+        if (!writes) follow_read(parts.empty() || std::any_of(parts.begin(), parts.end(), is_hit));
+        has_written_ = writes;
     }
     const bool is_tracked = checks && buffer.role == Role::kWorkspace;
     return {region, buffer.data, is_tracked ? &buffer.shadow : nullptr, &buffer};

@@ -88,7 +88,7 @@ class Instruction {
 
     Core& core;
     const Site& at;
-    const bool computes;
+    bool computes;  // where the session samples, it follows from the operands that were read
     const bool checks;
 
   private:
@@ -102,11 +102,14 @@ class Instruction {
     Operand read_past_end(GlobalBuffer& buffer, const Region& region);
     Operand claim(const Local& tensor, Region region, bool writes);
     Operand claim(const Global& tensor, Region region, bool writes);
+    void follow_read(bool is_sampled);
+    void follow(SampledBlocks& blocks, const Region& region);
     GlobalBuffer& buffer_of(const Global& tensor) const;
     void apply_atomic(Type type, uint8_t* target, const std::vector<uint8_t>& row) const;
     void store_marks(const Operand& to, int64_t run, const std::vector<Mark>& marks) const;
 
     Access access_;
+    bool has_written_ = false;
     std::vector<uint8_t> extended_;  // what a read past the end of an input sees
 };
 

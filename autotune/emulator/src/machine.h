@@ -11,6 +11,7 @@
 #include "data_cache.h"
 #include "queue.h"
 #include "races.h"
+#include "sample.h"
 #include "shadow.h"
 #include "timing/trace.h"
 #include "vector_state.h"
@@ -53,12 +54,15 @@ struct GlobalBuffer {
     int64_t bytes;
     Shadow shadow;  // workspaces only
     GlobalLog log;
+    std::vector<Region> sample;  // of an input; if there is none, all of it counts
+    SampledBlocks sampled;       // workspaces only
 };
 
 struct LocalMemory {
     std::vector<uint8_t> data;
     Shadow shadow;
     LocalLog log;
+    SampledBlocks sampled;
 };
 
 // The first hazard at each place in the text.
@@ -75,6 +79,7 @@ struct Session {
     timing::Trace* trace;  // null unless instructions are recorded
     Hazards* hazards;      // null if the first one ends the run
     std::vector<GlobalBuffer> buffers;
+    bool samples = false;  // it computes only what follows from the inputs' samples
 };
 
 struct Launch {

@@ -103,13 +103,15 @@ void mmad(const Local& c, const Local& a, const Local& b, const Local* bias,
     const Region result{0, p.c_offset(0, p.strips())};
     mmad.use_unit_flag(params.unitFlag, c, result);
     if (p.m / 16 * (p.n / 16) >= kSelfOrderingFractals) mmad.order_next();
+    const bool adds_bias = bias && !clears;
+    const Operand biases = adds_bias ? mmad.read(*bias, {0, p.strips() * kL0cRow}) : Operand{};
     const Operand sums = mmad.write(c, result);
 
     if (clears) {
         if (mmad.computes) std::memset(sums.data(), 0, result.length);
         if (mmad.checks) sums.shadow->make_sound(sums.region);
-    } else if (bias) {
-        mmad.move(sums, mmad.read(*bias, {0, p.strips() * kL0cRow}),
+    } else if (adds_bias) {
+        mmad.move(sums, biases,
                   [&](uint8_t* to, const uint8_t* from) { spread_bias(p, to, from); });
     }
     if (mmad.computes) multiply(p, sums.data(), left.data(), right.data());

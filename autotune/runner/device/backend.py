@@ -12,6 +12,7 @@ import torch
 
 from autotune.errors import Failure, MachineError
 from autotune.home import digest
+from autotune.runner.case import LoadedKernel, borrowed_case
 from autotune.runner.device.card import (
     NPU_TIMEOUT_S,
     Card,
@@ -21,8 +22,9 @@ from autotune.runner.device.card import (
 )
 from autotune.runner.device.function import JIT_SECONDS, FunctionKernel, is_interpreted
 from autotune.runner.device.timing import Call, cache_filler, clock_for, time_call, time_interleaved
+from autotune.runner.inputs import Draw
 from autotune.runner.job import Code, Outcome, Settings, Target, UserKernel
-from autotune.runner.validation import Case, LoadedKernel
+from autotune.runner.validation import bounds_of
 from autotune.runtime.bisheng import require_cann
 from autotune.runtime.library import has_library_call, library_call
 from autotune.runtime.tensors import named_views
@@ -125,15 +127,19 @@ class DeviceBackend:
         return LibraryKernel(self._card, problem) if found else None
 
     def time(
-        self, case: Case, kernels: Sequence[LoadedKernel], give_up_above_us: float | None
+        self, problem: Problem, kernels: Sequence[LoadedKernel], give_up_above_us: float | None
     ) -> list[Outcome]:
-        """Times the kernels interleaved, on the case's operands and workspaces of its own."""
-        data = inside_guards(self._card.upload([*case.operands.values()]))
-        live = zip(case.problem.tensors(case.problem.live_rows), data, strict=True)
+        """Times the kernels interleaved, on a trial's operands and workspaces of its own."""
+        # The library, which has no bounds, runs on the inputs of those that it is compared with.
+        with borrowed_case(
+            problem, Draw().within(max(map(bounds_of, kernels), key=len))[0]
+        ) as case:
+            data = inside_guards(self._card.upload([*case.operands.values()]))
+        live = zip(problem.tensors(problem.live_rows), data, strict=True)
         fresh = [at[: tensor.nbytes] for tensor, at in live if tensor.name in ACTIVATIONS]
         clock = clock_for(self._filler, self.target.l2, fresh)
         with self._card.blaming_the_variant():
-            calls = [cast(DeviceKernel, kernel).bind(case.problem.m, data) for kernel in kernels]
+            calls = [cast(DeviceKernel, kernel).bind(problem.m, data) for kernel in kernels]
             if give_up_above_us is None:  # a time that counts: a finalist's, or a first trial's
                 timings = time_interleaved(clock, calls)
             else:
