@@ -135,6 +135,6 @@ def _cost(problem: Problem, rows: int, cols: int) -> float:
     loaded = rows * ceil_div(cols, base.n) + cols * ceil_div(rows, base.m)
     loaded -= max(_savings(problem, base, rows, cols).values())
     loading = loaded * problem.a_dtype.bytes / _BYTES_PER_CYCLE
-    multiplying = rows * cols / problem.a_dtype.macs_per_cycle
+    multiplying = rows * cols / problem.macs_per_cycle
     storing = rows * cols * problem.c_dtype.bytes / _BYTES_PER_CYCLE * (2 if cols % 128 else 1)
     return max(loading, multiplying) + min(loading, multiplying) / 4 + storing / problem.k

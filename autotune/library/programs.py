@@ -237,7 +237,7 @@ class _Launch:
         with routine.between(Pipe.MTE1, Pipe.CUBE, l0):
             routine.add(Op.LOAD_A, Pipe.MTE1, 512 * rows * depth)
             routine.add(Op.LOAD_B, Pipe.MTE1, 512 * cols * depth)
-        cycles = rows * cols * depth * 256 * dtype.c0 // dtype.macs_per_cycle
+        cycles = rows * cols * depth * 256 * dtype.c0 // self.problem.macs_per_cycle
         with routine.between(Pipe.CUBE, Pipe.MTE1, l0):
             routine.add(Op.MMAD, Pipe.CUBE, cycles, self.kernel.unit_flag, l0c)
 

@@ -279,7 +279,8 @@ def _multiplying(work: Workload) -> tuple[float, float]:
     padded = {side: round_up(size * side.parts, side.align) for side, size in work.size.items()}
     parts = {side: ceil_div(size, side.block) for side, size in work.size.items()}
     area, mmads = padded[plan.a] * padded[plan.b], parts[plan.a] * parts[plan.b]
-    cube = area * depth / (plan.a.dtype.macs_per_cycle * constants.cube_share) + 2 * mmads
+    macs = plan.problem.macs_per_cycle if plan.problem.precision else plan.a.dtype.macs_per_cycle
+    cube = area * depth / (macs * constants.cube_share) + 2 * mmads
     if area < SMALL_MMAD * 256 * mmads:  # each needs a barrier
         cube += constants.pipe_latency_cycles * mmads
 

@@ -112,6 +112,7 @@ def answers(
     work: DTypeLike = np.float64 if rounded_terms or is_wide else np.float32
     linear = tuple(takewhile(lambda step: step.dtype, problem.epilogue))
     is_exact = not (slack or problem.swiglu or any(step.formula is multiply for step in linear))
+    is_exact &= not (problem.weight_dtype and problem.accumulate)  # its sums may round twice
     found = {}
     for name, held in before.items():
         low = held.copy()  # rows that belong to no group stay as they are

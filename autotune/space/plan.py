@@ -134,7 +134,8 @@ class Plan:
         needs_vector = self.repacks_c or is_limited
         if not self.splits:
             return (Store.HANDOFF if needs_vector else Store.FIXPIPE,)
-        if problem.acc_dtype.is_float and not (needs_vector or self.schedule.vector_cores):
+        cube_adds = problem.acc_dtype.is_float and not problem.precision  # HF32 would round sums
+        if cube_adds and not (needs_vector or self.schedule.vector_cores):
             return (Store.FIXPIPE, Store.CUBE_REDUCE)[self.schedule.split_k > 1 :]
         # Atomic adds come in any order, so they serve only where that is exact.
         is_plain = not (steps or needs_vector) and problem.accumulate in (None, "add")

@@ -167,6 +167,11 @@ class Problem:
         return self.dtype != "int8" and self.weight_dtype is not None
 
     @property
+    def macs_per_cycle(self) -> int:
+        """Of one cube core. HF32 doubles it."""
+        return self.a_dtype.macs_per_cycle * (2 if self.precision else 1)
+
+    @property
     def columns(self) -> int:
         """Of C."""
         return self.n // 2 if self.swiglu else self.n

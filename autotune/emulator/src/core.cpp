@@ -50,7 +50,10 @@ Core::Core(Launch& launch, int index)
     for (int i = 0; i < kMemories; ++i) {
         const Memory which = static_cast<Memory>(i);
         if ((which == Memory::kUb) != is_vector()) continue;
-        if (session.computes) memory(which).data.assign(spec_of(which).bytes, kPoison);
+        if (session.computes) {
+            memory(which).lines.resize(spec_of(which).bytes / sizeof(LocalMemory::Line));
+            std::fill_n(memory(which).data(), spec_of(which).bytes, kPoison);
+        }
         if (session.samples) memory(which).sampled = SampledBlocks(spec_of(which).bytes);
         if (session.checks) memory(which).shadow = Shadow(spec_of(which).bytes, mark_of(which));
     }

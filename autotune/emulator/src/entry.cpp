@@ -74,9 +74,13 @@ void execute(Call& call, Hazards* hazards) {
     for (int i = 0; i < call.buffer_count; ++i) {
         const BufferArgument& given = call.buffers[i];
         const bool is_tracked = session.checks && given.role == Role::kWorkspace;
-        session.buffers.push_back({given.name, given.role, given.data, given.bytes,
+        session.buffers.push_back({given.name,
+                                   given.role,
+                                   given.data,
+                                   given.bytes,
                                    is_tracked ? Shadow(given.bytes, kWorkspaceMark) : Shadow(),
-                                   GlobalLog(), {given.sample, given.sample + given.sample_count},
+                                   GlobalLog(),
+                                   {given.sample, given.sample + given.sample_count},
                                    SampledBlocks(is_tracked ? given.bytes : 0)});
         session.samples |= session.computes && given.sample_count > 0;
     }

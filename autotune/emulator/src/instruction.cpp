@@ -155,7 +155,7 @@ Operand Instruction::claim(const Local& tensor, Region region, bool writes) {
         memory.log.record(access_, bytes);
         if (race.earlier && checks) report_race(spec.name, race, core.tpipe.hint_at_misuse(tensor));
     }
-    return {region, memory.data.data(), &memory.shadow};
+    return {region, memory.data(), &memory.shadow};
 }
 
 Operand Instruction::claim(const Global& tensor, Region region, bool writes) {

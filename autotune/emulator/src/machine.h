@@ -59,7 +59,13 @@ struct GlobalBuffer {
 };
 
 struct LocalMemory {
-    std::vector<uint8_t> data;
+    struct alignas(64) Line {  // so that the host's widest loads never span two of its cache lines
+        uint8_t bytes[64];
+    };
+
+    uint8_t* data() { return reinterpret_cast<uint8_t*>(lines.data()); }
+
+    std::vector<Line> lines;
     Shadow shadow;
     LocalLog log;
     SampledBlocks sampled;
@@ -73,7 +79,7 @@ struct Hazards {
 
 struct Session {
     bool computes;
-    bool checks;  // for races and unwritten data; fields, bounds and flag pairing always are
+    bool checks;     // for races and unwritten data; fields, bounds and flag pairing always are
     bool is_strict;  // refuses the liberties that the vendor's own code takes: docs/vendor-code.md
     int physical_cores;
     timing::Trace* trace;  // null unless instructions are recorded

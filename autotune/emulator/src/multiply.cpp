@@ -16,18 +16,19 @@ namespace emu {
 namespace {
 
 #if defined(__AVX512BW__)
-constexpr int kLanes = 16, kRows = 8;
+constexpr int kLanes = 16, kRows = 8, kStrips = 3;
 #elif defined(__AVX2__)
-constexpr int kLanes = 8, kRows = 4;
+constexpr int kLanes = 8, kRows = 4, kStrips = 1;
 #elif defined(__ARM_NEON)
-constexpr int kLanes = 4, kRows = 4;
+constexpr int kLanes = 4, kRows = 4, kStrips = 1;
 #else
-constexpr int kLanes = 4, kRows = 2;
+constexpr int kLanes = 4, kRows = 2, kStrips = 1;
 #endif
 constexpr int kVectors = 16 / kLanes;  // in a row of a strip
 
 typedef float Floats __attribute__((vector_size(kLanes * 4)));
 typedef uint32_t Words __attribute__((vector_size(kLanes * 4)));
+typedef uint16_t Halves __attribute__((vector_size(kLanes * 2)));
 
 struct IntegerSums {
 #if defined(__ARM_FEATURE_DOTPROD)
@@ -67,55 +68,116 @@ float round_to_hf32(float value) {
     return bit_cast<float>((bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu);
 }
 
-template <class Sums>
-void add_tile(uint8_t* c, const uint32_t* a, int64_t depth, const uint32_t* b) {
-    Words sums[kRows * kVectors];
-#pragma GCC unroll 16
-    for (int i = 0; i < kRows * kVectors; ++i) sums[i] = get<Words>(c, i);
+// kRows rows of kWidth strips. Each of their sums stays in a register.
+template <class Sums, int kWidth>
+void add_tile(uint8_t* c, int64_t c_pitch, const uint32_t* a, int64_t depth, const uint32_t* b) {
+    constexpr int kAcross = kWidth * kVectors;
+    const auto place = [&](int row, int i) {
+        return c + i / kVectors * c_pitch + row * kL0cRow + i % kVectors * sizeof(Words);
+    };
+    Words sums[kRows * kAcross];
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kAcross; ++i) {
+        sums[i] = get<Words>(place(i / kAcross, i % kAcross));
+        __builtin_prefetch(place(i / kAcross + kRows, i % kAcross));
+    }
+#pragma GCC unroll 2
     for (int64_t word = 0; word < depth; ++word) {
-#pragma GCC unroll 16
-        for (int i = 0; i < kRows * kVectors; ++i) {
-            const Words left = Words{} + a[i / kVectors * depth + word];
+#pragma GCC unroll 32
+        for (int i = 0; i < kRows * kAcross; ++i) {
+            const Words left = Words{} + a[i / kAcross * depth + word];
+            const uint32_t* strip = b + i % kAcross / kVectors * 16 * depth;
             sums[i] =
-                Sums::add_product(sums[i], left, get<Words>(b, word * kVectors + i % kVectors));
+                Sums::add_product(sums[i], left, get<Words>(strip, word * kVectors + i % kVectors));
         }
     }
-#pragma GCC unroll 16
-    for (int i = 0; i < kRows * kVectors; ++i) put(c, i, sums[i]);
+#pragma GCC unroll 32
+    for (int i = 0; i < kRows * kAcross; ++i) put(place(i / kAcross, i % kAcross), 0, sums[i]);
 }
 
-// `widen(block, i)` gives the i-th of the kPerBlock elements in 32 bytes.
-template <class Sums, int kPerBlock, class Widen>
-void multiply_as(const Product& p, uint8_t* c, const uint8_t* a, const uint8_t* b, Widen widen) {
-    using Wide = typename Sums::Wide;
-    constexpr int kWordsPerBlock = kPerBlock * sizeof(Wide) / 4;
-    const int64_t k_fractals = p.k_fractals(), depth = k_fractals * kWordsPerBlock,
-                  rows = round_up(p.m, kRows);
-    const auto widen_block = [&](uint32_t* __restrict to, const uint8_t* __restrict from,
-                                 int64_t k_fractal) {
-        for (int i = 0; i < kPerBlock; ++i) put<Wide>(to, i, widen(from, i));
-        for (int64_t i = p.k - k_fractal * kPerBlock; i < kPerBlock; ++i) put<Wide>(to, i, 0);
-    };
+// Widens 32-byte blocks, of which `count` elements lie before the end of K. `element(block, i)`
+// gives the i-th of a block's kPerBlock.
+template <class Wide, int kPerBlock, class Element>
+struct Widener {
+    static constexpr int kWords = kPerBlock * sizeof(Wide) / 4;
 
+    void row(uint32_t* __restrict to, const uint8_t* __restrict block, int64_t count) const {
+        for (int i = 0; i < kPerBlock; ++i) put<Wide>(to, i, element(block, i));
+        for (int64_t i = count; i < kPerBlock; ++i) put<Wide>(to, i, 0);
+    }
+    // A fractal of B, with the words of its 16 columns side by side.
+    void columns(uint32_t* to, const uint8_t* fractal, int64_t count) const {
+        alignas(64) uint32_t words[16 * kWords];
+        for (int i = 0; i < 16; ++i) row(words + i * kWords, fractal + i * kBlock, count);
+        transpose<uint32_t, 16, kWords>(to, words);
+    }
+
+    Element element;
+};
+
+template <class Wide, int kPerBlock, class Element>
+Widener<Wide, kPerBlock, Element> widener(Element element) {
+    return {element};
+}
+
+// The same for 16-bit floats, which is quicker on whole vectors and with B transposed in pairs.
+template <Type kType>
+struct HalfWidener {
+    static constexpr int kWords = 16;
+
+    static Words widen(Words bits) {
+        if (kType == Type::kBf16) return bits << 16;
+        const Words magnitude = (bits & 0x7fff) << 13, sign = (bits & 0x8000) << 16;
+        const Words is_special = (Words)(magnitude >= 0x7c00 << 13);
+        return (Words)((Floats)magnitude * 0x1p112f) | (is_special & 0x7f800000) | sign;
+    }
+    void row(uint32_t* to, const uint8_t* block, int64_t count) const {
+        for (int i = 0; i < kVectors; ++i)
+            put(to, i, widen(__builtin_convertvector(get<Halves>(block, i), Words)));
+        if (count < kWords) std::fill(to + count, to + kWords, 0);
+    }
+    void columns(uint32_t* to, const uint8_t* fractal, int64_t count) const {
+        alignas(64) uint32_t pairs[8 * 16];
+        transpose<uint32_t, 16, 8>(pairs, fractal);
+        for (int i = 0; i < 8 * kVectors; ++i) {
+            const int place = i + i / kVectors * kVectors;
+            put(to, place, widen(get<Words>(pairs, i)));
+            put(to, place + kVectors, widen(get<Words>(pairs, i) >> 16));
+        }
+        if (count < kWords) std::fill(to + 16 * count, to + 16 * kWords, 0);
+    }
+};
+
+template <class Sums, class Widen>
+void multiply_as(const Product& p, uint8_t* c, const uint8_t* a, const uint8_t* b, Widen widen) {
+    constexpr int kPerBlock = Widen::kWords * 4 / sizeof(typename Sums::Wide);
+    const int64_t k_fractals = p.k_fractals(), depth = k_fractals * Widen::kWords,
+                  rows = round_up(p.m, kRows);
     thread_local std::vector<uint32_t> scratch;
-    scratch.resize(std::max<size_t>(scratch.size(), (rows + 17) * depth + 16));
-    uint32_t* strip_of_b = scratch.data() + -reinterpret_cast<uintptr_t>(scratch.data()) % 64 / 4;
-    uint32_t* rows_of_a = strip_of_b + 16 * depth;
+    scratch.resize(std::max<size_t>(scratch.size(), (rows + 16 * kStrips + 1) * depth + 16));
+    uint32_t* strips_of_b = scratch.data() + -reinterpret_cast<uintptr_t>(scratch.data()) % 64 / 4;
+    uint32_t* rows_of_a = strips_of_b + 16 * kStrips * depth;
 
     for (int64_t row = 0; row < rows; ++row) {
-        for (int64_t f = 0; f < k_fractals; ++f)
-            widen_block(rows_of_a + row * depth + f * kWordsPerBlock, a + p.a_offset(row, f), f);
-    }
-    for (int64_t strip = 0; strip < p.strips(); ++strip) {
         for (int64_t f = 0; f < k_fractals; ++f) {
-            alignas(64) uint32_t columns[16 * kWordsPerBlock];
-            const uint8_t* fractal = b + p.b_offset(strip * 16, f);
-            for (int column = 0; column < 16; ++column)
-                widen_block(columns + column * kWordsPerBlock, fractal + column * kBlock, f);
-            transpose<uint32_t, 16, kWordsPerBlock>(strip_of_b + f * kWordsPerBlock * 16, columns);
+            widen.row(rows_of_a + row * depth + f * Widen::kWords, a + p.a_offset(row, f),
+                      p.k - f * kPerBlock);
         }
+    }
+    for (int64_t first = 0; first < p.strips(); first += kStrips) {
+        const int64_t width = std::min<int64_t>(kStrips, p.strips() - first);
+        for (int64_t strip = 0; strip < width; ++strip) {
+            for (int64_t f = 0; f < k_fractals; ++f) {
+                widen.columns(strips_of_b + 16 * (strip * depth + f * Widen::kWords),
+                              b + p.b_offset((first + strip) * 16, f), p.k - f * kPerBlock);
+            }
+        }
+        const auto add = width == 1   ? add_tile<Sums, 1>
+                         : width == 2 ? add_tile<Sums, 2>
+                                      : add_tile<Sums, kStrips>;
         for (int64_t row = 0; row < rows; row += kRows) {
-            add_tile<Sums>(c + p.c_offset(row, strip), rows_of_a + row * depth, depth, strip_of_b);
+            add(c + p.c_offset(row, first), p.c_offset(0, 1), rows_of_a + row * depth, depth,
+                strips_of_b);
         }
     }
 }
@@ -124,23 +186,23 @@ void multiply_as(const Product& p, uint8_t* c, const uint8_t* a, const uint8_t* 
 
 void multiply(const Product& p, uint8_t* c, const uint8_t* a, const uint8_t* b) {
     using Block = const uint8_t*;
+    using Integer = IntegerSums::Wide;
+    const auto int4 = [](Block x, int i) { return int4_at(x, i); };
+    const auto int8 = [](Block x, int i) { return get<int8_t>(x, i); };
+    const auto fp32 = [hf32 = p.hf32](Block x, int i) {
+        return hf32 ? round_to_hf32(get<float>(x, i)) : get<float>(x, i);
+    };
     switch (p.type) {
         case Type::kI4:
-            return multiply_as<IntegerSums, 64>(p, c, a, b,
-                                                [](Block x, int i) { return int4_at(x, i); });
+            return multiply_as<IntegerSums>(p, c, a, b, widener<Integer, 64>(int4));
         case Type::kI8:
-            return multiply_as<IntegerSums, 32>(p, c, a, b,
-                                                [](Block x, int i) { return get<int8_t>(x, i); });
+            return multiply_as<IntegerSums>(p, c, a, b, widener<Integer, 32>(int8));
         case Type::kF16:
-            return multiply_as<FloatSums, 16>(
-                p, c, a, b, [](Block x, int i) { return from_f16(get<uint16_t>(x, i)); });
+            return multiply_as<FloatSums>(p, c, a, b, HalfWidener<Type::kF16>());
         case Type::kBf16:
-            return multiply_as<FloatSums, 16>(
-                p, c, a, b, [](Block x, int i) { return from_bf16(get<uint16_t>(x, i)); });
+            return multiply_as<FloatSums>(p, c, a, b, HalfWidener<Type::kBf16>());
         default:
-            return multiply_as<FloatSums, 8>(p, c, a, b, [hf32 = p.hf32](Block x, int i) {
-                return hf32 ? round_to_hf32(get<float>(x, i)) : get<float>(x, i);
-            });
+            return multiply_as<FloatSums>(p, c, a, b, widener<float, 8>(fp32));
     }
 }
 

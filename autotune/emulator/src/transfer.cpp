@@ -78,15 +78,23 @@ void copy_off_core(Instruction& copy, const Global& dst, const Region& written, 
 void rows_to_blocks(uint8_t* to, int64_t row_stride, int64_t block_stride, const uint8_t* from,
                     const Region& rows) {
     const int64_t whole = rows.length / kBlock, rest = rows.length % kBlock;
-    constexpr int64_t kAhead = 8;  // rows lie too far apart for the hardware to prefetch
-    for (int64_t row = 0; row < rows.count; ++row, to += row_stride, from += rows.stride) {
+    // A few rows at a time fill whole cache lines. They lie too far apart for the hardware to
+    // prefetch.
+    constexpr int64_t kBand = 4, kAhead = 8;
+    for (int64_t first = 0; first < rows.count; first += kBand) {
+        const int64_t end = std::min(first + kBand, rows.count);
         for (int64_t block = 0; block < whole; ++block) {
-            __builtin_prefetch(from + kAhead * rows.stride + block * kBlock);
-            std::memcpy(to + block * block_stride, from + block * kBlock, kBlock);
+            for (int64_t row = first; row < end; ++row) {
+                const uint8_t* source = from + row * rows.stride + block * kBlock;
+                if (block % 2 == 0) __builtin_prefetch(source + kAhead * rows.stride);
+                std::memcpy(to + row * row_stride + block * block_stride, source, kBlock);
+            }
         }
-        if (rest == 0) continue;
-        std::memset(to + whole * block_stride, 0, kBlock);
-        std::memcpy(to + whole * block_stride, from + whole * kBlock, rest);
+    }
+    for (int64_t row = 0; row < rows.count && rest; ++row) {
+        uint8_t* last = to + row * row_stride + whole * block_stride;
+        std::memset(last, 0, kBlock);
+        std::memcpy(last, from + row * rows.stride + whole * kBlock, rest);
     }
 }
 
