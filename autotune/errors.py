@@ -41,6 +41,14 @@ def first_error(output: str) -> str:
     return next((line for line in output.splitlines() if " error: " in line), output)
 
 
+def kind_of_fault(reason: str) -> str:
+    """Equal for reasons that differ only in their figures, or in where they were saved."""
+    import re  # look-up does without it
+
+    cause = first_error(reason).partition(" Reproduce with: ")[0]
+    return cause if " error: " in cause else re.sub(r"-?\d[\d.e+-]*( to \S+)?|nan|-?inf", "", cause)
+
+
 def is_our_bug(error: BaseException) -> bool:
     """For code that calls a library or a user's function, which may raise anything."""
     from traceback import extract_tb  # look-up does without it

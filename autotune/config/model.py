@@ -71,6 +71,7 @@ class Config:
     ).field("auto")
     l2: str = L2.field("cold")
     batch_invariant: bool = Choice("The default of every problem.", SWITCHES).field(False)
+    precision: str | None = replace(FIELDS["precision"]).field(None)
     space: dict[str, list[Any]] = field(default_factory=dict)
     search: SearchOptions = field(default_factory=SearchOptions)
     kernel: Kernel = GENERATED  # with the folders of `include`

@@ -50,6 +50,7 @@ def matmul(
     swiglu_limit: float = 0.0,
     perm_y: Sequence[int] | None = None,
     batch_invariant: bool | None = None,
+    precision: str | None = None,
     use: str | None = None,
     chip: str | None = None,
 ) -> Tensor:
@@ -65,9 +66,8 @@ def matmul(
         raise UserError(f"perm_y: expected (1, 0, 2), got {perm_y}")
     tensors = a, b, bias, scale, token_scale, group_ends
     call = _OP if torch.compiler.is_compiling() or is_observed(tensors) else run
-    return call(
-        *tensors, out_dtype, relu, use, chip, swiglu, swiglu_limit, interleaves, batch_invariant
-    )
+    fused = swiglu, swiglu_limit, interleaves
+    return call(*tensors, out_dtype, relu, use, chip, *fused, batch_invariant, precision)
 
 
 def is_observed(tensors: tuple[Tensor | None, ...]) -> bool:
@@ -200,7 +200,7 @@ library.define(
     "matmul(Tensor a, Tensor b, Tensor? bias=None, Tensor? scale=None, Tensor? token_scale=None, "
     "Tensor? group_ends=None, ScalarType? out_dtype=None, bool relu=False, str? use=None, "
     "str? chip=None, bool swiglu=False, float swiglu_limit=0., bool interleaves=False, "
-    "bool? batch_invariant=None) -> Tensor",
+    "bool? batch_invariant=None, str? precision=None) -> Tensor",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 library.impl("matmul", run, "CompositeExplicitAutograd")

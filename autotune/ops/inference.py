@@ -47,6 +47,7 @@ class Options(NamedTuple):
     swiglu_limit: float = 0.0
     interleaves: bool = False  # the output is (M, batch, N)
     batch_invariant: bool | None = None
+    precision: str | None = None
 
 
 def switches() -> tuple[bytes | None, bytes | None]:
@@ -195,6 +196,7 @@ def describe(x: Operands, options: Options) -> Gemm:
         swiglu=options.swiglu,
         swiglu_limit=options.swiglu_limit,
         batch_invariant=is_invariant(options.batch_invariant, a.device),
+        precision=options.precision,
     )
     scattered = {name for name, ld in (("a", lda), ("b", ldb)) if ld is None}
     scattered |= {name for name, vector in x.vectors().items() if not vector.is_contiguous()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -65,6 +65,18 @@ class Pool(AbstractContextManager["Pool"]):
         task = partial(jobs.trial, give_up_above_us=give_up_above_us)
         checks = trial_checks(problem, self._samples(problem))
         return self._threads.submit(self._run, task, problem, code, checks)
+
+    def foresee(self, problem: Problem, code: Code) -> Future[float | None]:
+        """The estimate of a generated kernel that is bound for a card; None for any other."""
+
+        def estimate() -> float | None:
+            with suppress(Failure):
+                if self._builders and isinstance(code, str):
+                    job = partial(jobs.estimate_us, problem, code, self.target)
+                    return self._builders.call(job, None)
+            return None
+
+        return self._threads.submit(estimate)
 
     def _samples(self, problem: Problem) -> bool:
         return self.target.backend == "emulator" and is_sampled(problem)

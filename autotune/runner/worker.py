@@ -149,6 +149,15 @@ def build(code: Code, checks: Sequence[Check], target: Target) -> bytes:
     return compile_binary(place + source.text + source.entry.launcher, target, options)
 
 
+def estimate_us(problem: Problem, source: str, target: Target) -> float | None:
+    """In an emulator's worker, ahead of the card. Nothing has been validated, so it is no result."""
+    chip = find_chip(target.chip)
+    with suppress(Failure), EmulatedKernel(source, chip) as kernel, deadline(60, "estimating"):
+        trace = kernel.trace(problem.m, outlines(kernel, problem))
+        return trace.estimate(chip, target.l2, _settings.constants).time_us
+    return None
+
+
 def compile_binary(source: str, target: Target, options: Sequence[str] = ()) -> bytes:
     """Needs CANN but no card, so it runs ahead of the card on the CPUs."""
     if (version := bisheng.require_cann().version) != target.toolchain:

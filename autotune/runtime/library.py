@@ -219,7 +219,21 @@ def plain_library_call(problem: Problem, operands: dict[str, Any]) -> LibraryCal
         call = _quantised(problem, operands)
     else:
         call = functools.partial(torch._int_mm, operands["a"], operands["b"])
+    if problem.precision and operands["a"].device.type in ("npu", "cuda"):
+        call = functools.partial(_reduced, call, operands["a"].device.type)
     return (lambda: call().relu_()) if problem.relu else call
+
+
+def _reduced(call: LibraryCall, device_type: str) -> Any:
+    """With HF32 or TF32 allowed, for this call alone."""
+    is_npu = device_type == "npu"
+    settings = torch.get_device_module("npu").matmul if is_npu else torch.backends.cuda.matmul
+    before = getattr(settings, name := "allow_hf32" if is_npu else "allow_tf32")
+    setattr(settings, name, True)
+    try:
+        return call()
+    finally:
+        setattr(settings, name, before)
 
 
 def _swiglu(x: torch.Tensor) -> Any:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from optuna import Study
 from optuna.trial import FrozenTrial
+from scipy.special import log_ndtr
 from threadpoolctl import ThreadpoolController
 
+from autotune.search.failures import Failures
 from autotune.search.gaussian import GaussianProcess
 from autotune.search.hints import Hints, Past, Prior, training_set
 from autotune.search.lattice import Floats, Point
@@ -17,7 +19,13 @@ from autotune.search.samplers import Untried, UntriedSampler
 Score = Callable[[list[Point]], Floats]
 
 _RANDOM_FIRST = 6  # trials, where there are no hints
-_TRUSTING = 10  # trials, in which history is not doubted
+_NEAR = 0.65  # the distance of the same shape on another device, or of a slightly larger one
+# The trials that history opens with, and its turns of each 12 after them. A model of tiles knows
+# more about this shape than the times of a far one do.
+_TRUST = {"near": (6, (1, 2, 4, 5, 7, 8, 10, 11)), "far": (2, (1, 5, 9)), "tiled": (1, ())}
+_LOCAL_AFTER = 14  # trials; from then on every other one is next to the best
+_SURENESS = 10  # before any time is known, 10% faster weighs as e times likelier to pass
+_WASTE = 1e6  # so that such a point is taken only when no other is left
 _DRAWS = 200  # random candidates per proposal, legal or not
 _MUTANTS = 100
 _CLIMBS = 3
@@ -41,41 +49,67 @@ class GuidedSampler(UntriedSampler):
         self._hints: Hints = _one_thread(Hints)(untried, context, prior, pasts, starts)
         self._own = Hints(untried, context, prior, [], starts) if pasts else self._hints
         self._starts: list[Point] = starts + self._hints.winners
+        is_far = bool(pasts) and pasts[0].distance > _NEAR
+        self._trust = (
+            _TRUST["tiled" if self._hints.footprint else "far"] if is_far else _TRUST["near"]
+        )
         self._kept: list[Point] = []
 
     def propose(self, study: Study, trial: FrozenTrial) -> Point | None:
-        times, pending = {}, []
+        times, pending, failed = {}, [], dict(self._hints.failed)
         for other in study.get_trials(deepcopy=False)[: trial.number]:
             point = self.point(other.params)
             if other.value is None:
                 pending.append(point)
             elif self.untried.is_legal(point):
-                times[point] = other.value
-        if not self._hints.weights.size and len(times) < _RANDOM_FIRST:
-            return None
+                failed.pop(point, None)
+                failed[point] = other.value == math.inf
+                times.update({} if failed[point] else {point: other.value})
         if trial.number == 0 and self._starts and self._starts[0] in self.untried:
             return self._starts[0]  # a model may take the nearest search's winner for noise
+        failures = _one_thread(Failures)(self.lattice, failed, self._hints.footprint)
+        if not self._hints.weights.size and len(times) < _RANDOM_FIRST:
+            points = self.untried.sample(20)
+            odds = failures.chance_to_pass(points) > self.rng.random(len(points))
+            return points[odds.argmax()] if points else None
         if pending and not times:  # any time will do; without one, all would ask for near-copies
             times[pending.pop(0)] = 1.0
-        best: Point | None = _one_thread(self._choose)(times, pending)
+        best: Point | None = _one_thread(self._choose)(times, pending, failures, trial.number)
         return best
 
-    def _trusted(self, times: dict[Point, float]) -> Hints:
-        """History is left out if the trials contradict it, and now and then in any case: it can
-        keep them in a corner where nothing does."""
-        if self._own is self._hints or len(times) < _TRUSTING:
+    def _trusted(self, times: dict[Point, float], turn: int) -> Hints:
+        """History opens the search. Then it gets only some turns, since it can keep the trials in a
+        corner where nothing contradicts it; and none while they do."""
+        opening, turns = self._trust
+        if self._own is self._hints or len(times) < opening:
             return self._hints
         points, logs = training_set(times)
         agrees = (logs - logs.mean()) @ self._hints.speed(points) < 0
-        return self._hints if agrees and len(times) % 3 else self._own
+        return self._hints if agrees and turn % 12 in turns else self._own
 
-    def _choose(self, times: dict[Point, float], pending: list[Point]) -> Point | None:
+    def _choose(
+        self, times: dict[Point, float], pending: list[Point], failures: Failures, turn: int
+    ) -> Point | None:
         """Scores candidates from near and far, then climbs from the best of them."""
-        hints = self._trusted(times)
-        score = self._improvement(hints, times, pending) if times else hints.speed
+        hints = self._trusted(times, turn)
+        promise = self._improvement(hints, times, pending) if times else None
+        is_wasted = hints.waste_after([*times, *pending])
+
+        def score(points: list[Point]) -> Floats:
+            scores = promise(points) if promise else _SURENESS * hints.speed(points)
+            scores += 2 * np.log(failures.chance_to_pass(points)) - _WASTE * is_wasted(points)
+            return scores
+
+        leaders = sorted(times, key=times.__getitem__)[:4]
+        if leaders and turn >= _LOCAL_AFTER and turn % 2 == 0:
+            # A smooth model misses the last step to a sharp optimum, and would never try it.
+            near = [p for p in self.lattice.adjacent(leaders[0]) if p in self.untried]
+            is_open = (failures.chance_to_pass(near) > 0.3) & ~is_wasted(near)
+            if near := [point for point, is_worth in zip(near, is_open, strict=True) if is_worth]:
+                return near[score(near).argmax()]
         scores: dict[Point, float] = {}
         points = self._starts + self._kept + self.untried.sample(_DRAWS)
-        if leaders := sorted(times, key=times.__getitem__)[:4]:
+        if leaders:
             points += [*self.lattice.neighbours(leaders[0]), *self._mutants(leaders)]
         for _ in range(1 + _CLIMBS):
             new = [p for p in dict.fromkeys(points) if p not in scores and p in self.untried]
@@ -98,7 +132,7 @@ class GuidedSampler(UntriedSampler):
             yield tuple(point)
 
     def _improvement(self, hints: Hints, times: dict[Point, float], pending: list[Point]) -> Score:
-        """Expected improvement on the best time, under a model of the trials so far."""
+        """The log of the expected improvement on the best time, under a model of the trials."""
         points, logs = training_set(times)
         origin = hints(points).min(axis=0)
 
@@ -116,9 +150,11 @@ class GuidedSampler(UntriedSampler):
         def score(points: list[Point]) -> Floats:
             mean, deviation = model.predict(*inputs(points))
             z = (best - mean) / deviation
-            chance = np.array([math.erfc(-each / math.sqrt(2)) / 2 for each in z.tolist()])
-            gain: Floats = deviation * (z * chance + np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
-            return gain
+            # Far below zero the gain underflows; there it is the chance over |z|.
+            near = z.clip(-5)
+            gain = near * np.exp(log_ndtr(near)) + np.exp(-near * near / 2) / math.sqrt(2 * math.pi)
+            logs: Floats = np.log(deviation * gain) + log_ndtr(z) - log_ndtr(near)
+            return logs
 
         return score
 

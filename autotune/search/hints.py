@@ -7,7 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from autotune.model.tiled import TiledGemm
 from autotune.search.gaussian import GaussianProcess
 from autotune.search.lattice import Floats, Point, is_number
 from autotune.search.samplers import Untried
@@ -28,6 +30,9 @@ _PROBED = 4  # starts, around which the prior's slopes are taken
 _STEEPEST = 0.2  # change of log time, for one move
 _LEAST_SLOPE = 0.005  # a knob that the prior ignores may still matter
 _UNIT_SLOPE = 0.08
+_ROUGH_ERROR = 0.15
+_USUAL_SHAPES = ((8, 4096, 4096), (256, 4096, 4096), (4096, 4096, 4096))
+_HOPELESS = 2  # times the prior's best
 _SLOWEST = 30  # times the best; a penalty such as 1e9 would flatten all else
 
 
@@ -72,6 +77,22 @@ def _fields(context: Any, path: str = "") -> dict[str, float | str]:
     return {name: value for part in parts for name, value in part.items()}
 
 
+def _rough_priors(tiled: TiledGemm, context: Any, pasts: list[Past]) -> list[Prior]:
+    """Where the context has no shape, the trials weigh a few usual ones."""
+    if not (shape := _shape(context)):
+        return [lambda _, x, usual=usual: tiled.time(usual, x) for usual in _USUAL_SHAPES]  # type: ignore[misc]
+    shapes = {id(past.context): _shape(past.context) for past in pasts}
+    return [lambda other, config: tiled.time(shapes.get(id(other)) or shape, config)]
+
+
+def _shape(context: Any) -> tuple[float, ...] | None:
+    """M, N and K, if the context has fields of those names, or is just three numbers."""
+    fields = {path.rpartition("/")[2].lower(): value for path, value in _fields(context).items()}
+    names = "012" if list(fields) == list("012") else "mnk"
+    sizes = tuple(x for name in names if isinstance(x := fields.get(name), float) and x >= 1)
+    return sizes if len(sizes) == 3 else None
+
+
 def distance(one: Any, other: Any) -> float:
     """Sizes differ by the log of their ratio, and anything else by a fixed gap."""
     here, there = _fields(one), _fields(other)
@@ -100,8 +121,17 @@ class Hints:
         pasts: list[Past],
         starts: list[Point],
     ) -> None:
-        lattice = untried.lattice
-        self._lattice, self._prior = lattice, prior
+        lattice, tiled = untried.lattice, TiledGemm(map(str, untried.lattice.knobs))
+        self.footprint = None
+        if tiled and not prior:
+            self.footprint = lru_cache(2**16)(lambda point: tiled.footprint(lattice.config(point)))
+        self._lattice, self._priors, self._error = lattice, [prior] if prior else [], _PRIOR_ERROR
+        if self.footprint:
+            self._priors, self._error = _rough_priors(tiled, context, pasts), _ROUGH_ERROR
+        self.failed: dict[Point, bool] = {}
+        for config, time in (trial for past in reversed(pasts) for trial in past.trials):
+            if (point := lattice.point(config)) is not None:
+                self.failed[point] = time == math.inf
         self._prior_here = lru_cache(2**16)(lambda p: self._log_prior(context, lattice.config(p)))
         # However many knobs there are, two random configs should seem about as alike.
         alike = min(1, 7 / max(1, sum(count > 1 for count in lattice.shape)))
@@ -112,13 +142,14 @@ class Hints:
             self._floor = min(self._prior_here(start)[0] for start in starts)
         self.winners: list[Point] = []
         self._models: list[tuple[GaussianProcess, Floats]] = []
-        distances = [_PRIOR_DISTANCE] if prior else []
-        distances += [past.distance for past in pasts if self._learn(past)]
+        count = len(self._priors)
+        distances = [_PRIOR_DISTANCE] * count + [x.distance for x in pasts if self._learn(x)]
         nearness = (np.array(distances) + 0.5) ** -4
+        nearness[:count] /= max(count, 1)
         self.weights: Floats = nearness / nearness.sum()
-        self.error = _PRIOR_ERROR if prior else _HISTORY_ERROR if self._models else _LEAST_ERROR
+        self.error = self._error if count else _HISTORY_ERROR if self._models else _LEAST_ERROR
         if self._models:  # knobs that mattered there will likely matter here
-            relevances = [self.relevance] * bool(prior) + [m.relevance for m, _ in self._models]
+            relevances = [self.relevance] * count + [m.relevance for m, _ in self._models]
             self.relevance = self.weights @ np.array(relevances)
 
     def __call__(self, points: list[Point]) -> Floats:
@@ -129,6 +160,20 @@ class Hints:
 
     def speed(self, points: list[Point]) -> Floats:
         return -self(points) @ self.weights
+
+    def waste_after(self, tried: list[Point]) -> Callable[[list[Point]], NDArray[np.bool_]]:
+        """Whether the prior, which found the starts, calls a point hopeless or the twin of one."""
+        if self._floor == -math.inf:
+            return lambda points: np.zeros(len(points), bool)
+        known = {self._prior_here(point)[0] for point in tried}
+
+        def is_wasted(points: list[Point]) -> NDArray[np.bool_]:
+            logs = (self._prior_here(point)[0] for point in points)
+            return np.array(
+                [x in known or x > self._floor + math.log(_HOPELESS) for x in logs], bool
+            )
+
+        return is_wasted
 
     def _sensitivity(self, untried: Untried, starts: list[Point]) -> Floats:
         """Relevances for the prior's error, which is steep along the knobs that it is steep along.
@@ -147,7 +192,7 @@ class Hints:
         return relevance
 
     def _log_prior(self, context: Any, config: Mapping[str, Any]) -> list[float]:
-        return [math.log(self._prior(context, config))] if self._prior else []
+        return [math.log(prior(context, config)) for prior in self._priors]
 
     def _learn(self, past: Past) -> bool:
         """Models an earlier search at the nearest points of this space, if it has any."""
@@ -155,16 +200,17 @@ class Hints:
         configs = {}
         for config, time in past.trials:
             point = self._lattice.nearest(config)
-            if point and time <= times.get(point, math.inf):
+            if point and time < times.get(point, math.inf):
                 times[point], configs[point] = time, config
-        if not any(map(math.isfinite, times.values())):
+        if not times:
             return False
         points, logs = training_set(times)
         logs = logs.clip(max=logs[0] + math.log(_SLOWEST))
         prior = np.array([self._log_prior(past.context, configs[point]) for point in points])
         x = self._lattice.features(points)
         varied = np.ptp(x, axis=0) > 0  # it has nothing to say of a knob that it never moved
-        weights, error = np.ones(prior.shape[1]), _PRIOR_ERROR if self._prior else _LEAST_ERROR
+        count = len(self._priors)
+        weights, error = np.ones(count) / max(count, 1), self._error if count else _LEAST_ERROR
         model = GaussianProcess(x * varied, logs, prior, weights, self.relevance, error)
         self._models.append((model, varied))
         self.winners += points[:_WINNERS]
@@ -172,8 +218,7 @@ class Hints:
 
 
 def training_set(times: dict[Point, float]) -> tuple[list[Point], Floats]:
-    """The fastest points and then the latest, with log times. A failure is slower than all."""
+    """The fastest points and then the latest, with log times."""
     fastest = sorted(times, key=times.__getitem__)[: _MOST_POINTS // 2]
     points = list(dict.fromkeys([*fastest, *reversed(times)]))[:_MOST_POINTS]
-    logs = np.log([times[point] for point in points])
-    return points, logs.clip(max=max(filter(math.isfinite, logs), default=0) + math.log(1.5))
+    return points, np.log([times[point] for point in points])

@@ -55,6 +55,12 @@ class Knob:
         steps = (index + (sign << shift) for shift in range(count.bit_length()) for sign in (1, -1))
         return [i for i in flips if i is not None] or [i for i in steps if 0 <= i < count]
 
+    def adjacent(self, index: int) -> list[int]:
+        """The next size up and down; of labels and bits, all moves."""
+        if self._bits or index >= len(self._numbers):
+            return self.moves(index)
+        return [other for other in (index - 1, index + 1) if 0 <= other < len(self.values)]
+
     def _features(self) -> Floats:
         """A row for each value, such that values likely to behave alike lie close together."""
         count, numbers = len(self.values), len(self._numbers)
@@ -153,6 +159,11 @@ class Lattice:
 
     def neighbours(self, point: Point) -> list[Point]:
         return [(*point[:axis], index, *point[axis + 1 :]) for axis, index in self.moves(point)]
+
+    def adjacent(self, point: Point) -> list[Point]:
+        knobs = enumerate(self.knobs.values())
+        steps = ((axis, index) for axis, knob in knobs for index in knob.adjacent(point[axis]))
+        return [(*point[:axis], index, *point[axis + 1 :]) for axis, index in steps]
 
     def features(self, points: list[Point]) -> Floats:
         indices = np.array(points, dtype=int).reshape(len(points), len(self.knobs))

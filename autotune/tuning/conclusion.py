@@ -1,12 +1,13 @@
 """Ends one problem's search: checks the winner once more, stores it, and notes what to know."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 
 from autotune.cache import Result, store
-from autotune.errors import first_error
+from autotune.errors import first_error, kind_of_fault
 from autotune.home import digest
 from autotune.library import library_estimate_us
 from autotune.runner.job import NO_LIBRARY, Outcome
@@ -121,8 +122,7 @@ def _disqualify(task: Task, trial: Trial, outcome: Outcome, certifying: bool) ->
     if outcome.status == "wrong":
         with suppress(CancelledError):  # after Ctrl-C a winner matters more than the blame
             trial, _ = blame(task, trial, certifying)
-    name = task.study.kind.describe(trial.config)
-    task.notes.append(f"{name} passed as a trial but failed as a finalist. {trial.outcome.reason}")
+    task.disqualified.append(trial)
 
 
 def notes_on(task: Task, result: Result) -> list[str]:
@@ -132,7 +132,9 @@ def notes_on(task: Task, result: Result) -> list[str]:
     if task.stop.done():
         notes.append("The search was stopped; run it again to go on.")
     notes += task.variants.ruled_out(nothing_fits)
-    notes += _failures([trial for trial in trials if not trial.is_baseline])
+    late = {trial.id for trial in task.disqualified}
+    notes += _failures([t for t in trials if not t.is_baseline], late)
+    notes += _late_failures(task)
     if (baseline := task.baseline()) and not baseline.outcome.ok:
         notes.append(f"The baseline failed: {baseline.outcome.reason}")
     if result.config is None:
@@ -148,8 +150,17 @@ def notes_on(task: Task, result: Result) -> list[str]:
     return notes
 
 
-def _failures(trials: list[Trial]) -> list[str]:
-    failed = [trial.outcome for trial in trials if not trial.outcome.ok]
+def _late_failures(task: Task) -> Iterator[str]:
+    alike = defaultdict(list)
+    for trial in task.disqualified:
+        alike[kind_of_fault(trial.outcome.reason)].append(trial)
+    for first, *others in alike.values():
+        who = task.study.kind.describe(first.config) + f", and {len(others)} more," * bool(others)
+        yield f"{who} passed as a trial but failed as a finalist. {first.outcome.reason}"
+
+
+def _failures(trials: list[Trial], told: set[int]) -> list[str]:
+    failed = [trial.outcome for trial in trials if not (trial.outcome.ok or trial.id in told)]
     errors = {first_error(each.reason) for each in failed if each.status == "compile_error"}
     if len(trials) > 1 == len(errors) and all(t.outcome.status == "compile_error" for t in trials):
         return [f"All {len(trials)} trials fail to compile with the same error: {errors.pop()}"]

@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 from rich.table import Table
 
 from autotune.cache import Result
-from autotune.errors import first_error
+from autotune.errors import kind_of_fault
 from autotune.runner.job import Outcome, Target
 from autotune.tuning.record import Study, Trial
 from autotune.tuning.totals import TIMES, Step
@@ -58,7 +58,7 @@ class Display:
         self._starting = self._bars.add_task("Starting the workers", total=None, state=_FIRST_USE)
         self._problems, self._ended = problems, 0
         self._rows: dict[str, _Row] = {}
-        self._errors: dict[str, str] = {}  # where each compile error was shown
+        self._errors: dict[str, str] = {}  # where each fault was shown
         self._lock = Lock()
 
     def __enter__(self) -> "Display":
@@ -103,10 +103,8 @@ class Display:
                 self.say(f"{line}: {_took(outcome.time_us, study.target.origin)}")
 
     def _said_once(self, outcome: Outcome, place: str) -> str:
-        """A mistake in a user's file gives every variant the same pages of errors."""
-        if outcome.status != "compile_error":
-            return outcome.reason
-        if shown := self._errors.get(error := first_error(outcome.reason)):
+        """A mistake in a user's file gives every variant the same long reason."""
+        if shown := self._errors.get(error := kind_of_fault(outcome.reason)):
             return f"The same error as at {shown}."
         self._errors[error] = place
         return outcome.reason

@@ -21,6 +21,7 @@ from autotune.tuning.record import Record, Study, Trial
 from autotune.tuning.task import Task
 
 CLEAR_LOSER = 1.3  # times the best so far; timing such a variant stops early
+WORTH_A_COMPILE = 1.4  # times the best estimate; few estimates are further off than that
 MAX_REPEATS_IN_A_ROW = 512  # as many as there are masks; after that the space counts as used up
 
 
@@ -31,6 +32,8 @@ class _Attempt:
     digest: str = ""
     is_repeat: bool = False
     follow_up: Knobs | None = None
+    may_wait: bool = False
+    over_best: float | None = None  # its estimate over the best one, if it was put off for that
 
 
 class Exploration:
@@ -48,6 +51,8 @@ class Exploration:
         self._best = min((t.time_us for t in known), default=math.inf)
         self._left = (options.trials or math.inf) - sum(not trial.is_baseline for trial in known)
         self._first: deque[Knobs] = deque()
+        self._put_off: deque[Knobs] = deque()  # until the space has nothing better
+        self._best_estimate = math.inf
 
     def run(self, width: int) -> None:
         """Keeps `width` trials under way until the budget, the space or the search ends."""
@@ -88,6 +93,10 @@ class Exploration:
                 return
             attempt, ended = window.popleft()
             ended.result()
+            if attempt.over_best:
+                self._put_off.append(attempt.config)
+                self._tell(search, attempt.config, self._best * attempt.over_best)
+                continue
             self._tell(search, attempt.config, self._times[attempt.digest])
             self._left -= not attempt.is_repeat
             repeats = repeats + 1 if attempt.is_repeat else 0
@@ -125,14 +134,27 @@ class Exploration:
         while self._first:
             if self._task.variants.contains(config := self._first.popleft()):
                 return _Attempt(config)
-        asked = search.ask()
-        return None if asked is None else _Attempt(asked)
+        if (asked := search.ask()) is None:
+            return _Attempt(self._put_off.popleft()) if self._put_off else None
+        # If that many look slow, the estimates are no guide here.
+        is_patient = len(self._put_off) < 2 * (self._options.trials or math.inf)
+        return _Attempt(asked, may_wait=self._options.sampler == "guided" and is_patient)
 
     def _attempt(self, attempt: _Attempt, before: _Attempt | None) -> None:
         try:
             variant = self._task.build(attempt.config)
+            estimate = None
+            if self._task.study.target.backend == "npu" and self._task.study.kind.is_generated:
+                foreseen = self._task.pool.foresee(self._task.study.problem, variant.code)
+                estimate = self._task.wait(foreseen)
             if before:  # of two configs with one text, the one asked for first is the trial
                 before.claimed.wait()
+            if estimate and variant.digest not in self._times:
+                self._best_estimate = min(self._best_estimate, estimate)
+                ratio = estimate / self._best_estimate
+                if attempt.may_wait and ratio > WORTH_A_COMPILE and self._best < math.inf:
+                    attempt.over_best = ratio
+                    return
             attempt.digest, attempt.is_repeat = variant.digest, variant.digest in self._times
             self._times.setdefault(variant.digest, None)
         finally:

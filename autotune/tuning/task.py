@@ -21,6 +21,7 @@ class Task:
     record: Record
     stop: Future[None]  # done once the search is to start nothing new
     notes: list[str] = field(default_factory=list)
+    disqualified: list[Trial] = field(default_factory=list)  # as finalists
     suspects: dict[int, None] = field(default_factory=dict)  # the masks that were to blame so far
 
     def wait(self, job: Future[T]) -> T:

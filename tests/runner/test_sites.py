@@ -20,10 +20,10 @@ def test_bad_devices_are_quoted_beside_an_example(text):
 
 def test_workers_are_as_many_as_memory_holds_unless_the_user_says(monkeypatch):
     monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 2**21, "SC_PAGE_SIZE": 4096}.get)
-    small, large = (Problem(m=m, n=32768, k=64, dtype="int8") for m in (1, 16384))
+    small, large = (Problem(m=m, n=32768, k=64, dtype="int8") for m in (1, 32768))
 
     assert (room_for_workers([small]), room_for_workers([small, large])) == (8, 1)
     assert len(Host(None, None, room=1).emulators(Settings("emulator"))) == 1
     assert len(Host(None, 3, room=1).emulators(Settings("emulator"))) == 3
-    with pytest.raises(ValueError, match=r"32768x32768x64 .* needs 8.2 GiB .* has 8.0 GiB"):
-        room_for_workers([small, Problem(m=32768, n=32768, k=64, dtype="int8")])
+    with pytest.raises(ValueError, match=r"65536x32768x64 .* needs 8.2 GiB .* has 8.0 GiB"):
+        room_for_workers([small, Problem(m=65536, n=32768, k=64, dtype="int8")])

@@ -16,6 +16,7 @@ class _Config:
 
 
 config = _Config()
+matmul = SimpleNamespace(allow_hf32=False)
 
 
 def device_count():
