@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import groupby, takewhile
+from itertools import groupby, islice, takewhile
 from typing import Any
 
 from autotune.cache.files import file_names, is_trusted, memo, read_all
@@ -16,7 +16,7 @@ from autotune.kernels import GENERATED, Kernel, find_kernel
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
 from autotune.space.plan import Illegal
 
-_MAX_COMPARED = 64  # files read to explain a miss
+_MAX_COMPARED = 64  # files read to find a near winner, or to explain a miss
 
 
 class NotTuned(LookupError, UserError):
@@ -64,7 +64,7 @@ def best_config(
     *,
     kernel: str | os.PathLike[str] | None = None,
 ) -> Best:
-    """The tuned schedule; else that of the nearest tuned M; else the analytic pick.
+    """The tuned schedule; else that of the nearest tuned M that suits; else the analytic pick.
 
     It is always legal, and no search is started. With `strict`, only the first will do.
     `kernel` is one of your own, as a config names it. Untuned, it has no schedule.
@@ -89,7 +89,7 @@ def look_up(problem: Problem, chip: str, kernel: Kernel = GENERATED) -> Best:
     chip = kernel.chip_name(chip)
     kernel = _as_tuned(problem, chip, kernel) if kernel.include is None else kernel
     wanted = wanted_here(problem, chip, kernel)
-    for winner in candidates(wanted):
+    for winner in islice(candidates(wanted), _MAX_COMPARED):
         with suppress(Illegal):  # at this M
             kernel.checked(problem, winner.config or {}, chip)
             if kernel.serves(winner, problem):

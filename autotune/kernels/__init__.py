@@ -17,6 +17,7 @@ from autotune.space.options import Option
 from autotune.space.plan import check
 from autotune.space.rules import RULES
 from autotune.space.schedule import KNOBS, Knobs
+from autotune.space.tensor import FRACTAL_ROWS, round_up
 from autotune.version import GENERATOR
 
 if TYPE_CHECKING:
@@ -122,6 +123,23 @@ class Generated(Kernel):
         from autotune.model.ranking import analytic_pick
 
         return analytic_pick(problem, chip, active_constants()).to_dict()
+
+    def serves(self, winner: "Result", problem: Problem) -> bool:
+        """At another M, only if the ranking finds it about as good as its own pick there."""
+        tuned, m = winner.problem.m, problem.m
+        if m == tuned:
+            return True
+        from autotune.model.constants import active_constants
+        from autotune.model.ranking import over_analytic_pick
+
+        def loss(at: Problem) -> float:
+            return over_analytic_pick(at, winner.schedule, winner.chip, active_constants())
+
+        if m > round_up(tuned, FRACTAL_ROWS):  # more tiles, of which the ranking is less sure
+            return loss(problem) < 0.97
+        # Just below its M a winner keeps the credit that it earned there, against the ranking.
+        is_near = 2 * m > tuned or tuned <= FRACTAL_ROWS
+        return loss(problem) <= 1.02 or (is_near and loss(problem) <= 1.02 * loss(winner.problem))
 
     def source(self, problem: Problem, schedule: Schedule, chip: str) -> str:
         from autotune import codegen

@@ -35,6 +35,14 @@ def analytic_pick(problem: Problem, chip: Chip | str, constants: Constants) -> S
     return shortlist(Space(problem, chip), 1, constants)[0]
 
 
+def over_analytic_pick(
+    problem: Problem, schedule: Schedule, chip: str, constants: Constants
+) -> float:
+    both = schedule, analytic_pick(problem, chip, constants)
+    own, picked = (analytic_us(problem, each, chip, constants, RANKED_L2) for each in both)
+    return own / picked
+
+
 def shortlist(space: Space, count: int, constants: Constants) -> list[Schedule]:
     """Best first, and each with a division of its own as far as the space has them."""
     ranking = _Ranking(space, constants)

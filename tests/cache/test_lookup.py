@@ -55,7 +55,7 @@ def test_a_winner_from_another_process_is_seen(home):
     assert best_config(PROBLEM).time_us == 7.0
 
 
-@pytest.mark.parametrize(("m", "block_m"), [(1, 16), (31, 16), (32, 64), (200, 64), (300, 128)])
+@pytest.mark.parametrize(("m", "block_m"), [(1, 16), (15, 16), (60, 64), (1000, 128)])
 def test_the_nearest_m_is_by_ratio(m, block_m):
     for tuned, block in ((16, 16), (64, 64), (1024, 128)):
         store(winner(block_m=block, problem=replace(PROBLEM, m=tuned)))
@@ -63,6 +63,15 @@ def test_the_nearest_m_is_by_ratio(m, block_m):
     assert (best.origin, best.time_us, best.schedule) == ("nearest", None, schedule(block_m))
     with pytest.raises(NotTuned, match=rf"m \(tuned for \d+, not {m}\)"):
         best_config(replace(PROBLEM, m=m), strict=True)
+
+
+@pytest.mark.parametrize(("tuned", "asked"), [(16, 2048), (16, 17), (2048, 16)])
+def test_tuning_one_m_makes_no_other_slower(tuned, asked):
+    at = {m: Problem(m=m, n=4096, k=4096, dtype="int8") for m in (tuned, asked)}
+    untuned = best_config(at[asked]).schedule
+    store(replace(winner(problem=at[tuned]), config=best_config(at[tuned]).schedule.to_dict()))
+    best = best_config(at[asked])
+    assert (best.origin, best.schedule) == ("untuned", untuned)
 
 
 @pytest.mark.parametrize(
