@@ -21,6 +21,7 @@ from autotune import Problem, Schedule
 from autotune.emulator.build import build_library
 from autotune.emulator.kernel import EmulatedKernel
 from autotune.runner.inputs import Draw, draw_operands
+from autotune.runtime.emulated import outlines
 from autotune.space import DEFAULT_CHIP, find_chip
 
 SIDE = 2048
@@ -65,8 +66,9 @@ def report_arithmetic(dtype: str, numpy_s: float) -> None:
     kernel = variant(problem, Schedule.vendor_default(problem))
     operands = list(draw_operands(problem, Draw())[0].values())
     run_s = best_of(partial(kernel.run, SIDE, operands))
-    check_s = best_of(partial(kernel.check, problem))
-    tall_s = best_of(partial(kernel.check, replace(problem, m=16 * SIDE)), 3)
+    check_s = best_of(partial(kernel.check, SIDE, operands))
+    tall = outlines(kernel, replace(problem, m=16 * SIDE), [16 * SIDE])
+    tall_s = best_of(partial(kernel.check, 16 * SIDE, tall), 3)
     print(
         f"{dtype} {SIDE}^3: {run_s:.3f} s, {run_s / numpy_s:.2f} x NumPy; "
         f"checks alone {check_s:.3f} s, and {tall_s:.3f} s at M = {16 * SIDE}"
@@ -82,7 +84,7 @@ def main() -> None:
         with threadpool_limits(1):
             numpy_s = best_of(partial(np.matmul, matrix, matrix.copy()))
         print(f"NumPy float32 {SIDE}^3, one thread: {numpy_s:.3f} s")
-        for dtype in ("int8", "fp16", "fp32"):
+        for dtype in ("int8", "fp16", "bf16", "fp32"):
             report_arithmetic(dtype, numpy_s)
 
 

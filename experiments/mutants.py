@@ -1,8 +1,9 @@
 """Breaks generated kernels in one place at a time. Each must be caught, or shown harmless.
 
-    python -m experiments.mutants [--count 100] [--first 0]
+    python -m experiments.mutants [--count 200] [--first 0]
 
-Each of `count` random variants gets one mutant of each kind that applies to it.
+Each of `count` random variants gets one mutant of each kind that applies to it. Their trials judge
+a sample of the output, as those of large problems do, and a winner all of it.
 """
 
 import argparse
@@ -49,10 +50,12 @@ def draw_mutants(indices: Iterable[int], edits: Iterable[Edit] = EDITS) -> Itera
 def judge(worker: Child, mutant: Mutant) -> tuple[str, str]:
     """Its fate, and the reason."""
     variant = mutant.variant
-    if failure := rejection(worker, mutant.source, trial_checks(variant.problem)):
+    problem, winner_checks = variant.problem, variant.winner_checks()
+    samples = not problem.triangle
+    if failure := rejection(worker, mutant.source, trial_checks(problem, samples)):
         compiles = failure.status != "compile_error"
         return "caught" if compiles else "does not compile", str(failure)
-    if failure := rejection(worker, mutant.source, variant.winner_checks()):
+    if failure := rejection(worker, mutant.source, trial_checks(problem) * samples + winner_checks):
         return "caught as a winner", str(failure)
     try:
         differs = worker.call(partial(compare_with_original, variant, mutant.source))
@@ -63,7 +66,7 @@ def judge(worker: Child, mutant: Mutant) -> tuple[str, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="show each mutant and its fate")
     options = parser.parse_args()

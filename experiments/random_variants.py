@@ -1,6 +1,6 @@
 """Random legal variants of every kind of problem, which must all pass a winner's checks.
 
-    python -m experiments.random_variants [--count 2000] [--first 0]
+    python -m experiments.random_variants [--count 4000] [--first 0]
 
 Variant i depends on i alone, so a run can be cut into pieces, and a failure repeated.
 """
@@ -112,7 +112,7 @@ def describe_features(features: Counter[str]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=2000)
+    parser.add_argument("--count", type=int, default=4000)
     parser.add_argument("--first", type=int, default=0)
     options = parser.parse_args()
     features: Counter[str] = Counter()

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from search_curves import Curves, plot, print_table
 from search_estimates import CARD, CHIP, LAPTOP, Estimates, EstimatingPool
 
 from autotune import generate, validate
@@ -48,6 +47,16 @@ PROBLEMS = [
 ]
 WIDTH = 2 + SPARE_TRIALS
 REFERENCE_SEED = 1000
+Curves = dict[str, list[list[float]]]  # by sampler: for each run, a value after each trial
+
+
+def print_table(curves: Curves, counts: list[int]) -> None:
+    width = max(map(len, curves))
+    print(f"{'trials':{width}}", *(f"{count:>15}" for count in counts))
+    for name, runs in curves.items():
+        values = np.array(runs)[:, np.array(counts) - 1]
+        cells = zip(values.mean(0), values.std(0) / np.sqrt(len(runs)), strict=True)
+        print(f"{name:{width}}", *(f"{mean:7.3f} ± {error:.3f}" for mean, error in cells))
 
 
 class Shape:
@@ -168,7 +177,6 @@ def main() -> None:
     parser.add_argument("--reference", type=int, default=500, help="variants")
     parser.add_argument("--shapes", type=int, nargs="+", default=range(len(PROBLEMS)))
     parser.add_argument("--cache", type=Path, help="a folder that keeps estimates and references")
-    parser.add_argument("--plot", type=Path, help="write the curves to this image")
     args = parser.parse_args()
     curves: Curves = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
@@ -181,8 +189,6 @@ def main() -> None:
             for name, runs in judge(PROBLEMS[index], estimates, args).items():
                 curves[name] += runs
     print_table(curves, [1, args.trials // 6, args.trials // 2, args.trials])
-    if args.plot:
-        plot({name: runs for name, runs in curves.items() if "card" not in name}, args.plot)
 
 
 if __name__ == "__main__":

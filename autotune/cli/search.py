@@ -23,7 +23,7 @@ from autotune.space import find_chip
 from autotune.space.listing import config_text, entries_of, heaviest
 from autotune.space.options import options_of
 from autotune.space.problem import FIELDS
-from autotune.tuning.budget import lines_of, preview
+from autotune.tuning.budget import duration, lines_of, preview
 
 DEFAULT_CONFIG = "autotune.yaml"
 NO_VALID_KERNEL = 1
@@ -141,7 +141,8 @@ def search(
     dry_run: Annotated[
         bool,
         typer.Option(
-            "--dry-run", help="Show each problem's space, budget and memory; run nothing."
+            "--dry-run",
+            help="Show each problem's space, budget and memory, and the time; run nothing.",
         ),
     ] = False,
     as_json: JsonOption = False,
@@ -158,7 +159,7 @@ def search(
     _say(config.notes)
     cards = None if devices is None else parse_devices(devices)
     if dry_run:
-        raise typer.Exit(_dry_run(config, filters, as_json))
+        raise typer.Exit(_dry_run(config, filters, workers, as_json))
 
     from autotune.tuning.coordinator import Interrupted, tune
     from autotune.tuning.display import open_console, print_results
@@ -181,14 +182,20 @@ def search(
     raise typer.Exit(status)
 
 
-def _dry_run(config: Config, filters: list[str], as_json: bool) -> int:
+def _dry_run(config: Config, filters: list[str], workers: int | None, as_json: bool) -> int:
     problems = []
     for found in preview(config, filters):
         problems.append(found)
         if not as_json:
             typer.echo("\n".join(lines_of(found)) + "\n")
+    seconds, workers = duration(problems, workers) or (None, None)
     if as_json:
-        typer.echo(json.dumps({"problems": problems}))
+        typer.echo(json.dumps({"problems": problems, "seconds": seconds}))
+    elif seconds:
+        time = (
+            f"{seconds / 60:.0f} minutes" if seconds >= 90 else f"{round(seconds, -1):.0f} seconds"
+        )
+        typer.echo(f"On the emulator, {workers} workers will take about {time}, from no trials.")
     return NO_VALID_KERNEL if any(found.get("legal_share") == 0 for found in problems) else 0
 
 

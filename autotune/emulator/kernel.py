@@ -32,7 +32,7 @@ class Buffer:
     address: int | None = None
     data: Any = None  # what lies there, so that it stays alive
     live_bytes: int | None = None  # where the op before has written only its start
-    # Of an input, as (first byte, bytes, runs, stride). A run computes only what follows from these.
+    # Of an input, as (first byte, bytes, runs, stride). A run computes only what these give.
     sample: Sequence[tuple[int, int, int, int]] = ()
 
 

@@ -135,10 +135,10 @@ class Generated(Kernel):
         def loss(at: Problem) -> float:
             return over_analytic_pick(at, winner.schedule, winner.chip, active_constants())
 
-        if m > round_up(tuned, FRACTAL_ROWS):  # more tiles, of which the ranking is less sure
-            return loss(problem) < 0.97
+        if m > round_up(tuned, FRACTAL_ROWS):  # one more row may double its tiles
+            return False
         # Just below its M a winner keeps the credit that it earned there, against the ranking.
-        is_near = 2 * m > tuned or tuned <= FRACTAL_ROWS
+        is_near = 4 * m > 3 * tuned or tuned <= FRACTAL_ROWS
         return loss(problem) <= 1.02 or (is_near and loss(problem) <= 1.02 * loss(winner.problem))
 
     def source(self, problem: Problem, schedule: Schedule, chip: str) -> str:

@@ -150,7 +150,7 @@ def build(code: Code, checks: Sequence[Check], target: Target) -> bytes:
 
 
 def estimate_us(problem: Problem, source: str, target: Target) -> float | None:
-    """In an emulator's worker, ahead of the card. Nothing has been validated, so it is no result."""
+    """In an emulator's worker, ahead of the card. Nothing is validated, so it is no result."""
     chip = find_chip(target.chip)
     with suppress(Failure), EmulatedKernel(source, chip) as kernel, deadline(60, "estimating"):
         trace = kernel.trace(problem.m, outlines(kernel, problem))

@@ -1,5 +1,6 @@
 """Deals a config's budget among its problems, and shows it for `search --dry-run`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,8 @@ from autotune.space import DEFAULT_CHIP, Problem
 from autotune.space.knobs import Survey
 
 MAX_BUDGET_FACTOR = 4
+_START_S = 20  # building the emulator
+_TRIAL_S = 0.7  # proposing, generating, compiling and logging
 
 MAX_LISTED_VALUES = 8
 
@@ -47,6 +50,7 @@ def _scaled(options: SearchOptions, factor: float) -> SearchOptions:
 def preview(config: Config, only: Sequence[str]) -> Iterator[dict[str, Any]]:
     """What a search would face. Nothing is compiled or written."""
     options, chip = budgets(config), config.chip or DEFAULT_CHIP
+    is_emulated = config.kernel.backend(config.backend) != "torch"
     for entry in select(config, list(only)).problems:
         problem = entry.problem
         yield {
@@ -56,8 +60,31 @@ def preview(config: Config, only: Sequence[str]) -> Iterator[dict[str, Any]]:
             "seconds": options[problem].seconds,
             "device_bytes": problem.operand_bytes,
             "worker_bytes": worker_bytes(problem),
+            "cpu_seconds": _cpu_seconds(problem, options[problem]) if is_emulated else None,
             **config.variants(problem, chip).survey(),
         }
+
+
+def _cpu_seconds(problem: Problem, options: SearchOptions) -> float:
+    """Of its search on the emulator, by the rates of experiments/validation_cost.py."""
+    cells = problem.batch * (problem.live_rows or problem.m) * problem.columns
+    work = problem.flops * problem.a_dtype.bytes / 2  # as of 16-bit types
+    trial = _TRIAL_S + work / 1.3e12 + (cells / 1e8 if problem.fixpipe_limit else 0)
+    trials = min((options.trials or math.inf) * trial, options.seconds or math.inf)
+    runs = (
+        1 + bool(problem.relu or problem.swiglu) + problem.a_dtype.is_float + bool(problem.groups)
+    )
+    return 1 + trials + runs * work / 7e10 + problem.operand_bytes / 8e7
+
+
+def duration(problems: Sequence[dict[str, Any]], workers: int | None) -> tuple[float, int] | None:
+    """The seconds that the previewed problems take from an empty home, and on how many workers."""
+    from joblib import cpu_count
+
+    if not all(seconds := [found["cpu_seconds"] for found in problems]):
+        return None
+    workers = min(workers or cpu_count(), cpu_count())
+    return _START_S + max(sum(seconds) / workers, max(seconds) / 2), workers
 
 
 def lines_of(found: dict[str, Any]) -> Iterator[str]:

@@ -10,7 +10,11 @@ from hypothesis import strategies as st
 
 import autotune
 from autotune import Problem, Schedule
-from autotune.space import Rule
+from autotune.emulator.kernel import EmulatedKernel
+from autotune.errors import Failure
+from autotune.runner.inputs import Draw
+from autotune.runner.validation import Check, trial_checks, winner_checks
+from autotune.space import Rule, find_chip
 from tests.codegen.checks import TYPES, assert_matches_numpy, assert_valid
 
 LAYOUTS = [(a, b) for a in ("row", "col") for b in ("row", "col")]
@@ -200,3 +204,14 @@ def test_a_short_k_is_fetched_only_until_the_ring_is_full_of_it(k, stages):
     assert_valid(problem, reusing)
     before, after = (autotune.estimate(problem, each).gm_bytes for each in (schedule, reusing))
     assert after < 0.9 * before
+
+
+@pytest.mark.parametrize("knobs", [{}, {"split_k": 2, "vector_cores": 0}])
+def test_hf32_runs_where_the_problem_accepts_it(knobs):
+    problem = Problem(m=128, n=64, k=512, dtype="fp32", precision="hf32")
+    schedule = Schedule(block_m=128, block_n=64, block_k=32, l1_k=64, **knobs)
+    with EmulatedKernel(autotune.generate(problem, schedule), find_chip("910B3")) as kernel:
+        for check in trial_checks(problem) + winner_checks(problem, schedule.to_dict(), 2):
+            check.run(kernel, 60)
+        with pytest.raises(Failure, match="TF32 or HF32"):
+            Check(replace(problem, precision=None), Draw("reals")).run(kernel, 60)

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.tuning.conftest import ONE_SCHEDULE, recorded_trials
+
 PROBLEM = {"m": 20, "n": 48, "k": 200, "dtype": "int8", "layout_b": "col"}
 KERNELS = Path(__file__).with_name("own_kernels.py")
 
@@ -44,6 +46,17 @@ def test_a_card_gives_a_measured_winner_that_the_library_may_beat(
     [winner] = [json.loads(file.read_text()) for file in (home / "best").glob("*.json")]
     assert (winner["origin"], winner["library_us"]) == ("measured", result["library_us"])
     assert "8.5.0" in json.dumps(winner)
+
+
+def test_a_variant_whose_estimate_is_hopeless_costs_no_compile(with_card, tmp_path, home):
+    problem = {"m": 16, "n": 32, "k": 8192, "dtype": "int8", "layout_b": "col"}
+    space = ONE_SCHEDULE | {"block_k": 32, "l1_k": 32, "l1_stages": [1, 4], "cores": 20}
+    space |= {"split_k": [1, 20], "l0_stages": [1, 2, 3]}
+
+    done = search(tmp_path, problems=[problem], space=space, search={"trials": 6})
+
+    assert done.returncode == 0, done.stderr
+    assert [trial.config["split_k"] for trial in recorded_trials()] == [20] * 6
 
 
 def test_a_card_without_cann_is_an_error_and_no_reason_to_estimate(

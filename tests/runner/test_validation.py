@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from autotune.errors import Failure
-from autotune.runner import case
+from autotune.runner import case, spread
 from autotune.runner.inputs import Draw, draw_operands, group_ends
 from autotune.runner.job import case_bytes
 from autotune.runner.operand import GUARD_BYTES
@@ -224,6 +224,53 @@ def test_a_winner_that_loses_precision_fails(dtype, product, label):
     problem = Problem(m=16, n=16, k=2048, dtype=dtype)
     validate_kernel(problem, NumpyKernel(problem, product=product))
     assert label in reason(problem, winner_checks(problem, {}, 1)[-1:], product=product)
+
+
+def test_reduced_precision_is_named_and_may_be_accepted():
+    def cut(bits):
+        short = lambda x: (x.view(np.uint32) >> 23 - bits << 23 - bits).view(np.float32)  # noqa: E731
+        return lambda a, b: short(a) @ short(b)
+
+    problem = Problem(m=24, n=40, k=700, dtype="fp32")
+    assert "precision: tf32" in reason(problem, winner_checks(problem, {}, 1), product=cut(10))
+    assert "tf32" not in reason(problem, winner_checks(problem, {}, 1), product=cut(7))
+    accepting = replace(problem, precision="TF32")
+    for check in trial_checks(accepting) + (checks := winner_checks(accepting, {}, 1)):
+        check.run(NumpyKernel(accepting, product=cut(10)), 60)
+    assert "real inputs" in reason(accepting, checks, product=cut(7))
+
+
+@pytest.fixture
+def spreading(monkeypatch):
+    """Small problems get their inputs as large ones do."""
+    monkeypatch.setattr(case, "is_spread", lambda problem: not problem.triangle)
+    monkeypatch.setattr(case, "_cache", {})
+    for name in ("DISTINCT_ROWS", "DISTINCT_COLUMNS", "_ROWS_OF_A_GROUP"):
+        monkeypatch.setattr(spread, name, 8)
+
+
+@given(problems())
+@settings(max_examples=50)
+def test_repeated_rows_and_columns_have_the_right_answer(spreading, problem):
+    for check in trial_checks(problem) + winner_checks(problem, {"block_m": 16}, cores=1):
+        check.run(NumpyKernel(problem), 60)
+
+
+def test_they_still_tell_one_column_from_the_next(spreading):
+    def spoil(values):
+        values["b"] = np.roll(values["b"], 16, -1)
+
+    problem = Problem(m=40, n=96, k=64, dtype="int8")
+    assert wrong_cells(reason(problem, spoil=spoil)) > 0.7 * 40 * 96
+
+
+def test_the_two_draws_of_a_large_relu_problem_are_kept(monkeypatch):
+    monkeypatch.setattr(case, "CACHED_BYTES", 1000)
+    problem = Problem(m=9, n=40, k=64, relu=True)
+    validate_kernel(problem, NumpyKernel(problem))
+    monkeypatch.setattr(case, "answers", None)
+    validate_kernel(problem, NumpyKernel(problem))
+    assert [key[0] for key in case._cache] == [problem] * 2
 
 
 def test_a_winner_is_checked_at_other_m():

@@ -3,6 +3,8 @@
 import math
 import random
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
@@ -111,6 +113,49 @@ def test_failures_teach_it_where_not_to_look():
         for seed in range(3)
     ]
     assert np.mean([config["y"] > 8 for run in runs for config in run[15:]]) < 0.2
+
+
+TILES = {f"BLOCK_{axis}": [32, 64, 128, 256] for axis in "MNK"} | {"stages": [2, 3, 4, 5]}
+
+
+def on_a_gpu(config, m):
+    """Large tiles pay at a large M, up to what shared memory holds."""
+    height, width, depth, stages = config.values()
+    waves = math.ceil(math.ceil(m / height) * (4096 // width) / 132)
+    time = waves * (height * width + 150 * (height + width)) * (1 + 8 / depth + 1 / stages)
+    return time if (height + width) * depth * stages <= 100_000 else None
+
+
+def test_other_shapes_teach_what_fails_and_do_not_hold_it_at_their_tiles():
+    history, failures = [], []
+    for m in (16, 256, 8192):
+        search = Search(TILES, context={"m": m, "n": 4096, "k": 4096}, history=list(history))
+        tried = drain(search, partial(on_a_gpu, m=m), 20)
+        history += [({"m": m, "n": 4096, "k": 4096}, x, on_a_gpu(x, m)) for x in tried]
+        failures.append({tuple(x.values()) for x in tried if not on_a_gpu(x, m)})
+    everything = (dict(zip(TILES, values, strict=True)) for values in product(*TILES.values()))
+    best, found = (min(filter(None, (on_a_gpu(x, m) for x in xs))) for xs in (everything, tried))
+    assert found < 1.03 * best
+    assert failures[1] and not failures[2] & failures[1]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_it_takes_the_last_step_to_a_sharp_optimum(seed):
+    def measure(config):
+        return 1 + sum(abs(math.log(value / 5)) for value in config.values())
+
+    space = {name: range(1, 13) for name in "abcdef"}
+    assert measure(minimize(space, measure, trials=80, seed=seed)) == 1
+
+
+def test_twins_and_hopeless_configs_come_last():
+    def prior(_, config):
+        return 40 if config["tile"] == 5 else 1 + config["tile"] / 10
+
+    space = {"tile": range(6), "idle": range(3)}
+    search = Search(space, prior=prior, starts=[{"tile": 0, "idle": 0}])
+    asked = [config["tile"] for config in drain(search, partial(prior, None), 18)]
+    assert sorted(asked[:5]) == [0, 1, 2, 3, 4] and len(asked) == 18
 
 
 def test_the_bits_of_a_mask_are_learnt_apart():

@@ -153,7 +153,7 @@ def test_a_dry_run_explains_the_chosen_problems_and_writes_nothing(write_config,
     assert run.exit_code == 0
     assert "8x96x256" in run.output
     assert "40x96x256" not in run.output
-    for expected in ("legal: 50.0% of them", "block_n=2048 never fits", "L0B", "MiB"):
+    for expected in ("legal: 50.0% of them", "block_n=2048 never fits", "L0B", "MiB", "about"):
         assert expected in run.output
     assert not home.exists()
 
