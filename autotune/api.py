@@ -58,6 +58,7 @@ def emulate(
     given = {"a": a, "b": b, "c": c, "bias": bias, "scale": scale, "token_scale": token_scale}
     given |= {"group_ends": group_ends, "group_counts": group_counts}
     given |= {"weight_offset": weight_offset, "assist": assist}
+    check(problem, schedule, chip)
     m, operands = operands_from_arrays(problem, given)
     with EmulatedKernel(generate(problem, schedule, chip), find_chip(chip)) as kernel:
         kernel.run(m, [*operands, *new_workspace(problem, kernel.workspace_bytes(m))])

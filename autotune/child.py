@@ -198,6 +198,11 @@ def deadline(seconds: float, doing: str) -> Iterator[None]:
         _announce_limit()
 
 
+def is_inside() -> bool:
+    """Whether this process is a child."""
+    return _parent is not None
+
+
 def _announce_limit() -> None:
     if _parent:
         _parent.send(("limit", _limits[-1]))

@@ -4,8 +4,15 @@ import json
 import os
 from typing import TYPE_CHECKING
 
+from autotune.errors import UserError
+
 if TYPE_CHECKING:
     from pathlib import Path
+
+_KNOWN_SUFFIXES = (
+    *(".yaml", ".yml", ".json", ".html", ".htm", ".csv", ".tsv", ".md", ".xls", ".xlsx"),
+    *(".py", ".cpp", ".cc", ".asc", ".h", ".hpp", ".db", ".pdf", ".png", ".svg", ".gz", ".zip"),
+)
 
 
 def home_name() -> str:
@@ -31,6 +38,17 @@ def build_dir() -> "Path":
     """For what can be compiled again."""
     own = os.environ.get("AUTOTUNE_BUILD_DIR")
     return home_dir() / (os.path.abspath(own) if own else "build")
+
+
+def check_output(path: "Path", suffixes: tuple[str, ...], *inputs: "Path | None") -> None:
+    """Refuses a file that is read from, or whose name promises another format."""
+    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise UserError(f"{path} is also an input, and would be lost; name another file")
+    stored = map(os.path.realpath, (best_name(), calibration_name()))
+    if any(map(path.resolve().is_relative_to, stored)):
+        raise UserError(f"{path} is part of what the home stores; name another file")
+    if (suffix := path.suffix.lower()) in _KNOWN_SUFFIXES and suffix not in suffixes:
+        raise UserError(f"{path}: this writes no {suffix} file; end the name in {suffixes[0]}")
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes, is_locked: bool = False) -> None:

@@ -3,7 +3,7 @@
 VERSION = "0.1.0"
 
 # Part of every winner's key. Raise it whenever a problem and schedule print different text.
-GENERATOR = 3
+GENERATOR = 4
 # The generators whose kernels issue the very instructions that this one's do. A winner of theirs
 # stays tuned in the home that trusts its text, and their measured trials still calibrate.
-SAME_INSTRUCTIONS = (1, 2, 3)
+SAME_INSTRUCTIONS = (1, 2, 3, 4)

@@ -14,6 +14,7 @@ from autotune.cache.result import EMULATOR, GAIN_KEYS, Result
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel, find_kernel
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
+from autotune.space.options import expect
 from autotune.space.plan import Illegal
 
 _MAX_COMPARED = 64  # files read to find a near winner, or to explain a miss
@@ -70,6 +71,8 @@ def best_config(
     `kernel` is one of your own, as a config names it. Untuned, it has no schedule.
     """
     best: Best | None
+    if type(problem) is not Problem:
+        expect("problem", problem, Problem)
     if kernel is None:
         answers = memo.answers()
         key = (chip, *problem.__dict__.values())  # hashes and compares in C, unlike a dataclass
@@ -77,7 +80,7 @@ def best_config(
         if best is None:
             best = answers[key] = look_up(problem, find_chip(chip).name)
     else:  # never from the memo: its files may have been edited
-        name = chip if isinstance(chip, str) else chip.name
+        name = chip if isinstance(chip, str) else find_chip(chip).name
         best = look_up(problem, name, find_kernel(os.fspath(kernel), os.curdir))
     if strict and best.time_us is None:
         raise NotTuned(best.reason)

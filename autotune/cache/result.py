@@ -19,6 +19,7 @@ from autotune.version import GENERATOR
 
 FORMAT = 1
 EMULATOR = "emulator"  # the toolchain of every estimate
+NOISE = 0.03  # on an H100 the library, timed in turns with itself, differed by up to 2%
 
 _NUMBER_OR_NULL = (float, int, NoneType)
 _STORED_TYPES: dict[str, tuple[type, ...]] = {
@@ -109,9 +110,12 @@ class Result:
 
     @property
     def ratios(self) -> dict[str, float]:
-        """Each of those over its own time."""
+        """Each of those over its own time. A tie with the library, within the noise, is 1."""
         own = self.time_us
-        return {name: time_us / own for name, time_us in self.baselines.items()} if own else {}
+        found = {name: time_us / own for name, time_us in self.baselines.items()} if own else {}
+        if "library" in found and abs(found["library"] - 1) <= max(NOISE, (self.spread or 0) / 2):
+            found["library"] = 1
+        return found
 
     @property
     def estimated_gain(self) -> float | None:

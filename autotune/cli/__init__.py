@@ -21,12 +21,14 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # `| head`: typer ends quietly
-        except (UserError, OSError) as error:
+        except (UserError, OSError, MemoryError) as error:
             typer.echo(f"error: {_explain(error)}", err=True)
             raise typer.Exit(2) from None
 
 
 def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return f"out of memory. Free some, or take fewer or smaller problems. {error}"
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
     return str(error)

@@ -22,7 +22,7 @@ from autotune.cli.shared import (
 )
 from autotune.config import Config
 from autotune.errors import UserError
-from autotune.home import calibration_name
+from autotune.home import calibration_name, check_output
 from autotune.model.constants import store_constants
 from autotune.model.explanation import missing_evidence_for, roofline_us
 from autotune.model.replay import PIPE_JOBS
@@ -160,6 +160,7 @@ def explain(
         state = l2 or (winner or asked).l2
         numbered = timeline.parent / f"{timeline.stem}-{number}{timeline.suffix}"
         file = numbered if asked.problems[1:] else timeline
+        check_output(file, (".json",), asked.path)
         facts = explain_schedule(entry.problem, used, target, state, file)
         facts["measured_us"] = measured_us
         results.append(facts)
@@ -209,21 +210,24 @@ def _print_summary(facts: dict[str, Any]) -> None:
 
 
 def calibrate(
+    reports: Annotated[
+        list[Path] | None, typer.Argument(help="Reports of `autotune doctor`, from any card.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Fit, but store nothing.")] = False,
     reset: Annotated[bool, typer.Option("--reset", help="Use the shipped constants.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Refit the timing model to the trials measured on your cards."""
-    if reset and (dry_run or as_json):
-        raise UserError("--reset takes no other flag")
+    """Refit the timing model to the trials measured on your cards, and to those reports."""
+    if reset and (dry_run or as_json or reports):
+        raise UserError("--reset takes no other argument")
     if reset:
         Path(calibration_name()).unlink(missing_ok=True)
         return typer.echo("Estimates use the shipped constants.")
+    from autotune.doctor.samples import measured_samples
     from autotune.model import calibration
-    from autotune.tuning.samples import measured_samples
 
     typer.echo("Recording the instructions of the measured trials", err=True)
-    samples = measured_samples()
+    samples = measured_samples(reports or [])
     typer.echo(f"Fitting {len(calibration.FREE)} constants to {len(samples)} trials", err=True)
     result = calibration.calibrate(samples)
     stored = result.is_better and not dry_run

@@ -14,10 +14,10 @@ from autotune.cli.shared import JsonOption, OnlyOption
 from autotune.config import load
 from autotune.doctor import run_checks
 from autotune.errors import UserError
-from autotune.home import home_dir
+from autotune.home import check_output, home_dir
 from autotune.report.spreadsheet import is_trials_table, write_csv
 from autotune.report.tuned import read_tuned
-from autotune.runtime.toolchain import card_present
+from autotune.runtime.toolchain import card_present, find_cann
 
 DEFAULT_PAGE = "report.html"
 
@@ -50,6 +50,11 @@ def report(
         file, output = (None, file) if not file.exists() or is_trials_table(file) else (file, None)
     if file and file.suffix.lower() == ".html":
         raise UserError(f"{file} is no config; to write that file, give `-o {file}`")
+    if output:
+        as_csv = as_csv or output.suffix.lower() == ".csv"
+        check_output(output, (".csv",) if as_csv else (".html", ".htm"), file)
+        if output.suffix.lower() == ".csv" and output.is_file() and not is_trials_table(output):
+            raise UserError(f"{output} holds another table, which would be lost; name another file")
     everything = read_tuned(load(file) if file else None, only or [])
     if as_csv and output:
         with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as table:
@@ -106,15 +111,16 @@ def ui(
 def doctor(
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help=f"The report's file; with a card, {DEFAULT_REPORT}."),
+        typer.Option("--output", "-o", help=f"The report's file; with CANN, {DEFAULT_REPORT}."),
     ] = None,
     device: Annotated[int, typer.Option(min=0, help="The card to try.")] = 0,
     as_json: JsonOption = False,
 ) -> None:
-    """Say what is installed and what to fix; with a card, run a short conformance suite."""
+    """Say what is installed and what to fix. With CANN, build a test suite; with a card, run it."""
     say, has_card = partial(typer.echo, err=as_json), card_present()
-    output = output or (DEFAULT_REPORT if has_card else None)
+    output = output or (DEFAULT_REPORT if has_card or find_cann() else None)
     if output:
+        check_output(output, (".json",))
         output.open("a").close()  # a bad path is refused before the suite takes its minutes
     report = run_checks(has_card, device, say)
     text = json.dumps(report, indent=1)

@@ -1,7 +1,6 @@
 """The commands that take a config: `init`, `merge`, `schema` and `search`."""
 
 import json
-import re
 import shlex
 import signal
 from collections.abc import Sequence
@@ -16,11 +15,13 @@ from autotune.cli.shared import JsonOption, TunedChipOption, print_json
 from autotune.config import Config, load, select
 from autotune.config.checkpoint import QUANT, read_checkpoint
 from autotune.config.layers import STEP_SIZES, Deployment
+from autotune.config.model import parse_devices
 from autotune.config.profile import is_profile, read_profile
 from autotune.config.schema import config_schema
 from autotune.errors import UserError
+from autotune.home import check_output
 from autotune.space import find_chip
-from autotune.space.listing import config_text, entries_of, heaviest
+from autotune.space.listing import CONFIG_SUFFIXES, config_text, entries_of, heaviest
 from autotune.space.options import options_of
 from autotune.space.problem import FIELDS
 from autotune.tuning.budget import duration, lines_of, preview
@@ -28,7 +29,6 @@ from autotune.tuning.budget import duration, lines_of, preview
 DEFAULT_CONFIG = "autotune.yaml"
 NO_VALID_KERNEL = 1
 INTERRUPTED = 130
-_RANGE = re.compile(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?")
 
 
 def init(
@@ -57,6 +57,7 @@ def init(
         path /= DEFAULT_CONFIG
     if path.exists():
         raise UserError(f"{path} exists already; name another file")
+    check_output(path, CONFIG_SUFFIXES)
     chip, notes = chip and find_chip(chip).name, []
     if model and profile:
         raise UserError("give either --model or --profile")
@@ -83,6 +84,8 @@ def merge(
     ] = None,
 ) -> None:
     """Join the problems of several configs, adding up their counts."""
+    if output:
+        check_output(output, CONFIG_SUFFIXES, *configs)
     read = [load(path) for path in dict.fromkeys(path.resolve() for path in configs)]
     lines = ((e.problem, use) for each in read for e in each.problems for use in e.uses)
     entries, notes = heaviest(entries_of(lines))
@@ -197,14 +200,3 @@ def _dry_run(config: Config, filters: list[str], workers: int | None, as_json: b
         )
         typer.echo(f"On the emulator, {workers} workers will take about {time}, from no trials.")
     return NO_VALID_KERNEL if any(found.get("legal_share") == 0 for found in problems) else 0
-
-
-def parse_devices(text: str) -> list[int]:
-    """Each card once, in ascending order."""
-    devices: set[int] = set()
-    for part in text.split(","):
-        ends = _RANGE.fullmatch(part)
-        if not ends or not (cards := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
-            raise UserError(f"devices: expected card numbers such as 0-3,6, got {text!r}")
-        devices.update(cards)
-    return sorted(devices)

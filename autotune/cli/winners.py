@@ -24,7 +24,7 @@ from autotune.cli.shared import (
 from autotune.config import Config, Entry
 from autotune.errors import UserError
 from autotune.exports import targets
-from autotune.home import best_name
+from autotune.home import best_name, check_output
 from autotune.kernels import GENERATED, Kernel
 from autotune.space import DEFAULT_CHIP, Problem, Schedule
 
@@ -156,6 +156,7 @@ def export_winners(
     text = json.dumps(sharing.bundle(winners), indent=1) + "\n"
     if file is None:
         return typer.echo(text, nl=False)
+    check_output(file, (".json",))
     file.write_text(text, encoding="utf-8")
     typer.echo(f"Wrote {_count(winners)} to {file}.")
 

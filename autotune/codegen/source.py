@@ -41,9 +41,6 @@ def kernel_source(plan: Plan) -> str:
     values = {
         "plan": plan,
         "rules": rule_names(rules),
-        "has_barrier": plan.repacks_first
-        or plan.clears_c
-        or bool({"partials", "gated"} & {*regions}),
         "group_list": f"group{plan.problem.group_list.title()}" if plan.problem.groups else "",
         "constants": [each for each in constants.values() if each.var in used],
         "cores": cores,

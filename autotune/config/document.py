@@ -23,6 +23,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000  # an alias counts as all that it stands for
 MAX_TEXT = 4096
 
+FULL_WIDTH = "it has full-width punctuation, so type , and : as in English"
 _CSV_HINT = "a file of shapes is given as `problems: [{csv: shapes.csv}]`"
 _CODE_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -97,8 +98,8 @@ class Node(NamedTuple):
         return self.raw.value.strip() if self.kind == "scalar" else ""
 
     @property
-    def names_csv(self) -> bool:
-        return self.text.lower().endswith(".csv")
+    def names_table(self) -> bool:
+        return self.text.lower().endswith((".csv", ".tsv", ".txt", ".md"))
 
     def error(self, message: object) -> ConfigError:
         return ConfigError(f"{self.file}:{self.line}: {message}")
@@ -110,7 +111,7 @@ class Node(NamedTuple):
         try:
             return parse(self.text)
         except UserError as error:
-            raise self.error(error) from None
+            raise self.error(f"{error}{_width_hint(self.text)}") from None
 
     def value_of(self, option: Option, name: str = "") -> Any:
         tidy = without_float_form if isinstance(option, Number) else str
@@ -150,13 +151,19 @@ class Node(NamedTuple):
         for name, node in entries.items():
             if valid is not None and name not in valid:
                 inside = f" in {self.key}" if self.key else ""
-                hint = _CSV_HINT if node.names_csv else did_you_mean(name, valid)
-                raise node.error(f"unknown key {node.key!r}{inside}; {hint}")
+                hint = _CSV_HINT if node.names_table else did_you_mean(name, valid)
+                hint = "write a number without a comma" if name.isdecimal() else hint
+                raise node.error(f"unknown key {node.key!r}{inside}{_width_hint(node.key)}; {hint}")
         return {name: node for name, node in entries.items() if node.kind != "null"}
 
     def _shown(self) -> str:
         kinds = {"sequence": "a list", "mapping": "keys and values", "null": "nothing"}
-        return kinds.get(self.kind, f"{self.text!r:.60}")
+        return kinds.get(self.kind, f"{self.text!r:.60}{_width_hint(self.text)}")
+
+
+def _width_hint(text: str) -> str:
+    is_wide = re.search("[\u3001\uff0c\uff1a\uff1b\u3010\u3011]", text)
+    return f"; {FULL_WIDTH}" if is_wide else ""
 
 
 def parse_yaml(path: Path) -> tuple[Node, set[int]]:

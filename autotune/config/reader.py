@@ -1,7 +1,5 @@
 """From a file, and the CSV files that it names, to a Config. Mistakes show at once."""
 
-import csv
-import io
 import json
 import math
 import os
@@ -11,21 +9,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import fields
 from functools import partial
-from itertools import islice, product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
-from autotune.config.document import (
-    MAX_TEXT,
-    ConfigError,
-    Node,
-    fold,
-    parse_yaml,
-    read_text,
-    without_float_form,
-)
+from autotune.config.document import FULL_WIDTH, Node, parse_yaml, without_float_form
 from autotune.config.model import USE_KEYS, Config, SearchOptions
 from autotune.config.profile import is_profile, read_profile
+from autotune.config.table import COLUMNS, is_table, read_rows
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel, find_kernel
 from autotune.kernels.ascend_c import folder_of
@@ -38,29 +29,23 @@ from autotune.space.options import SWITCHES, Option, options_of, whole_number
 from autotune.space.problem import FIELDS, SIZES
 from autotune.space.schedule import MaskKnob
 
-KEYS = (*(each.name for each in fields(Config) if each.name != "notes"), "include")
+KEYS = (*(each.name for each in fields(Config) if each.name not in ("notes", "path")), "include")
 MAX_KNOB_VALUES = 4096
 
 MAX_PROBLEMS = 10_000
-COLUMNS = (*FIELDS, *USE_KEYS)
 PROBLEM_KEYS = (*COLUMNS, "csv")
 EXAMPLE = "`- {m: 16, n: 4096, k: 4096}`"
 _SECOND_DTYPES = ("dtype_a", "dtype_b", "a_dtype", "b_dtype")
 
-_TITLE_ROWS = 20  # how far down the header may be
-# A comment, which a spreadsheet's #N/A is not, or a row of sums.
-_NOT_A_SHAPE = re.compile(r"#(?![A-Z]+[/!?])|(?i:(grand )?totals?|sum|合计|总计):?\s*$")
-_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+")
-
 
 def load(path: str | os.PathLike[str]) -> Config:
-    """Reads a config; or a CSV of shapes, or a profile, as a config that sets nothing else."""
+    """Reads a config; or a table of shapes, or a profile, as a config that sets nothing else."""
     path = Path(path)
     name = os.fsencode(path.stem).decode(errors="replace")
-    if path.suffix.lower() == ".csv":
+    if is_table(path):
         if path.is_file() and is_profile(path):
             entries, notes = read_profile(path)
-            return Config(name=name, problems=entries, l2="served", notes=tuple(notes))
+            return Config(name=name, problems=entries, l2="served", notes=tuple(notes), path=path)
         keys = {"problems": Node.of_text(path.name, path, 1, "csv")}
     else:
         keys = _top_level(*parse_yaml(path))
@@ -76,6 +61,7 @@ def load(path: str | os.PathLike[str]) -> Config:
         **declared,
         chip=chip.name if chip else None,
         kernel=kernel,
+        path=path,
         space=space,
         constraints=_constraints(keys["constraints"], knobs) if "constraints" in keys else (),
         search=_search(keys["search"]) if "search" in keys else SearchOptions(),
@@ -175,12 +161,16 @@ def _keyword(node: Node) -> Any:
         return {item.key: _keyword(item) for item in node.entries().values()}
     if node.kind == "null":
         return None
+    if node.raw.style:
+        return node.text
+    if re.search("[\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]", node.text):
+        raise node.error(f"{node.key}: got {node.text!r:.60}; {FULL_WIDTH}, or quote the text")
     with suppress(UserError):
         return whole_number(node.key, node.text, -(2**64), 2**64)
     with suppress(ValueError):
         if math.isfinite(float(node.text)):
             return float(node.text)
-    return node.text if node.raw.style else SWITCHES.get(node.text.lower(), node.text)
+    return SWITCHES.get(node.text.lower(), node.text)
 
 
 def read_problems(node: Node, memory_gib: int, defaults: dict[str, Node]) -> tuple[Entry, ...]:
@@ -200,7 +190,7 @@ def _lines(node: Node) -> list[tuple[Node, dict[str, Node], list[list[Node]]]]:
         for place, keys in _rows(item):
             if missing := [name for name in SIZES if name not in keys]:
                 raise place.error(f"this problem has no {' and no '.join(missing)}")
-            sizes = [each_number(keys.pop(name)) for name in SIZES]
+            sizes = [_each_size(keys.pop(name)) for name in SIZES]
             total += math.prod(map(len, sizes))
             if total > MAX_PROBLEMS:
                 raise place.error(f"problems: over the limit of {MAX_PROBLEMS:,} problems")
@@ -209,7 +199,7 @@ def _lines(node: Node) -> list[tuple[Node, dict[str, Node], list[list[Node]]]]:
 
 
 def _rows(item: Node) -> Iterator[tuple[Node, dict[str, Node]]]:
-    if item.names_csv:
+    if item.names_table:
         keys = {"csv": item}
     elif item.kind != "mapping":
         raise item.error(f"{item.key}: expected keys and values, as in {EXAMPLE}")
@@ -227,9 +217,12 @@ def _rows(item: Node) -> Iterator[tuple[Node, dict[str, Node]]]:
         raise source.error(
             f"{source.key}: {path} is a profile; give it to `autotune init --profile`"
         )
-    row = None
-    for row, cells in _csv_rows(path):
+    row, untyped = None, 0
+    for row, cells in read_rows(path):
+        untyped += "dtype" not in keys | cells
         yield row, keys | cells
+    if untyped:
+        warnings.warn(f"{path}: assuming fp16 for {untyped} rows with no dtype", stacklevel=2)
     if row is None:
         raise source.error(f"{source.key}: {path} has no row under its header")
 
@@ -272,51 +265,19 @@ def each_number(node: Node) -> list[Node]:
     return items
 
 
-def _csv_rows(path: Path) -> Iterator[tuple[Node, dict[str, Node]]]:
-    """Each row's place and cells. Other columns than COLUMNS are ignored."""
-    text = read_text(path)
-    try:
-        delimiter, header_row, header = _find_header(path, text)
-        _check_header(Node.of_text("", path, header_row + 1), header)
-        reader = _reader(text, delimiter)
-        for cells in islice(reader, header_row + 1, None):
-            if "".join(cells).strip() and not _NOT_A_SHAPE.match(cells[0]):
-                row = Node.of_text("", path, reader.line_num)
-                yield row, _cells(row, header, cells)
-    except csv.Error as error:
-        raise ConfigError(f"{path}: not valid CSV: {error}") from None
-
-
-def _reader(text: str, delimiter: str) -> Any:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-
-
-def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
-    for delimiter in ",;\t|":
-        for index, cells in enumerate(islice(_reader(text, delimiter), _TITLE_ROWS)):
-            header = [fold(cell.lstrip("#")) for cell in cells]
-            if {"m", "n", "k"} <= set(header):
-                return delimiter, index, header
-    raise ConfigError(f"{path}: found no header row with the columns M, N and K")
-
-
-def _check_header(place: Node, header: list[str]) -> None:
-    for name in COLUMNS:
-        if header.count(name) > 1:
-            raise place.error(f"duplicate column {name!r}")
-    if ignored := [name for name in header if name and name not in COLUMNS]:
-        warnings.warn(f"{place.file}: ignoring the columns {', '.join(ignored):.200}", stacklevel=2)
-
-
-def _cells(row: Node, header: list[str], cells: list[str]) -> dict[str, Node]:
-    if "".join(cells[len(header) :]).strip():
-        raise row.error(f"{len(cells)} cells under a header of {len(header)}")
-    found = {}
-    for name, cell in zip(header, map(str.strip, cells), strict=False):
-        if name not in COLUMNS or not cell:
-            continue
-        if len(cell) > MAX_TEXT:
-            raise row.error(f"{name}: the text is over the limit of {MAX_TEXT} characters")
-        text = re.sub(r"\D", "", cell) if _GROUPED_DIGITS.fullmatch(cell) else cell
-        found[name] = Node.of_text(text, row.file, row.line, name)
-    return found
+def _each_size(node: Node) -> list[Node]:
+    """`[14,336]` may be one size or two. Those who write `[64,128]` or `[1,16,192]` mean a list."""
+    items = each_number(node)
+    tight = [
+        f"{left.text},{right.text}"
+        for left, right in pairwise(items)
+        if left.raw.end_mark.index + 1 == right.raw.start_mark.index
+    ]
+    if all(re.fullmatch(r"\d{1,3},\d{3}", pair) for pair in tight):
+        for pair in tight:
+            if any(int(part).bit_count() > 1 for part in pair.split(",")):
+                one, two = pair.replace(",", ""), pair.replace(",", ", ")
+                raise node.error(
+                    f"{node.key}: {pair} may be one number or two; write {one} or {two}"
+                )
+    return items

@@ -38,10 +38,14 @@ def config_schema() -> Schema:
 
 
 def _top_level() -> dict[str, Schema]:
-    csv = {"type": "string", "pattern": r"\.[cC][sS][vV]$"}
+    csv = {"type": "string", "pattern": r"\.([cCtT][sS][vV]|[tT][xX][tT]|[mM][dD])$"}
     item = {"anyOf": [{"$ref": "#/definitions/problem"}, csv], "description": "The GEMMs to tune."}
     spellings = [name.lower().removeprefix("ascend") for name in CHIPS]
-    chips = [{"enum": list(CHIPS)}, _spelt(spellings, f"({_either_case('ascend')}[-_ ]?)?")]
+    chips = [
+        {"enum": list(CHIPS)},
+        {"type": "string", "pattern": "910.*/[0-9]+$"},
+        _spelt(spellings, f"({_either_case('ascend')}[-_ ]?)?"),
+    ]
     return {
         **_values(options_of(Config)),
         "chip": {"anyOf": chips, "description": "May be left out where a card is present."},

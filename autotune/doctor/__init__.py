@@ -9,21 +9,25 @@ import re
 import statistics
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from autotune.errors import UserError, is_our_bug
 from autotune.home import home_dir
 from autotune.runtime import bisheng
-from autotune.runtime.toolchain import KERNEL_PACKAGES, find_cann, installed, listed
-from autotune.space import Problem, Schedule
+from autotune.runtime.toolchain import DRIVER_INFO, KERNEL_PACKAGES, find_cann, installed, listed
+from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
 from autotune.version import GENERATOR, VERSION
 
+if TYPE_CHECKING:
+    from autotune.runner.pool import Pool
+
 DISTRIBUTION = "ascend-autotune"
-DRIVER_INFO = Path("/usr/local/Ascend/driver/version.info")
+# On x86-64, torch-npu asks for the +cpu build of torch, which PyPI does not have.
+_TORCH = "pip install torch=={} --index-url https://download.pytorch.org/whl/cpu"
 
 REPORT_VERSION = 1
 # Only these go into a file that is meant to be shared.
@@ -58,9 +62,9 @@ def examine(has_card: bool) -> Iterator[Finding]:
     if has_card or find_cann():
         yield probe("CANN", _cann)
     else:
-        yield Finding("CANN", "absent", "not found; only a card needs it")
-    if DRIVER_INFO.exists():
-        yield probe("driver", lambda: DRIVER_INFO.read_text(encoding="utf-8").split()[0])
+        yield Finding("CANN", "absent", "not found; a search without a card does not need it")
+    if (driver := Path(DRIVER_INFO)).exists():
+        yield probe("driver", lambda: driver.read_text(encoding="utf-8").split()[0])
 
 
 def _home() -> str:
@@ -96,7 +100,10 @@ def _emulator() -> str:
 
 def _torch_npu(versions: dict[str, str]) -> str:
     if "torch-npu" not in versions:
-        raise UserError("It is not installed: pip install the release that goes with your CANN.")
+        raise UserError(
+            "It is not installed. With the release X that goes with your CANN, run "
+            f"`{_TORCH.format('X')}` and then `pip install torch-npu==X`."
+        )
     wanted, found = (
         re.split(r"\.post|\.dev|rc|\+", versions.get(name, "none"))[0]
         for name in ("torch-npu", "torch")
@@ -104,7 +111,7 @@ def _torch_npu(versions: dict[str, str]) -> str:
     if wanted != found:
         raise UserError(
             f"torch-npu {versions['torch-npu']} needs torch {wanted}, not {found}: "
-            f"pip install torch=={wanted}"
+            f"{_TORCH.format(wanted)}"
         )
     if not os.environ.get("ASCEND_HOME_PATH"):
         raise UserError(
@@ -123,35 +130,35 @@ def _cann() -> str:
 def run_checks(has_card: bool, device: int, say: Callable[[str], None]) -> dict[str, Any]:
     """Tells each finding as it is made, and returns them all as one report."""
     findings: list[Finding] = []
-    rows: list[dict[str, Any]] = []
+    suite: dict[str, Any] = {"chip": None, "conformance": [], "probes": []}
 
-    def note(finding: Finding) -> None:
-        findings.append(finding)
-        say(f"{finding.state:<7}{finding.topic:<13}{finding.detail}")
+    def note(found: Iterable[Finding]) -> None:
+        for finding in found:
+            findings.append(finding)
+            say(f"{finding.state:<7}{finding.topic:<13}{finding.detail}")
 
-    for finding in examine(has_card):
-        note(finding)
+    note(examine(has_card))
+    states = {finding.topic: finding.state for finding in findings}
     if not has_card:
-        note(Finding("card", "absent", "none found; searches will give estimates"))
-    elif any(finding.state == "fix" for finding in findings):
-        note(Finding("card", "fix", "found, but not tried until the above is fixed"))
+        note([Finding("card", "absent", "none found; searches will give estimates")])
+        if {states[topic] for topic in ("home", "packages", "CANN")} == {"ok"}:
+            note(_try_suite(None, suite, say))
+    elif "fix" in states.values():
+        note([Finding("card", "fix", "found, but not tried until the above is fixed")])
     else:
-        for finding in _try_card(device, rows, say):
-            note(finding)
+        note(_try_card(device, suite, say))
     return {
         "version": REPORT_VERSION,
+        "generator": GENERATOR,
         "ok": all(finding.state != "fix" for finding in findings),
         "card": has_card,
         "findings": [asdict(finding) for finding in findings],
         "environment": {k: v for k, v in os.environ.items() if _REPORTED_VARIABLES.fullmatch(k)},
-        "conformance": rows,
+        **suite,
     }
 
 
-def _try_card(
-    device: int, rows: list[dict[str, Any]], say: Callable[[str], None]
-) -> Iterator[Finding]:
-    from autotune.doctor import conformance
+def _try_card(device: int, suite: dict[str, Any], say: Callable[[str], None]) -> Iterator[Finding]:
     from autotune.runner.pool import Pool
 
     try:
@@ -160,26 +167,54 @@ def _try_card(
         yield Finding("card", "fix", str(error))
         return
     with pool:
+        suite["chip"] = pool.target.chip
         yield Finding("card", "ok", f"{pool.target.chip} passes a known-good kernel")
-        for row in conformance.run(pool, list(conformance.suite())):
-            rows.append(row)
+        yield probe("library", lambda: _library(pool))
+        yield from _try_suite(pool, suite, say)
+
+
+def _library(pool: "Pool") -> str:
+    problem = Problem(m=16, n=256, k=256, dtype="int8", layout_b="nz", scale="channel")
+    if not (outcome := pool.compare(problem, [None]).result()[0]).ok:
+        raise UserError(outcome.reason)
+    return "it casts weights to NZ, and multiplies by them"
+
+
+def _try_suite(
+    pool: "Pool | None", suite: dict[str, Any], say: Callable[[str], None]
+) -> Iterator[Finding]:
+    """Without a card's pool, the kernels are only built."""
+    from autotune.doctor import conformance, probes
+
+    chip = find_chip(pool.target.chip if pool else DEFAULT_CHIP)
+    parts: dict[str, Any] = {
+        "conformance": [*conformance.suite()],
+        "probes": [*probes.probes(chip)],
+    }
+    for topic, cases in parts.items():
+        for row in conformance.run(pool, cases) if pool else conformance.build(cases):
+            suite[topic].append(row)
             say(_line(row))
-    yield _summary(rows)
+        yield _summary(topic, suite[topic])
 
 
 def _line(row: dict[str, Any]) -> str:
+    start = f"  {row['name']:<32}"
     if row["status"] != "ok":
-        return f"  {row['name']:<22}{row['status']}: {row['reason']}"
-    return (
-        f"  {row['name']:<22}right{row['measured_us']:9.1f} µs measured"
-        f"{row['estimated_us']:9.1f} µs estimated"
-    )
+        return f"{start}{row['status']}: {row['reason']}"
+    if not row["measured_us"]:
+        return f"{start}built"
+    times = f"{row['measured_us']:9.1f} µs measured{row['estimated_us']:9.1f} µs estimated"
+    return f"{start}{times}  {row['reason']}".rstrip()
 
 
-def _summary(rows: list[dict[str, Any]]) -> Finding:
+def _summary(topic: str, rows: list[dict[str, Any]]) -> Finding:
     if failed := [row["name"] for row in rows if row["status"] != "ok"]:
         detail = f"{len(failed)} of {len(rows)} kernels failed ({', '.join(failed)})"
-        return Finding("conformance", "fix", f"{detail}. Please report this, with the file.")
+        return Finding(topic, "fix", f"{detail}. Please report this, with the file.")
+    if not rows[0]["measured_us"]:
+        return Finding(topic, "ok", f"all {len(rows)} kernels compile and link; none has run")
     ratio = statistics.median(row["measured_us"] / row["estimated_us"] for row in rows)
-    detail = f"all {len(rows)} kernels are right; the median measured / estimated is {ratio:.2f}"
-    return Finding("conformance", "ok", detail)
+    verdict = "ran" if topic == "probes" else "are right"
+    detail = f"all {len(rows)} kernels {verdict}; the median measured / estimated is {ratio:.2f}"
+    return Finding(topic, "ok", detail)

@@ -1,20 +1,27 @@
 """A short suite for a card: each type, layout, rule and feature once, against the reference."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from autotune.api import estimate
+from joblib import cpu_count
+
 from autotune.codegen import generate
-from autotune.errors import InternalError, UserError
+from autotune.doctor.probes import Probe
+from autotune.errors import Failure, InternalError, UserError
 from autotune.runner.job import Outcome
 from autotune.runner.pool import Pool
-from autotune.space import Problem, Schedule
+from autotune.runtime import bisheng
+from autotune.runtime.emulated import trace_source
+from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 from autotune.space.rules import Rule
 
+Row = dict[str, Any]  # of the report
+
+_MOST_BUILDS = 8
 # Ragged in every dimension, with several tiles for each core and several steps at each level.
 _PROBLEM = Problem(m=72, n=136, k=424, dtype="int8", layout_b="col")
 _SCHEDULE = Schedule(block_m=32, block_n=64, block_k=64, l1_k=128, cores=2)
@@ -33,6 +40,7 @@ _FEATURES: dict[str, dict[str, Any]] = {
     "W4A8": {"weight_dtype": "int4", "layout_b": "nz", "scale_dtype": "uint64", "scale_k": 128},
     "W8A16": {"dtype": "bf16", "weight_dtype": "int8", "layout_b": "nz", "weight_offset": True},
     "batch invariance": {"dtype": "fp16", "batch_invariant": True},
+    "HF32": {"dtype": "fp32", "precision": "hf32"},
     "NZ output": {"layout_c": "nz"},
     "column-major output": {"layout_c": "col"},
     "accumulate": {"accumulate": "add"},
@@ -44,6 +52,7 @@ _OPTIONS: dict[str, tuple[dict[str, Any], dict[str, int]]] = {
     "one vector core": (_FEATURES["per-token scales"], {"vector_cores": 1}),
     "three hand-off slots": (_FEATURES["per-token scales"], {"handoff_stages": 3}),
     "slices of K in turn": ({}, {"split_k": 3, "deal": 2}),
+    "a barrier over all cores": ({}, {"repack": 3, "cores": 0}),
     "L2 hint": ({"m": 24}, {"l2_hint": 1}),
     "scales packed by the kernel": ({"scale": "channel"}, {"repack": 8}),
     "split_k summed by the cube": ({"dtype": "fp16"}, {"split_k": 2, "vector_cores": 0}),
@@ -85,23 +94,44 @@ def _problem(out_dtype: str = "", **keywords: Any) -> Problem:
     return replace(_PROBLEM, out_dtype=out_dtype, **keywords)
 
 
-def run(pool: Pool, cases: Sequence[Exercise]) -> Iterator[dict[str, Any]]:
+def build(cases: Sequence[Exercise | Probe]) -> Iterator[Row]:
+    """Compiles and links each with the vendor's compiler, which needs no card."""
+
+    def compiled(case: Exercise | Probe, source: str) -> Outcome:
+        try:
+            bisheng.build(source)
+        except Failure as failure:
+            return Outcome.of(failure)
+        return Outcome()
+
+    with ThreadPoolExecutor(min(cpu_count(), _MOST_BUILDS)) as threads:
+        yield from threads.map(partial(_row, find_chip(DEFAULT_CHIP), compiled), cases)
+
+
+def run(pool: Pool, cases: Sequence[Exercise | Probe]) -> Iterator[Row]:
+    def timed(case: Exercise | Probe, source: str) -> Outcome:
+        return (pool.probe if isinstance(case, Probe) else pool.trial)(
+            case.problem, source
+        ).result()
+
     with ThreadPoolExecutor(pool.slots) as threads:
-        yield from threads.map(partial(_run_case, pool), cases)
+        yield from threads.map(partial(_row, find_chip(pool.target.chip), timed), cases)
 
 
-def _run_case(pool: Pool, case: Exercise) -> dict[str, Any]:
+def _row(chip: Chip, attempt: Callable[[Any, str], Outcome], case: Exercise | Probe) -> Row:
+    row: Row = {"name": case.name}
     source = estimated_us = None
     try:
-        source = generate(case.problem, case.schedule, pool.target.chip)
-        estimated_us = estimate(case.problem, case.schedule, pool.target.chip).time_us
-        outcome = pool.trial(case.problem, source).result()
+        if isinstance(case, Probe):
+            source = case.source
+        else:
+            row |= {"problem": case.problem.to_dict(), "schedule": case.schedule.to_dict()}
+            source = generate(case.problem, case.schedule, chip)
+        if (outcome := attempt(case, source)).time_us:
+            estimated_us = trace_source(case.problem, source, chip).estimate(chip).time_us
     except (UserError, OSError, InternalError) as error:  # the report matters most when it fails
         outcome = Outcome("crash", f"not run: {error}")
-    return {
-        "name": case.name,
-        "problem": case.problem.to_dict(),
-        "schedule": case.schedule.to_dict(),
+    return row | {
         "status": outcome.status,
         "reason": outcome.reason,
         "measured_us": outcome.time_us,

@@ -173,13 +173,15 @@ class _Filler:
         if any(p.kind is p.VAR_KEYWORD for p in self.parameters.values()):
             taken = set(map(fold_knob, filled))
             filled |= {name: v for name, v in best.schedule.items() if fold_knob(name) not in taken}
-        if filled.keys() & given.keys():  # the tuner's own calls must stay as they are
+        passed = set(map(fold_knob, given))
+        missing = {name: value for name, value in filled.items() if fold_knob(name) not in passed}
+        if missing != filled and (not missing or _is_tuning()):
             return {}
         if reason and self.strict:
             raise NotTuned(reason)
         if reason and best.result.problem == problem:  # so its file or its compiler has changed
             warnings.warn(f"{reason}; using it, though it is not validated for that", stacklevel=4)
-        return filled
+        return missing
 
     @property
     def _name(self) -> str:
@@ -195,6 +197,12 @@ class _Filler:
         stars = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
         named = (p for p in self.parameters.values() if p.kind not in stars)
         return any(p.default is p.empty and p.name not in given for p in named)
+
+
+def _is_tuning() -> bool:
+    """A trial's call must stay as it is, though its space may lack a knob of an earlier winner."""
+    child = sys.modules.get("autotune.child")
+    return bool(child and child.is_inside())
 
 
 def _device_name(kind: str) -> str | None:

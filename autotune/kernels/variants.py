@@ -75,6 +75,10 @@ class Variants(ABC):
         """What is known before any trial, as keywords of `Search`."""
         return {"legal": self.constraints.allow}
 
+    def is_hopeless(self) -> bool:
+        """Whether looking for a legal config is a waste of time."""
+        return False
+
     def survey(self) -> dict[str, Any]:
         """What `search --dry-run` says of the space."""
         size = {"space": self.knobs, "combinations": math.prod(map(len, self.knobs.values()))}
@@ -137,6 +141,13 @@ class GeneratedVariants(Variants):
 
         starts = [each.to_dict() for each in shortlist(self.space, SHORTLIST, self._constants)]
         return {"legal": self.space.legal, "key": self.space.key, "prior": prior, "starts": starts}
+
+    def is_hopeless(self) -> bool:
+        space = self.space
+        if not space.listed or shortlist(space, 1, self._constants):
+            return False
+        least = {knob: values[0] for knob, values in space.knobs.items()}
+        return not any(is_legal(space.plan(x)) for x in [least, *space.configs(SURVEY_SIZE)])
 
     def survey(self) -> dict[str, Any]:
         return {"chip": self.space.chip.name, **super().survey()}

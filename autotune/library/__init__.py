@@ -15,6 +15,7 @@ from autotune.model.explanation import missing_evidence_for, roofline_us
 from autotune.model.replay import Estimate, Trace
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
 from autotune.space.chip import L2
+from autotune.space.options import expect
 from autotune.space.tensor import MAX_STRIDE, ceil_div
 
 _MOST_STEPS = 2**23  # of 128x256 tiles through K; about as many instructions as `estimate` takes
@@ -33,6 +34,7 @@ def estimate_library(
 
     The first of its `.notes` names them. Raises ValueError if the library has no such kernel.
     """
+    expect("problem", problem, Problem)
     chip, l2 = find_chip(chip), L2.parse("l2", l2)
     kernel, constants = library_kernel(problem, chip), active_constants()
     found = assemble(kernel, constants).estimate(chip, l2, constants)
@@ -62,6 +64,10 @@ def trace_library(problem: Problem, chip: Chip, constants: Constants) -> Trace:
 
 
 def library_kernel(problem: Problem, chip: Chip) -> Kernel:
+    if chip.name != chip.whole_name:
+        raise NoEstimate(
+            "the library's tiling is modelled only for whole cards, and not for a slice"
+        )
     if lack := _lack(problem):
         raise NoEstimate(f"the vendor's library has no kernel for {problem}: {lack}")
     rows = problem.live_rows or problem.m

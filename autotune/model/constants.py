@@ -8,6 +8,7 @@ from autotune.home import calibration_name, digest, write_atomically
 from autotune.space import Chip
 
 MODEL_VERSION = 2  # raise it when a change to the replay makes stored estimates incomparable
+_FARTHEST = 1000  # a fit moves a constant 12 times at most
 _FORMAT = 1  # of a stored calibration
 
 SHORTEST_LAUNCH_US = 1.9  # of any GEMM ever published
@@ -73,7 +74,7 @@ def active_constants() -> Constants:
             return _parse(file.read())
     except (FileNotFoundError, NotADirectoryError):
         return Constants()
-    except (OSError, ValueError, TypeError, KeyError, RecursionError) as error:
+    except (OSError, ValueError, TypeError, KeyError, RecursionError, OverflowError) as error:
         warnings.warn(
             f"{path} is ignored ({error}); run `autotune calibrate` again, or with --reset",
             stacklevel=1,
@@ -86,9 +87,9 @@ def _parse(text: str) -> Constants:
     if stored["version"] != _FORMAT:
         raise ValueError(f"its version is {stored['version']}, not {_FORMAT}")
     constants = Constants(**stored["constants"])
-    for name, value in asdict(constants).items():
-        if not 1e-6 < value < 1e9:
-            raise ValueError(f"{name} is outside 0.000001..1e9")
+    for name, shipped in asdict(Constants()).items():
+        if not 1 / _FARTHEST <= getattr(constants, name) / shipped <= _FARTHEST:
+            raise ValueError(f"{name} is over {_FARTHEST} times away from the shipped {shipped}")
     return constants
 
 

@@ -85,6 +85,7 @@ def _divisions(problem: Problem, cores: int) -> Iterator[Knobs]:
 class _Ranking:
     def __init__(self, space: Space, constants: Constants) -> None:
         self.space, self.problem, self.cores = space, space.problem, space.knobs["cores"][-1]
+        self.cores = self.cores or space.chip.cores
         self.constants = constants
         self.dtype = INT4 if self.problem.is_w4a8 else self.problem.a_dtype
         self.line = self.dtype.elements(LINE_BYTES)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from autotune.cache.files import memo
 from autotune.errors import UserError
@@ -64,10 +65,45 @@ def matmul(
     interleaves = perm_y is not None and tuple(perm_y) != (0, 1, 2)
     if interleaves and tuple(perm_y or ()) != (1, 0, 2):
         raise UserError(f"perm_y: expected (1, 0, 2), got {perm_y}")
+    if torch._C._is_any_autocast_enabled() and out_dtype is None:
+        a, b, bias = _autocast(a, b, bias)
     tensors = a, b, bias, scale, token_scale, group_ends
+    refuse_tangents(tensors)
     call = _OP if torch.compiler.is_compiling() or is_observed(tensors) else run
     fused = swiglu, swiglu_limit, interleaves
     return call(*tensors, out_dtype, relu, use, chip, *fused, batch_invariant, precision)
+
+
+def _autocast(a: Tensor, b: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    kind = a.device.type
+    is_on = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    if not (is_on and a.dtype in _DTYPES and b.dtype in _DTYPES):
+        return a, b, bias
+    dtype = torch.get_autocast_dtype(kind)
+    return a.to(dtype), b.to(dtype), None if bias is None else bias.to(dtype)
+
+
+def refuse_tangents(tensors: Sequence[Tensor | None]) -> None:
+    """torch would give a custom op a derivative of zero, without a word."""
+    if forward_ad._current_level >= 0 and (
+        torch._C._are_functorch_transforms_active()
+        or any(x is not None and forward_ad.unpack_dual(x).tangent is not None for x in tensors)
+    ):
+        raise NotImplementedError(
+            "autotune's ops have no forward-mode derivative (jvp, jacfwd); use torch.matmul there"
+        )
+
+
+def check_scales(problem: Problem, scales: Sequence[Tensor]) -> None:
+    """Reading them makes the host wait for a card, so there only a sign that matters is checked."""
+    for x in scales:
+        if x.is_cpu or (
+            problem.needs_positive_scales
+            and not torch.get_device_module("npu").is_current_stream_capturing()
+        ):
+            x = x.cpu()
+            is_packed = x.dtype == torch.int64
+            problem.check_scales(x.int().view(torch.float32) if is_packed else x.float())
 
 
 def is_observed(tensors: tuple[Tensor | None, ...]) -> bool:
@@ -134,10 +170,8 @@ def run(*arguments: Any) -> Tensor:
         x, asked = Operands(*tensors), Options(*options)
         try:
             route = routes[key] = _route(x, asked)
-        except NotPrepared as error:  # for this capture only, so the route is not kept
-            if not error.has_library:
-                raise
-            warnings.warn(f"{error}. The graph calls the library instead.", stacklevel=1)
+        except NotPrepared as error:  # for this call only, so the route is not kept
+            error.give_way()
             route = _route(x, asked._replace(use="library"))
     return route(*tensors)
 
@@ -171,10 +205,13 @@ def kernel_route(
 ) -> Route:
     m, dtype = problem.m, TORCH_DTYPES[problem.out_dtype]
     checks_ends = device.type == "cpu"  # on a card that would wait for it
+    checks_scales = problem.scale and (checks_ends or problem.needs_positive_scales)
 
     def route(a: Tensor, b: Tensor, *vectors: Tensor | None) -> Tensor:
         if checks_ends and vectors[-1] is not None:
             problem.check_group_list("group_ends", vectors[-1].flatten().tolist())
+        if checks_scales and vectors[1] is not None:
+            check_scales(problem, [vectors[1]])
         c = torch.empty(size=shape, dtype=dtype, device=device)  # by keyword it parses faster
         if not launch(m, a, b, c, *[x for x in vectors if x is not None]):
             raise RuntimeError(f"the kernel for {problem} could not be launched")
@@ -217,7 +254,7 @@ class TunedLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
         is_ours = input.dtype == weight.dtype and weight.dtype in _DTYPES and not input.is_nested
-        if not is_ours or torch._C._is_any_autocast_enabled():
+        if not is_ours or torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0:
             return super().forward(input)
         return matmul(
             input,

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
@@ -16,13 +16,14 @@ from autotune.ops import loading
 from autotune.ops.loading import Launch
 from autotune.runtime.library import has_library_call
 from autotune.space import DEFAULT_CHIP, Problem, find_chip
-from autotune.space.options import Choice, spelt
+from autotune.space.options import Choice, expect, spelt
 from autotune.space.tensor import FRACTAL_ROWS
 
 USE = Choice("What runs a call.", spelt("auto", "kernel", "library"))
 
 Problems = Iterable[Problem] | Problem | str | os.PathLike[str] | None
 
+IN_CAPTURE = "while a graph is being captured"
 _COMPILERS = 8  # at once, in each rank
 
 
@@ -50,7 +51,7 @@ def why_not_faster(winner: Result) -> str | None:
         return f"the winner was measured with another {changed[0]}; search again"
     if not winner.library_us:
         return "the library could not be timed beside the winner"
-    return None if winner.ratios["library"] >= 1 else "the library was at least as fast"
+    return None if winner.ratios["library"] > 1 else "the library was at least as fast"
 
 
 def best_known(problem: Problem, chip: str) -> Result:
@@ -88,16 +89,17 @@ def _is_current(winner: Result) -> bool:
 
 
 class NotPrepared(RuntimeError):
-    """A graph is being captured, and the kernel is not loaded yet."""
+    """The kernel cannot be loaded now, though a later call may have it."""
 
-    def __init__(
-        self, problem: Problem, has_library: bool, cure: str = "call autotune.prepare()"
-    ) -> None:
-        super().__init__(
-            f"the kernel for {problem} cannot be loaded while a graph is being captured; "
-            f"{cure} before"
-        )
+    def __init__(self, problem: Problem, has_library: bool, why: str) -> None:
+        super().__init__(f"the kernel for {problem} cannot be loaded {why}")
         self.has_library = has_library
+
+    def give_way(self) -> None:
+        """To the library, or else to the caller."""
+        if not self.has_library:
+            raise self
+        warnings.warn(f"{self}. The library runs instead.", stacklevel=1)
 
 
 def chip_of(device: torch.device, named: str | None) -> str:
@@ -120,8 +122,11 @@ def kernel_for(
         return loading.load_in_emulator(choice)
     is_new = choice not in loading.on_card
     if is_new and torch.get_device_module("npu").is_current_stream_capturing():
-        raise NotPrepared(choice.problem, has_library)
-    found = loading.load_on_card(choice, device)
+        raise NotPrepared(
+            choice.problem, has_library, f"{IN_CAPTURE}; call autotune.prepare() before"
+        )
+    if (found := loading.load_on_card(choice, device)) is None:
+        raise NotPrepared(choice.problem, has_library, "until there is memory to check it")
     if not isinstance(found, str):
         return found
     message = f"the kernel for {choice.problem} cannot run: {found}"
@@ -179,7 +184,13 @@ def load_all(
             # Loading meets any fault again, and reports it.
             for choice in filter(None, choices - loading.on_card.keys()):
                 threads.submit(loading.build, choice)
-    return [problem for problem in wanted if kernel_for(problem, device, use, chip, has_call)]
+    loaded = []
+    for problem in wanted:
+        try:
+            loaded += [problem] * bool(kernel_for(problem, device, use, chip, has_call))
+        except NotPrepared as error:
+            error.give_way()
+    return loaded
 
 
 def device_of(given: torch.device | str | int | None) -> torch.device:
@@ -201,6 +212,9 @@ def _problems(given: Problems, chip: str) -> Iterable[Problem]:
         given = [entry.problem for entry in load(given).problems]
     elif given is None:
         given = [w.problem for w in all_winners() if w.chip == chip and w.kind.is_generated]
+    given = [given] if isinstance(given, Mapping) else list(given)  # type: ignore[list-item]
+    for problem in given:
+        expect("problem", problem, Problem)
     # No call of `matmul` is one of the others.
     tight = (
         p for p in given if p.layout_c == "row" and p.ldc in (None, p.batch * (p.interleave_c or 0))

@@ -3,6 +3,8 @@
 import ctypes
 import fcntl
 import functools
+import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,25 +14,38 @@ import torch
 from autotune.cache import Result, safe_source
 from autotune.emulator.kernel import Buffer, EmulatedKernel
 from autotune.errors import Failure, InternalError, UserError
+from autotune.home import digest
 from autotune.ops.proof import prove
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import outlines
+from autotune.runtime.toolchain import machine_identity
 from autotune.space import find_chip
+from autotune.space.plan import Plan
 
 # Takes M and the tensors of `Problem.tensors()`, and returns whether it has launched.
 Launch = Callable[..., bool]
 
+_NO_MEMORY = re.compile("out of memory|(can't|cannot) allocate memory", re.IGNORECASE)
+
 on_card: dict[Result, Launch | str] = {}  # or why it cannot run
+_retries: dict[Result, tuple[float, float]] = {}  # after a lack of memory: when, and the next pause
 
 
-def load_on_card(result: Result, device: torch.device) -> Launch | str:
-    """It is compiled and checked once on a machine, and loaded once in a process."""
-    if result not in on_card:
+def load_on_card(result: Result, device: torch.device) -> Launch | str | None:
+    """It is compiled and checked once on a machine, and loaded once in a process.
+
+    None while memory is too short for the check. A later call tries again, ever more seldom.
+    """
+    due, pause = _retries.get(result, (0, 0))
+    if result not in on_card and time.monotonic() >= due:
         try:
             on_card[result] = _proved(result, build(result), device)
-        except (UserError, OSError, RuntimeError, Failure, InternalError) as error:
-            on_card[result] = str(error)
-    return on_card[result]
+        except (UserError, OSError, RuntimeError, MemoryError, Failure, InternalError) as error:
+            if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
+                _retries[result] = time.monotonic() + pause, 2 * pause + 1
+            else:
+                on_card[result] = str(error)
+    return on_card.get(result)
 
 
 def build(result: Result) -> Path:
@@ -44,9 +59,11 @@ def build(result: Result) -> Path:
 def _proved(result: Result, binary: Path, device: torch.device) -> Launch:
     from autotune.runtime.launch import Launcher  # imports torch_npu
 
-    launcher = Launcher(binary, len(result.problem.tensors()))
+    plan = Plan(result.problem, result.schedule, find_chip(result.chip))
+    launcher = Launcher(binary, len(result.problem.tensors()), plan.has_barrier)
     # The winners of several M may be one binary.
-    passed = binary.with_suffix(f".{result.chip}-{result.problem.m}.passed")
+    proof = digest([result.chip, result.problem.m, *machine_identity()])
+    passed = binary.with_suffix(f".{proof[:16]}.passed")
     with binary.open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # the other ranks wait here, and then find the mark
         if not passed.exists():

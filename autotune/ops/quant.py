@@ -9,7 +9,7 @@ from torch import Tensor
 from autotune.errors import UserError
 from autotune.ops.custom_op import matmul
 from autotune.ops.served import W4A8
-from autotune.runtime.library import is_packed_first, w8a8_output
+from autotune.runtime.library import OUTPUTS, QUANT_TYPES, is_packed_first, w8a8_output
 from autotune.space.epilogue import SCALE_OFFSETS, pack_scale_bits
 
 
@@ -71,17 +71,35 @@ def _one_by_one(x1: Tensor, x2: Tensor, biases: Any, **keywords: Any) -> Tensor:
 
 def _library(x1: Tensor, x2: Tensor, scale: Tensor, keywords: dict[str, Any]) -> Tensor:
     if x1.device.type != "npu":
-        given = ", ".join(
-            f"{name}={x.dtype}{list(x.shape)}" if isinstance(x, Tensor) else f"{name}={x}"
-            for name, x in ({"x1": x1, "x2": x2, "scale": scale} | keywords).items()
-        )
         raise UserError(
-            f"quant_matmul got {given}. Without a card it takes only the int8 calls that "
-            "npu_quant_matmul documents; autotune.matmul takes more combinations of types."
+            f"{_refusal(x1, x2, scale, keywords)}. Without a card, quant_matmul takes only the "
+            "int8 calls that npu_quant_matmul documents; autotune.matmul takes more types."
         )
     # By this name, because a program may have bound `torch_npu.npu_quant_matmul` to us.
     result: Tensor = torch.ops.npu.npu_quant_matmul(x1, x2, scale, **keywords)
     return result
+
+
+def _refusal(x1: Tensor, x2: Tensor, scale: Tensor, keywords: dict[str, Any]) -> str:
+    """Names the first argument that the vendor's table does not have."""
+    for name, x in (("x1", x1), ("x2", x2)):
+        if x.dtype != torch.int8 or x.dim() < 2:
+            return f"{name}: expected int8 matrices, got {x.dtype}{list(x.shape)}"
+    asked, has_tokens = keywords.get("output_dtype"), "pertoken_scale" in keywords
+    out = asked if isinstance(asked, torch.dtype) else OUTPUTS.get(asked)
+    call = f"{out or asked} output {'with' if has_tokens else 'without'} pertoken_scale"
+    if (out, has_tokens) not in QUANT_TYPES:
+        return f"output_dtype: there is no {call}"
+    vectors = {"scale": scale, "bias": keywords.get("bias")}
+    for (name, vector), types in zip(vectors.items(), QUANT_TYPES[out, has_tokens], strict=True):
+        if vector is not None and vector.dtype not in types:
+            listed = " or ".join(map(str, sorted(types, key=lambda x: x != torch.float32)))
+            return f"{name}: {call} takes {listed}, not {vector.dtype}"
+    if scale.dim() != 1:
+        return f"scale: expected one dimension, got {list(scale.shape)}"
+    if others := keywords.keys() - {"offset", "pertoken_scale", "bias", "output_dtype"}:
+        return f"{min(others)}: it has no kernel"
+    return "offset: it must be fp32, beside an fp32 scale and int8 output"
 
 
 def _packed_scale(scale: Tensor, offset: Tensor | None) -> Tensor:

@@ -11,11 +11,18 @@ from multiprocessing.util import Finalize
 from pathlib import Path
 
 from autotune.errors import UserError
-from autotune.home import write_atomically
+from autotune.home import check_output, write_atomically
 from autotune.ops import watch
 from autotune.ops.kernels import bucket
 from autotune.space import Problem
-from autotune.space.listing import Entry, Use, config_text, heaviest, left_out_notes
+from autotune.space.listing import (
+    CONFIG_SUFFIXES,
+    Entry,
+    Use,
+    config_text,
+    heaviest,
+    left_out_notes,
+)
 
 SAVE_EVERY_S = 1.0
 
@@ -24,6 +31,7 @@ class Recording:
     def __init__(self, path: Path) -> None:
         if path.is_dir():
             raise UserError(f"{path} is a folder; name the config file to write")
+        check_output(path, CONFIG_SUFFIXES)
         path.parent.mkdir(parents=True, exist_ok=True)  # now, and not after an hour's run
         self.path = path
         self._counts: Counter[Problem | str] = Counter()

@@ -1,6 +1,5 @@
 """torch_npu's calls for experts and quantised weights, each as a custom op with its signature."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,9 +10,9 @@ from autotune.cache.files import memo
 from autotune.errors import UserError
 from autotune.ops import calls
 from autotune.ops.calls import Call, Tensors, is_spread, problem_of
-from autotune.ops.custom_op import is_observed, library
+from autotune.ops.custom_op import check_scales, is_observed, library, refuse_tangents
 from autotune.ops.inference import copied, switches
-from autotune.ops.kernels import NotPrepared, chip_of, kernel_for, parse_use
+from autotune.ops.kernels import IN_CAPTURE, NotPrepared, chip_of, kernel_for, parse_use
 from autotune.ops.loading import Launch
 from autotune.runtime.library import swiglu_op
 from autotune.runtime.tensors import packing_of
@@ -48,6 +47,7 @@ class ServedCall:
         if call is None:
             return self._to_library(args, keywords)
         tensors = tuple(x for _, listed in call.operands.values() for x in listed)
+        refuse_tangents(tensors)
         run = self.op if torch.compiler.is_compiling() or is_observed(tensors) else self.run
         outputs: list[Tensor] = run(*args, **keywords)
         return outputs
@@ -75,10 +75,8 @@ class ServedCall:
             if key not in routes:
                 routes[key] = _route(call, bool(self._library(args, keywords)))
             outputs: list[Tensor] | None = routes[key](call)
-        except NotPrepared as error:  # for this capture only, so the route is not kept
-            if not error.has_library:
-                raise
-            warnings.warn(f"{error}. The graph calls the library instead.", stacklevel=1)
+        except NotPrepared as error:  # for this call only, so the route is not kept
+            error.give_way()
             outputs = None
         return self._to_library(args, keywords) if outputs is None else outputs
 
@@ -124,6 +122,7 @@ def launched(
         given[name] = [copied(x, layouts.get(name)) for x in given[name]]
     if problem.groups and device.type == "cpu":
         problem.check_group_list("group_list", given[f"group_{problem.group_list}"][0].tolist())
+    check_scales(problem, given.get("scale", ()))
     operands = {name: tensors[0] for name, tensors in given.items()} | dict(
         zip(OUTPUTS, outputs, strict=False)
     )
@@ -150,7 +149,8 @@ def _listed_operands(
             offsets += [tensor.dtype.elements(x.data_ptr() - first.data_ptr()) for x in listed]
     if (key := (device, tuple(offsets))) not in _offset_tables:
         if device.type == "npu" and torch.get_device_module("npu").is_current_stream_capturing():
-            raise NotPrepared(problem, has_library, "make one call with this list of weights")
+            cure = "make one call with this list of weights before"
+            raise NotPrepared(problem, has_library, f"{IN_CAPTURE}; {cure}")
         _offset_tables[key] = torch.tensor(offsets, device="cpu").to(device)
     return found | {"group_offsets": _offset_tables[key]}
 

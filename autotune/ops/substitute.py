@@ -59,9 +59,9 @@ class Substitute:
                 routes[key] = self._route(op, args, kwargs, first.device)
             route = routes[key]
             return route and route(GEMM_OPS[op](*args, **kwargs))
-        except NotPrepared as error:  # for this capture only
+        except NotPrepared as error:  # for this call only
             del routes[key]
-            self._once(str(error), logging.WARNING, f"{error}. The graph calls the library.")
+            self._once(str(error), logging.WARNING, f"{error}. The library runs instead.")
         except (UserError, OSError) as error:
             self._once(op, logging.INFO, f"leaves a call of {op} to the library: {error}")
         return None

@@ -32,10 +32,10 @@ def write_csv(everything: list[Tuned], file: TextIO) -> None:
 
 
 def is_trials_table(path: Path) -> bool:
-    """Whether `write_csv` wrote this file."""
-    header = ",".join(_COLUMNS).encode()
+    """Whether `write_csv` of any release wrote this file, or it is empty."""
+    header = ",".join(_COLUMNS[: _COLUMNS.index("k")]).encode()
     with path.open("rb") as file:
-        return file.read(len(header)) == header
+        return file.read(len(header)) in (header, b"")
 
 
 def _row(tuned: Tuned, trial: Trial) -> dict[str, object]:

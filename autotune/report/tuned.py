@@ -7,7 +7,7 @@ from autotune.cache import Result
 from autotune.config import Config, Entry, select
 from autotune.errors import UserError
 from autotune.home import home_dir
-from autotune.space import CHIPS
+from autotune.space.chip import known_chip
 from autotune.space.listing import Use
 from autotune.tuning.record import Listing, Study, Trial, read_record
 
@@ -64,6 +64,11 @@ def read_tuned(config: Config | None, filters: list[str]) -> list[Tuned]:
     return [tuned for tuned in found if tuned.study.problem in chosen]
 
 
+def _is_for(config: Config, device: str) -> bool:
+    chip = known_chip(device)
+    return not chip or config.chip in (None, chip.name, chip.whole_name)
+
+
 def _studies(studies: list[Study], config: Config | None) -> list[Study]:
     if config:
         problems = {entry.problem for entry in config.problems}
@@ -72,7 +77,7 @@ def _studies(studies: list[Study], config: Config | None) -> list[Study]:
             for study in studies
             if study.problem in problems
             and study.kernel == config.kernel.name
-            and (config.chip in (None, study.target.chip) or study.target.chip not in CHIPS)
+            and _is_for(config, study.target.chip)
         ]
     if not studies:
         what = f"no search of {config.name}" if config else "no search"

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import pickle
 import socket
 import sys
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 _CONNECT_LIMIT_S = 5
 _PLACEMENT_LIMIT_S = 60
+_VISIBLE = {"NPU": "ASCEND_RT_VISIBLE_DEVICES", "GPU": "CUDA_VISIBLE_DEVICES"}
 
 
 class Cluster(Host):
@@ -53,7 +55,7 @@ class Cluster(Host):
         }
 
     def cards(self, settings: Settings) -> Mapping[str, Child]:
-        """Ray shows each actor only its own card, as device 0."""
+        """Each actor sees only its own card, as device 0."""
         if settings.backend == "npu" or self.has_cards():
             count, needs = self._count("NPU"), {"num_cpus": 0, "resources": {"NPU": 1}}
         elif "GPU" in self._resources:
@@ -105,8 +107,13 @@ class _Actor:
     def open(self, settings: Settings, version: str) -> str:
         if version != VERSION:
             raise WorkerLost(f"its node has ascend-autotune {VERSION}, not {version}")
+        context = ray.get_runtime_context()
+        # Ray does this itself, unless it was started with RAY_EXPERIMENTAL_NOSET_*.
+        for kind, cards in context.get_accelerator_ids().items():
+            if cards and kind in _VISIBLE:
+                os.environ[_VISIBLE[kind]] = ",".join(cards)
         self._worker = new_worker(settings)
-        return str(ray.get_runtime_context().get_node_id())
+        return str(context.get_node_id())
 
     def start(self) -> Any:
         return self._worker.start()

@@ -30,6 +30,7 @@ class Settings:
     l2: str = "cold"
     timeout_s: float | None = None  # for one run of a kernel; None: the backend's own limit
     constants: "Constants | None" = None  # the coordinator's, since homes differ between nodes
+    known_good: str | None = None  # a generated kernel, which each new worker on a card proves
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ Code: TypeAlias = "str | Source | UserSource | UserKernel | Failure"
 @dataclass(frozen=True)
 class Outcome:
     status: Status = "ok"
-    reason: str = ""
+    reason: str = ""  # for a kernel that has passed, a doubt about its time
     time_us: float | None = None  # only a kernel that has passed has a time
     spread: float | None = None  # of measured samples, as a share of their median
     busy_us: Mapping[str, float] = field(default_factory=dict)  # per pipe, in an estimate
@@ -102,6 +103,10 @@ class Outcome:
         return Outcome(failure.status, failure.reason)
 
 
+HOST_TIME = (
+    "The time includes the host's, which never got ahead of the device. A kernel that waits for "
+    "the device, as .item() does, or a very slow host has that effect."
+)
 NO_LIBRARY = Outcome("compile_error", "the library has no kernel for this problem")
 
 

@@ -161,6 +161,10 @@ def operands_from_arrays(
         zeros = np.broadcast_to(operand.dtype.type(0), (tensor.count, tensor.rows, tensor.cols))
         for index, matrix in enumerate(_matrices(tensor, arrays.get(tensor.name, zeros))):
             operand.write(matrix, index)
+    if problem.scale:
+        scales = _matrices(tensors["scale"], arrays["scale"])
+        is_packed = problem.scale_dtype == "uint64"
+        problem.check_scales(scales.astype("u4").view("f4") if is_packed else scales.astype("f4"))
     if problem.groups:
         name = f"group_{problem.group_list}"
         problem.at(m).check_group_list(name, arrays[name].ravel().tolist())

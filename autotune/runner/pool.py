@@ -6,13 +6,16 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from functools import partial
 
+from autotune.codegen import generate
 from autotune.errors import Failure, UserError
 from autotune.model.constants import active_constants
 from autotune.runner import worker as jobs
 from autotune.runner.hosts import Host, WorkerGroup
+from autotune.runner.inputs import Draw
 from autotune.runner.job import Code, Outcome, Settings, UserSource
 from autotune.runner.validation import Check, is_sampled, trial_checks, winner_checks
-from autotune.space import CHIPS, Problem, find_chip
+from autotune.space import Problem, find_chip
+from autotune.space.chip import known_chip
 from autotune.space.schedule import Knobs
 
 _OTHER_DEVICE_CORES = 128  # about as many as a large GPU has
@@ -46,7 +49,8 @@ class Pool(AbstractContextManager["Pool"]):
                 settings = Settings(backend, chip, l2, timeout_s, active_constants())
                 chosen = host.emulators(settings)
             else:
-                chosen = host.cards(Settings(backend, chip, l2, timeout_s))
+                proof = generate(*jobs.KNOWN_GOOD) if backend == "npu" else None
+                chosen = host.cards(Settings(backend, chip, l2, timeout_s, known_good=proof))
             runners, builders = stack.enter_context(closing(WorkerGroup(chosen))), None
             if backend == "npu":
                 settings = Settings("emulator", runners.target.chip, constants=active_constants())
@@ -66,6 +70,11 @@ class Pool(AbstractContextManager["Pool"]):
         checks = trial_checks(problem, self._samples(problem))
         return self._threads.submit(self._run, task, problem, code, checks)
 
+    def probe(self, problem: Problem, source: str) -> Future[Outcome]:
+        """Times a kernel that is no GEMM on a problem's buffers. Only its hazards are checked."""
+        checks = [Check(problem, Draw(), has_values=False)]
+        return self._threads.submit(self._run, jobs.trial, problem, source, checks)
+
     def foresee(self, problem: Problem, code: Code) -> Future[float | None]:
         """The estimate of a generated kernel that is bound for a card; None for any other."""
 
@@ -83,7 +92,7 @@ class Pool(AbstractContextManager["Pool"]):
 
     def certify(self, problem: Problem, code: Code, knobs: Knobs) -> Future[Outcome]:
         """A winner's extra checks. Its `knobs` say where the tiles' edges are."""
-        chip = CHIPS.get(self.target.chip)
+        chip = known_chip(self.target.chip)
         others = _OTHER_DEVICE_CORES if self.target.is_timed else 1  # an interpreter has one
         has_fixed_m = isinstance(code, UserSource) and code.has_fixed_m
         checks = winner_checks(problem, knobs, chip.cores if chip else others, has_fixed_m)

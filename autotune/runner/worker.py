@@ -19,12 +19,20 @@ from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure, MachineError, first_error
 from autotune.model.constants import active_constants
 from autotune.runner.case import LoadedKernel
-from autotune.runner.job import NO_LIBRARY, Code, Outcome, Settings, Target, UserSource
+from autotune.runner.job import (
+    NO_LIBRARY,
+    Code,
+    Outcome,
+    Settings,
+    Target,
+    UserSource,
+    worker_bytes,
+)
 from autotune.runner.validation import Check, trial_checks
 from autotune.runtime import bisheng
 from autotune.runtime.emulated import outlines
 from autotune.runtime.headers import with_own_paths
-from autotune.space import DEFAULT_CHIP, Problem, find_chip
+from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
 from autotune.space.tensor import round_up
 
 if TYPE_CHECKING:
@@ -34,7 +42,10 @@ Built = tuple[Code, bytes | None]  # a variant's code, and what `build` made of 
 
 _REASON_CHARS = 6000
 _SLOWEST_MACS = 2e8  # a second; the smallest tiles are emulated at several times that
-_KNOWN_GOOD = Problem(m=512, n=512, k=512, dtype="fp16")
+KNOWN_GOOD = (
+    Problem(m=128, n=128, k=128, dtype="fp16"),
+    Schedule(block_m=128, block_n=128, block_k=64, l1_k=64, cores=1),
+)
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # The clock needs every launch to reach the device at once, and none to wait for it.
 _DIRECT_LAUNCHES = dict.fromkeys(
@@ -92,13 +103,22 @@ def _start(settings: Settings, index: int) -> Target:
     is_emulated = settings.backend == "emulator"
     _backend = EmulatorBackend(settings) if is_emulated else _open_device(settings, index)
     # A fault can outlast its process, and the next variant must not be blamed for it.
-    if known_good := _backend.library(_KNOWN_GOOD):
-        try:
-            for check in trial_checks(_KNOWN_GOOD):
-                check.run(known_good, _backend.timeout_s(_KNOWN_GOOD))
-        except Failure as failure:
-            raise MachineError(f"Device {index} fails a known-good kernel: {failure}") from None
+    # Nor for a runtime that refuses every launch of ours.
+    problem, source = KNOWN_GOOD[0], settings.known_good
+    try:
+        if theirs := _backend.library(problem):
+            _prove(problem, theirs)
+        if source:
+            with _backend.load(problem, source, compile_binary(source, _backend.target)) as ours:
+                _prove(problem, ours)
+    except Failure as failure:
+        raise MachineError(f"Device {index} fails a known-good kernel: {failure}") from None
     return _backend.target
+
+
+def _prove(problem: Problem, kernel: LoadedKernel) -> None:
+    for check in trial_checks(problem):
+        check.run(kernel, _backend.timeout_s(problem))
 
 
 def _open_device(settings: Settings, index: int) -> "DeviceBackend":
@@ -228,7 +248,13 @@ def compare(problem: Problem, finalists: Sequence[Built | None]) -> list[Outcome
 
 def _pass(kernel: LoadedKernel, checks: Sequence[Check]) -> None:
     for check in checks:
-        check.run(kernel, _timeout_s(check.problem))
+        try:
+            check.run(kernel, _timeout_s(check.problem))
+        except MemoryError:
+            raise MachineError(
+                f"A worker ran out of memory: checking {check.problem} takes about "
+                f"{worker_bytes(check.problem) / 2**30:.1f} GiB. Free some, or use fewer --workers."
+            ) from None
 
 
 def _time(

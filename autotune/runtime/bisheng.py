@@ -74,7 +74,7 @@ def check_compiler() -> None:
 
 def flags(cann: Cann) -> list[str]:
     return [
-        *("--npu-arch=dav-2201", "-O2", "-std=c++17", "-xasc"),
+        *("--npu-arch=dav-2201", "-O3", "-std=c++17", "-xasc"),
         *("-Wno-macro-redefined", "-Wno-ignored-attributes"),
         *(f"-I{cann.root}/{folder}" for folder in _INCLUDES),
         f"-L{cann.root}/lib64",

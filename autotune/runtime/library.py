@@ -244,15 +244,19 @@ def _swiglu(x: torch.Tensor) -> Any:
 
 
 def _as_fractal_nz(problem: Problem, packed: torch.Tensor) -> torch.Tensor:
+    weight = cast_to_nz(unpack(problem.tensor("b"), packed.cpu()).to(packed.device))
+    return weight.mT if problem.layout_b == "nz_col" else weight
+
+
+def cast_to_nz(plain: torch.Tensor) -> torch.Tensor:
     """The library knows an NZ weight by a mark on its storage, which only its own cast sets."""
     import torch_npu
 
     torch_npu.npu.config.allow_internal_format = True
-    stored = unpack(problem.tensor("b"), packed.cpu()).to(packed.device)
-    weight: torch.Tensor = torch_npu.npu_format_cast(stored, FRACTAL_NZ)
+    weight: torch.Tensor = torch_npu.npu_format_cast(plain, FRACTAL_NZ)
     if torch_npu.get_npu_format(weight) != FRACTAL_NZ:
         raise RuntimeError("npu_format_cast did not give a FRACTAL_NZ tensor")
-    return weight.mT if problem.layout_b == "nz_col" else weight
+    return weight
 
 
 def _float(problem: Problem, operands: Views) -> LibraryCall:

@@ -15,6 +15,8 @@ _DEFAULT_ROOTS = (
 )
 KERNEL_PACKAGES = ("torch", "torch-npu", "triton", "triton-ascend", "tilelang")
 _ASK_TORCH_NPU = "import torch, torch_npu; raise SystemExit(not torch.npu.is_available())"
+DRIVER_INFO = "/usr/local/Ascend/driver/version.info"
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _COMPILER_DIRS = ("bin", "compiler/ccec_compiler/bin")
 
 
@@ -54,6 +56,15 @@ def find_cann() -> Cann | None:
 def card_nodes() -> list[str]:
     """The driver's device files, which show a card even where CANN or torch_npu is broken."""
     return sorted(f"/dev/{name}" for name in os.listdir("/dev") if re.match(r"davinci\d", name))
+
+
+def machine_identity() -> list[str]:
+    """It changes with the machine, its driver and each boot, but not with the container."""
+    found = []
+    for name in filter(os.path.exists, (_BOOT_ID, DRIVER_INFO)):
+        with open(name, encoding="utf-8", errors="replace") as file:
+            found.append(file.read())
+    return found
 
 
 def card_present() -> bool:

@@ -3,11 +3,11 @@
 The HBM rates and the 910B4's clock are not from there; docs/estimates.md gives their sources.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from autotune.errors import UserError
-from autotune.space.options import Choice, did_you_mean, spelt
+from autotune.space.options import Choice, did_you_mean, spelt, whole_number
 
 KIB = 1024
 DEFAULT_CHIP = "Ascend910B3"
@@ -41,6 +41,16 @@ class Chip:
     ub_bytes: ClassVar[int] = 192 * KIB
     ub_reserved_bytes: ClassVar[int] = 8 * KIB  # at the top, for some of the vendor's vector calls
 
+    @property
+    def whole_name(self) -> str:
+        return self.name.partition("/")[0]
+
+    def with_cores(self, cores: int) -> "Chip":
+        """A virtual slice has a name of its own, since its winners suit no whole card."""
+        return (
+            self if cores >= self.cores else replace(self, name=f"{self.name}/{cores}", cores=cores)
+        )
+
 
 CHIPS = {
     chip.name: chip
@@ -72,11 +82,19 @@ _BY_SPELLING = {_fold(name): chip for name, chip in CHIPS.items()}
 
 
 def find_chip(name: "str | Chip") -> Chip:
-    """Accepts `Ascend910B3`, `910b3` and the like."""
+    """Accepts `Ascend910B3`, `910b3` and the like; `910B3/6` is a slice with six cube cores."""
     if isinstance(name, Chip):
-        return name
-    folded = _fold(str(name))
+        usual = CHIPS.get(name.name, name)
+        return replace(name, name=usual.with_cores(name.cores).name) if usual != name else name
+    whole, is_slice, cores = str(name).partition("/")
+    folded = _fold(whole)
     if folded not in _BY_SPELLING:
         hint = did_you_mean(f"Ascend{folded}", CHIPS)
         raise UserError(f"chip: unknown chip {name!r}; {hint}")
-    return _BY_SPELLING[folded]
+    chip = _BY_SPELLING[folded]
+    return chip.with_cores(whole_number("chip: cores", cores, 1, chip.cores)) if is_slice else chip
+
+
+def known_chip(name: str) -> Chip | None:
+    """Users' own kernels also run on devices that we have no model of."""
+    return find_chip(name) if name.partition("/")[0] in CHIPS else None

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from autotune.space.chip import DEFAULT_CHIP, Chip, find_chip
 from autotune.space.constraints import Constraints
+from autotune.space.options import expect, whole_number
 from autotune.space.plan import Plan, Store, faults, is_legal
 from autotune.space.problem import Problem
 from autotune.space.schedule import KNOBS, Schedule
 
 SURVEY_SIZE = 4000
+MOST_SAMPLES = 10**6
 
 Verdict = tuple[dict[str, Any], dict[str, str]]  # a config, and by kind why it is ruled out
 
@@ -36,6 +38,8 @@ class Survey(NamedTuple):
 
     def rejected(self) -> list[str]:
         commonest = sorted(self.rejections.items(), key=lambda item: -item[1]["count"])
+        # What rules out every config is the cause, and the others would only distract.
+        commonest = [item for item in commonest if item[1]["count"] == self.examined] or commonest
         return [
             f"{x['count']:,} ruled out by {kind}, as in: {x['example']}" for kind, x in commonest
         ]
@@ -140,7 +144,8 @@ class Space:
         dropped = {
             knob: unused
             for knob in self.listed
-            if (unused := self._dropped(knob, verdicts, {config[knob] for config in legal}))
+            if legal
+            and (unused := self._dropped(knob, verdicts, {config[knob] for config in legal}))
         }
         return Survey.of(verdicts)._replace(dropped=dropped)
 
@@ -176,7 +181,9 @@ def sample_schedules(
     problem: Problem, count: int, seed: int = 0, chip: Chip | str = DEFAULT_CHIP
 ) -> list[Schedule]:
     """`count` different legal schedules, at random from the problem's whole space."""
+    expect("problem", problem, Problem)
     space, rng = Space(problem, chip), random.Random(seed)
+    count = whole_number("count", count, 0, MOST_SAMPLES)
     found: dict[Schedule, None] = {}
     while len(found) < count:
         plan = space.plan(space.draw(rng))

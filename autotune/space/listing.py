@@ -11,6 +11,7 @@ from autotune.errors import UserError
 from autotune.space.chip import MOST_HBM_GIB
 from autotune.space.problem import Problem
 
+CONFIG_SUFFIXES = (".yaml", ".yml")
 MAX_LISTED = 5000  # well inside a config's limits on problems, values and bytes
 LARGEST_DECODE = 256  # tokens in a step: vllm-ascend's default for the sequences of a batch
 

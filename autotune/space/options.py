@@ -107,6 +107,15 @@ def one_of(name: str, value: object, spellings: Mapping[str, T], hint: str = "")
     return spellings[word]
 
 
+def expect(name: str, value: object, kind: type) -> None:
+    """For the arguments of public functions."""
+    if not isinstance(value, kind):
+        wanted = f"autotune.{kind.__name__}"
+        cure = f"; pass {wanted}(**{name})" if isinstance(value, Mapping) else ""
+        cure = f"; pass its .{name}" if hasattr(value, name) else cure
+        raise UserError(f"{name}: expected an {wanted}, got {type(value).__name__}{cure}")
+
+
 def whole_number(name: str, value: Any, low: int, high: int) -> int:
     """`value` as an int in [low, high]. Text may be decimal, hex or binary, with underscores."""
     try:

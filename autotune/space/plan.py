@@ -11,6 +11,7 @@ from functools import cached_property
 from autotune.errors import UserError
 from autotune.space.chip import Chip, find_chip
 from autotune.space.epilogue import packing_limit
+from autotune.space.options import expect
 from autotune.space.problem import Problem
 from autotune.space.rules import RULES, Rule
 from autotune.space.schedule import KNOBS, Schedule
@@ -147,6 +148,12 @@ class Plan:
         return Store.HANDOFF if needs_vector else Store.FIXPIPE, split
 
     @property
+    def has_barrier(self) -> bool:
+        """All of its cores wait for each other."""
+        is_summed = self.clears_c or self.cube_reduces or Store.REDUCE in self.stores
+        return is_summed or self.repacks_first or self.problem.token_quant
+
+    @property
     def shares_ub(self) -> bool:
         """The vector cores feed the cube and finish its tiles in turns, each in half of UB."""
         return bool(self.fed) and self.vector_writes_c
@@ -275,6 +282,8 @@ class Illegal(UserError):
 
 
 def check(problem: Problem, schedule: Schedule, chip: Chip | str) -> Plan:
+    expect("problem", problem, Problem)
+    expect("schedule", schedule, Schedule)
     plan = Plan(problem, schedule, find_chip(chip))
     if reasons := "; ".join(reason for _, reason in faults(plan)):
         raise Illegal(f"illegal schedule: {reasons}")
@@ -288,7 +297,10 @@ def is_legal(plan: Plan) -> bool:
 def faults(plan: Plan) -> Iterator[Fault]:
     for name, (needed, available) in buffer_use(plan).items():
         if needed > available:
-            yield name, f"{name} needs {needed} bytes and has {available}"
+            tile = "block_m {block_m}, block_n {block_n}".format(**vars(plan.schedule))
+            tile += f", block_k {plan.schedule.block_k}" * (name in ("L0A", "L0B"))
+            tile += f", l1_k {plan.schedule.l1_k}" * (name == "L1")
+            yield name, f"{name} needs {needed} bytes and has {available}, with {tile}"
     yield from _tile_faults(plan)
     yield from _flag_faults(plan)
     yield from _division_faults(plan)

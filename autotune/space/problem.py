@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.errors import UserError
 from autotune.space.combinations import OUT_DTYPES, SUPPORTED, refusals
-from autotune.space.epilogue import Step, steps_of, weight_steps_of
+from autotune.space.epilogue import Step, packing_limit, steps_of, weight_steps_of
 from autotune.space.options import SWITCHES, Choice, Number, Option, Real, options_of, spelt
 from autotune.space.tensor import (
     BF16,
@@ -285,6 +285,24 @@ class Problem:
             rule = "the ends are cumulative, so they must rise from 0"
             rule = rule if is_ends else "the counts must be 0 or more, and add up"
             raise UserError(f"{name}: {rule} to at most {self.m}")
+
+    @property
+    def needs_positive_scales(self) -> bool:
+        """Fixpipe applies ReLU before it scales."""
+        return bool(self.relu and self.scale) and not (self.fixpipe_limit and packing_limit(self))
+
+    def check_scales(self, values: Any) -> None:
+        """Raises a UserError unless the kernels follow the formula for this array or tensor."""
+        sizes = abs(values)
+        if not (sizes < float("inf")).all():
+            raise UserError("scale: it holds a NaN or an infinity")
+        is_for_fixpipe = not (self.fixpipe_limit and packing_limit(self))
+        if is_for_fixpipe and ((sizes > 0) & (sizes < 2.0**-126)).any():
+            raise UserError("scale: it holds a subnormal number, which Fixpipe does not take")
+        if self.needs_positive_scales and (values < 0).any():
+            raise UserError(
+                "scale: with relu it cannot be negative, since the cube applies ReLU first"
+            )
 
     def group_tables(self, ends: list[int]) -> dict[str, list[int]]:
         """What the int64 operands hold, for these ends and for weights that lie in order."""

@@ -1,12 +1,11 @@
 """Finds the fewest mask bits that make a variant wrong, and saves it to fail again anywhere."""
 
+import json
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-
-import yaml
 
 from autotune.home import home_dir
 from autotune.kernels.variants import Reproducer
@@ -14,7 +13,7 @@ from autotune.runner.job import Outcome
 from autotune.runner.validation import ragged_waves, repack_rounds, tile_height
 from autotune.space import Problem, find_chip
 from autotune.space.schedule import Knobs, mask_knobs
-from autotune.tuning.record import Study, Trial
+from autotune.tuning.record import Study, Trial, reproduce_command
 from autotune.tuning.task import Task
 
 MAX_EXHAUSTIVE_BITS = 2  # all triples of a 32-bit mask would be 4,960 compiles
@@ -94,7 +93,7 @@ def save_failure(task: Task, config: Knobs, reason: str, certifying: bool) -> st
     files["reproduce.sh"] = "\n".join(script)
     for file, text in files.items():
         (folder / file).write_text(text, encoding="utf-8", errors="surrogateescape")
-    return shlex.join(["sh", str(folder / "reproduce.sh")])
+    return reproduce_command(folder.name)
 
 
 def _checks(study: Study, saved: Reproducer, certifying: bool) -> list[str]:
@@ -124,4 +123,4 @@ def _search(study: Study, saved: Reproducer) -> tuple[str, list[str]]:
     if study.target.backend == "npu":
         search |= {"chip": study.target.chip, "backend": "npu"}
     commands = [*saved.setup, 'AUTOTUNE_HOME="$(mktemp -d)" autotune search config.yaml']
-    return yaml.safe_dump(search | saved.keys, sort_keys=False), commands
+    return json.dumps(search | saved.keys, indent=1, ensure_ascii=False), commands

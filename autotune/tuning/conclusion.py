@@ -67,6 +67,7 @@ def _decide(task: Task) -> Result:
         if not proof.ok:
             _disqualify(task, winner, proof, certifying=final.ok)
             continue
+        task.notes += [final.reason] * bool(final.reason)
         return task.study.result(
             winner=winner.id,
             config=winner.config,
@@ -141,6 +142,9 @@ def notes_on(task: Task, result: Result) -> list[str]:
         return notes
     if result.ratios.get("library", 1) < 1:
         notes.append("The vendor's library is faster than the winner.")
+    if result.ratios.get("library") == 1:
+        notes.append("The winner ties with the vendor's library, within the noise.")
+    notes += {t.outcome.reason for t in trials if t.id in result.finalists} - {"", *task.notes}
     if result.ratios.get("baseline", 1) < 1:
         notes.append("The baseline is faster, but lies outside the configured space.")
     if task.variants.has_opaque_knobs:

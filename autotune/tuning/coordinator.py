@@ -12,10 +12,12 @@ from filelock import FileLock, Timeout
 
 from autotune.cache import Result
 from autotune.config import Config, Entry, SearchOptions, load, select
+from autotune.config.model import parse_devices
 from autotune.errors import UserError
 from autotune.home import home_dir
 from autotune.runner.job import room_for_workers
 from autotune.runner.pool import Pool
+from autotune.space.options import whole_number
 from autotune.tuning.budget import budgets
 from autotune.tuning.conclusion import conclude
 from autotune.tuning.display import Display
@@ -38,15 +40,19 @@ class Interrupted(KeyboardInterrupt):
 def tune(
     config: str | PathLike[str] | Config,
     *,
-    only: Sequence[str] = (),
-    devices: Sequence[int] | None = None,
+    only: Sequence[str] | str = (),
+    devices: Sequence[int] | str | int | None = None,
     ray: str | None = None,
     workers: int | None = None,
     retry_failed: bool = False,
 ) -> list[Result]:
     """What `autotune search` does, with its progress on stderr. See docs/running.md."""
+    if not isinstance(config, Config | str | PathLike):
+        raise UserError(f"config: expected the path of a config, got {type(config).__name__}")
     config = config if isinstance(config, Config) else load(config)
-    entries = select(config, list(only)).problems
+    entries = select(config, [only] if isinstance(only, str) else [*map(str, only or ())]).problems
+    devices = None if devices is None else parse_devices(devices)
+    workers = None if workers is None else whole_number("workers", workers, 1, 2**16)
     backend = config.kernel.backend(config.backend)
     room = None if ray else room_for_workers(entry.problem for entry in entries)
     with (

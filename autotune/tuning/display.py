@@ -155,11 +155,12 @@ def print_results(results: Sequence[Result], totals: Sequence[Step], console: Co
 
 
 def _table(results: Sequence[Result], labels: list[str], heading: str | None) -> Table:
+    over_library = [result.ratios.get("library") for result in results]
     figures = {
         f"{results[0].origin} us": [_figure("{:.2f}", r.time_us) for r in results],
         "spread": [_figure("{:.1%}", r.spread) for r in results],
         "library in profile us": [_figure("{:.2f}", r.profiled_us) for r in results],
-        "vs library": [_figure("{:.2f}x", r.ratios.get("library")) for r in results],
+        "vs library": ["tie" if x == 1 else _figure("{:.2f}x", x) for x in over_library],
         "vs library estimate": [_figure("{:.2f}x", r.estimated_gain) for r in results],
         "vs baseline": [_figure("{:.2f}x", r.ratios.get("baseline")) for r in results],
         "of roofline": [_figure("{:.0%}", r.ratios.get("roofline")) for r in results],

@@ -58,7 +58,7 @@ class Exploration:
         """Keeps `width` trials under way until the budget, the space or the search ends."""
         with ThreadPoolExecutor(width + 1) as threads, suppress(CancelledError):
             baseline = self._start_baseline(threads)
-            if self._left > 0:
+            if self._left > 0 and not self._task.variants.is_hopeless():
                 self._spend(threads, width, baseline)
             if baseline:
                 baseline.result()

@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import shlex
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -9,16 +11,18 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 from uuid import uuid4
 
 from autotune.cache import Result
-from autotune.errors import MachineError, UserError
+from autotune.errors import MachineError, Status, UserError
 from autotune.home import home_dir
 from autotune.kernels import Kernel, kernel_named
 from autotune.model.explanation import roofline_us
+from autotune.model.replay import PIPE_JOBS
 from autotune.runner.job import Outcome, Target
-from autotune.space import CHIPS, Problem
+from autotune.space import Problem, Schedule
+from autotune.space.chip import L2, find_chip, known_chip
 from autotune.space.listing import Entry, Use
 from autotune.space.schedule import Knobs
 
@@ -72,8 +76,7 @@ class Study:
 
     @cached_property
     def roofline_us(self) -> float | None:
-        """Users' kernels also run on devices that we have no model of."""
-        chip = CHIPS.get(self.target.chip)
+        chip = known_chip(self.target.chip)
         return roofline_us(self.problem, chip, self.target.l2) if chip else None
 
     def result(self, **found: Any) -> Result:
@@ -129,6 +132,10 @@ def record_path() -> Path:
     return home_dir() / "trials.db"
 
 
+def reproduce_command(failure: str) -> str:
+    return shlex.join(["sh", str(home_dir() / "failures" / failure / "reproduce.sh")])
+
+
 @contextmanager
 def read_record() -> Iterator["Record"]:
     """The home's record, or an empty one if nothing was searched yet. Creates no file."""
@@ -165,39 +172,49 @@ class Record:
             "WHERE study = ? ORDER BY id",
             study.id,
         )
-        return [
-            Trial(
-                self._loads(config), digest, Outcome(**self._loads(outcome)), at, took, bool(b), id
-            )
-            for config, digest, outcome, at, took, b, id in rows
-        ]
+        with self._errors():
+            return [
+                Trial(
+                    _knobs(study, knobs),
+                    str(digest),
+                    _outcome(outcome),
+                    _time(at),
+                    _time(took),
+                    b > 0,
+                    id,
+                )
+                for knobs, digest, outcome, at, took, b, id in rows
+            ]
 
     def repeats(self, study: Study) -> list[tuple[Knobs, str]]:
         """Configs that printed the text of an earlier trial, each with that text's digest."""
         rows = self._run("SELECT config, digest FROM repeats WHERE study = ?", study.id)
-        return [(self._loads(config), digest) for config, digest in rows]
+        with self._errors():
+            return [(_knobs(study, knobs), str(digest)) for knobs, digest in rows]
 
     def result(self, study: Study) -> Result | None:
         """None until a search of this study has ended."""
-        [(text,)] = self._run("SELECT result FROM studies WHERE id = ?", study.id)
-        if text is None:
-            return None
-        stored = self._loads(text)
-        lists = {name: tuple(stored[name]) for name in ("finalists", "names", "notes")}
-        return study.result(**stored | lists)
+        rows = self._run("SELECT result FROM studies WHERE id = ?", study.id)
+        with self._errors():
+            [(text,)] = rows
+            if text is None:
+                return None
+            stored = json.loads(text)
+            lists = {name: tuple(stored[name]) for name in ("finalists", "names")}
+            lists["notes"] = tuple(map(_at_this_home, stored["notes"]))
+            if stored["config"] is not None:
+                _knobs(study, json.dumps(stored["config"]))
+            return study.result(**stored | lists)
 
     def listings(self) -> list[Listing]:
         if not self._run("SELECT 1 FROM sqlite_master WHERE name = 'listings'"):
             return []
         rows = self._run("SELECT name, target, kernel, entries FROM listings")
-        return [
-            Listing(name, Target(**self._loads(target)), kernel or None, self._entries(entries))
-            for name, target, kernel, entries in rows
-        ]
-
-    def _entries(self, text: str) -> tuple[Entry, ...]:
-        listed = self._loads(text)
-        return tuple(Entry(Problem(**p), tuple(Use(**use) for use in uses)) for p, uses in listed)
+        with self._errors():
+            return [
+                Listing(name, _target(target), kernel or None, _entries(entries))
+                for name, target, kernel, entries in rows
+            ]
 
     def set_listing(self, listing: Listing) -> None:
         name, target, kernel, entries = listing
@@ -253,14 +270,14 @@ class Record:
             f"WHERE {where} ORDER BY rowid",
             *values,
         )
-        return [
-            Study(id, name, Problem(**self._loads(p)), Target(**self._loads(t)), kernel or None, g)
-            for id, name, p, t, kernel, g in rows
-        ]
-
-    def _loads(self, text: str) -> Any:
         with self._errors():
-            return json.loads(text)
+            studies = [
+                Study(id, name, Problem(**json.loads(problem)), _target(target), kernel or None, g)
+                for id, name, problem, target, kernel, g in rows
+            ]
+            if not all(_is_whole(study) for study in studies):
+                raise ValueError("a study has lost its name or its version")
+        return studies
 
     def _run(self, statement: str, *values: object) -> list[Any]:
         with self._lock, self._errors():
@@ -271,9 +288,61 @@ class Record:
         """A full disk or a damaged file is for the user to fix, so it needs no traceback."""
         try:
             yield
-        except (sqlite3.DatabaseError, json.JSONDecodeError) as error:
+        except sqlite3.OperationalError as error:
             raise MachineError(f"cannot use the trial record {self._path}: {error}") from None
+        except (sqlite3.DatabaseError, ValueError, TypeError, KeyError, AttributeError) as error:
+            raise MachineError(
+                f"cannot use the trial record {self._path}: it is damaged ({error}). Restore it, "
+                "or move it away to start a new one; the winners are kept apart from it."
+            ) from None
 
 
 def _json(value: object) -> str:
     return json.dumps(value, sort_keys=True)
+
+
+# These raise on a damaged row, so that it is never taken for a bug further on.
+
+
+def _is_whole(study: Study) -> bool:
+    is_text = all(isinstance(x, str) for x in (study.id, study.name, study.generator))
+    return is_text and (study.generator.isdecimal() or not study.kind.is_generated)
+
+
+def _target(text: str) -> Target:
+    target = Target(**json.loads(text))
+    L2.parse("l2", target.l2)
+    (find_chip if target.backend in ("emulator", "npu") else known_chip)(target.chip)
+    return target
+
+
+def _entries(text: str) -> tuple[Entry, ...]:
+    listed = json.loads(text)
+    return tuple(Entry(Problem(**p), tuple(Use(**use) for use in uses)) for p, uses in listed)
+
+
+def _knobs(study: Study, text: str) -> Knobs:
+    knobs = dict(json.loads(text))
+    if study.kind.is_generated:
+        Schedule(**knobs)
+    return knobs
+
+
+def _time(seconds: float) -> float:
+    if not -1e11 < seconds < 1e11:
+        raise ValueError(f"a time of {seconds}")
+    return seconds
+
+
+def _outcome(text: str) -> Outcome:
+    outcome = Outcome(**json.loads(text))
+    if outcome.status not in get_args(Status) or not outcome.busy_us.keys() <= PIPE_JOBS.keys():
+        raise ValueError(f"an outcome of {text:.200}")
+    _time((outcome.time_us or 0) / 1e6)
+    return replace(outcome, reason=_at_this_home(outcome.reason)) if outcome.reason else outcome
+
+
+def _at_this_home(text: str) -> str:
+    """The home may have moved since the text was written."""
+    command = r"(?<= Reproduce with: )sh .*/failures/([\w-]+)/reproduce\.sh'?$"
+    return re.sub(command, lambda found: reproduce_command(found[1]), text)

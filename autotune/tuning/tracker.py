@@ -9,12 +9,13 @@ import json
 import math
 import os
 import re
+import sqlite3
 import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
@@ -149,7 +150,7 @@ def _apply(update: _Update) -> None:
 def _runs() -> "Runs":
     from autotune.tuning.runs import Runs  # imports MLflow
 
-    return Runs(connect(), None if users_uri() else (home_dir() / "mlartifacts").as_uri())
+    return Runs(connect(), None if users_uri() else _artifact_root())
 
 
 def users_uri() -> str | None:
@@ -181,7 +182,26 @@ def connect() -> "MlflowClient":
             draft = Path(f".mlflow-draft-{os.getpid()}")
             MlflowClient(f"sqlite:///{draft}")
             draft.rename(STORE)
+        _follow_home()
     return MlflowClient(f"sqlite:///{STORE}")
+
+
+def _artifact_root() -> str:
+    return (home_dir() / "mlartifacts").as_uri()
+
+
+def _follow_home() -> None:
+    """MLflow stores absolute paths and has no call to change them, but a home may have moved."""
+    stale = "artifact_location LIKE 'file:%/mlartifacts' AND artifact_location != :root"
+    root = {"root": _artifact_root()}
+    with closing(sqlite3.connect(STORE, 60)) as store, store:
+        if store.execute(f"SELECT 1 FROM experiments WHERE {stale}", root).fetchall():
+            store.execute(
+                "UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' "
+                f"WHERE experiment_id IN (SELECT experiment_id FROM experiments WHERE {stale})",
+                root,
+            )
+            store.execute(f"UPDATE experiments SET artifact_location = :root WHERE {stale}", root)
 
 
 def one_line(error: Exception) -> str:

@@ -68,6 +68,7 @@ def test_defaults(read):
         ("n: 4096", "n: 4096.0"),
         ("n: 4096", "n: [4096, 4096]"),
         ("[16, 128]", "[016, 128]"),
+        ("[16, 128]", "[16,128]"),
         ("\n", "\r\n"),
         (": ", ":\N{NO-BREAK SPACE}"),
         ("name:", "\ufeff---\nname:"),
@@ -151,8 +152,8 @@ def test_a_users_kernel_takes_any_space(read, tmp_path):
     (tmp_path / "mine.py").touch()
     config = read(
         ONE + "kernel: mine.py:gemm\nl2: Warm\nspace:\n"
-        "  BLOCK_M: [010, '32']\n  multibuffer: [on, off]\n  mask: 0x1ff\n"
-        "  mode: [fast, 'no', null, 1e-3, 1, true]\n  slots: [{l1: 2}, [1, 2]]\n"
+        "  BLOCK_M: [010, 32]\n  multibuffer: [on, off]\n  mask: 0x1ff\n"
+        "  mode: [fast, '1.10', \"0x10\", 'no', null, 1e-3, 1, true]\n  slots: [{l1: 2}, [1, 2]]\n"
     )
     assert (config.kernel.file, config.kernel.function) == (str(tmp_path / "mine.py"), "gemm")
     assert config.l2 == "warm"
@@ -161,7 +162,7 @@ def test_a_users_kernel_takes_any_space(read, tmp_path):
             "BLOCK_M": [10, 32],
             "multibuffer": [True, False],
             "mask": [511],
-            "mode": ["fast", "no", None, 0.001, 1, True],
+            "mode": ["fast", "1.10", "0x10", "no", None, 0.001, 1, True],
             "slots": [{"l1": 2}, [1, 2]],
         }
     )
@@ -204,6 +205,11 @@ FAULTS = {
     "problems: {m: 1.000, n: 1, k: 1}": "m: expected a whole number, got '1.000'",
     "problems: {m: 1:30, n: 1, k: 1}": "m: expected a whole number",
     "problems: {m: [4,096], n: 1, k: 1}": "split at its comma",
+    "problems: {m: 1, n: 1, k: [14,336]}": "write 14336 or 14, 336",
+    "problems: {m: 1, n: [512, 5,120], k: 1}": "5,120 may be one number or two",
+    "problems: {m: 1, n: 14,336, k: 1}": "a number without a comma",
+    "problems: {m: [1\uff0c2], n: 1, k: 1}": "full-width punctuation",
+    "problems: {m: 1, n: 1, k: 1, name: qkv\uff0cdtype\uff1aint8}": "key dtype.*full-width",
     "problems: {m: 1, n: 1}": "has no k",
     "problems: {m: 1, n: 1, k: 1, dtype: int8, out_dtype: fp16}": "Supported: A and B",
     "problems: {m: 1, n: 1, k: 1, dtype: fp16, out_dtype: int32}": "Supported: A and B",

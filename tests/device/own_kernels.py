@@ -75,3 +75,7 @@ def anything(a, b, c, *, bias=None, scale=None, token_scale=None, group_ends=Non
     if scale is not None:
         total = total * scale * token_scale[:, None]
     c.copy_(total.to(torch.float32) if c.is_floating_point() else total)
+
+
+def waiting(a, b, c):
+    c.copy_((a.cpu().int() @ b.cpu().int()).to(c.device))

@@ -21,7 +21,7 @@ def pool():
 
 def test_every_conformance_kernel_is_right(pool):
     rows = conformance.run(pool, list(conformance.suite()))
-    assert {row.case.name: row.outcome.reason for row in rows if not row.outcome.ok} == {}
+    assert {row["name"]: row["reason"] for row in rows if row["status"] != "ok"} == {}
 
 
 @pytest.mark.parametrize("problem", WITH_LIBRARY)

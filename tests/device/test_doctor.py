@@ -10,7 +10,10 @@ import autotune
 import autotune.doctor as checks
 from autotune.cli import app
 from autotune.doctor import conformance
+from autotune.doctor.probes import probes
 from autotune.runtime import toolchain
+from autotune.runtime.emulated import trace_source
+from autotune.space import find_chip
 from autotune.space.plan import check
 from autotune.space.rules import Rule
 
@@ -67,7 +70,7 @@ def test_each_fault_comes_with_its_cure(no_card, tmp_path, monkeypatch):
     done = doctor()
 
     assert done.exit_code == 1
-    for cure in ("set AUTOTUNE_HOME", "pip install optuna", "Install g++", "install torch==2.7.1"):
+    for cure in ("set AUTOTUNE_HOME", "pip install optuna", "Install g++", "==2.7.1 --index-url"):
         assert cure in done.stdout
 
 
@@ -99,6 +102,9 @@ def test_the_report_holds_each_kernels_times_or_its_text(card, monkeypatch):
             autotune.generate(problem, *rest) + "// standin: miscompile" * (problem == bad.problem)
         ),
     )
+    few = [p for p in probes(find_chip("910B3")) if "one core" in p.name or "1_2, all" in p.name]
+    monkeypatch.setattr("autotune.doctor.probes.probes", lambda chip: few)
+    monkeypatch.setenv("STANDIN_FIRST_CAST", "decorator")
     monkeypatch.setenv("MY_TOKEN", "not for a bug report")
 
     done = doctor()
@@ -114,6 +120,10 @@ def test_the_report_holds_each_kernels_times_or_its_text(card, monkeypatch):
     assert right["measured_us"] == pytest.approx(right["estimated_us"], rel=0.05)
     assert report["environment"]["ASCEND_HOME_PATH"] == os.environ["ASCEND_HOME_PATH"]
     assert "not for a bug report" not in text
+    assert states(report)["library"] == "fix" and "ascend-autotune[npu]" in done.stdout
+    assert [row["name"] for row in report["probes"]] == [probe.name for probe in few]
+    for row in report["probes"]:
+        assert row["measured_us"] == pytest.approx(row["estimated_us"], rel=0.05)
 
 
 @pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend910B4"])
@@ -128,3 +138,32 @@ def test_each_rules_case_has_that_rule_at_work(rule):
     assert autotune.generate(case.problem, case.schedule) != autotune.generate(
         case.problem, without
     )
+
+
+def test_cann_alone_builds_every_kernel_and_writes_the_report(with_card, monkeypatch):
+    monkeypatch.setenv("STANDIN_CARDS", "0")
+    monkeypatch.setattr(conformance, "suite", lambda: [SUITE["W4A8"], SUITE["no rule"]])
+    generate = conformance.generate
+    monkeypatch.setattr(
+        conformance, "generate", lambda p, *x: generate(p, *x) + "// standin: refuse" * p.is_w4a8
+    )
+
+    done = doctor()
+
+    assert done.exit_code == 1 and "1 of 2 kernels failed (W4A8)" in done.stdout
+    assert "compile and link; none has run" in done.stdout
+    report = json.loads(Path("autotune-doctor.json").read_text())
+    assert [row["status"] for row in report["conformance"]] == ["compile_error", "ok"]
+    assert len(report["probes"]) > 20 and not any(row["measured_us"] for row in report["probes"])
+    refused = CliRunner().invoke(app, ["calibrate", "autotune-doctor.json"])
+    assert refused.exit_code == 2 and "no time from a card" in refused.stderr
+
+
+@pytest.mark.parametrize("chip", ["910B1", "910B3/3"])
+def test_every_probe_has_a_name_of_its_own_and_moves_its_bytes(chip):
+    chip = find_chip(chip)
+    found = {p.name: trace_source(p.problem, p.source, chip).estimate(chip) for p in probes(chip)}
+    assert len(found) == len([*probes(chip)])
+    assert all((x.gm_bytes == 0) == name.startswith("empty") for name, x in found.items())
+    from_l2 = found["to L1 from L2, all cores"]
+    assert from_l2.hbm_bytes < from_l2.gm_bytes / 8

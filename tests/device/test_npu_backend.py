@@ -12,7 +12,7 @@ import pytest
 import autotune
 from autotune.config import load
 from autotune.errors import MachineError
-from autotune.runner.job import NO_LIBRARY, UserKernel
+from autotune.runner.job import HOST_TIME, NO_LIBRARY, UserKernel
 from autotune.runner.pool import Pool
 from autotune.space import Problem, Schedule
 from tests import own_source
@@ -129,6 +129,7 @@ def test_a_kernel_that_fails_the_emulators_checks_is_never_compiled(pool):
     [
         ("refuse", "compile_error", "bisheng exited with 1"),
         ("miscompile", "wrong", "1 of 960"),
+        ("no launch", "compile_error", "refused the launch with error 507035"),
         ("fault", "crash", "507015"),
         ("hang", "timeout", "507014"),
     ],
@@ -164,3 +165,29 @@ def test_a_users_kernel_may_compile_for_long_but_not_hang(with_card):
 def test_another_chip_than_the_cards_is_an_error(with_card):
     with pytest.raises(MachineError, match=r"Ascend910B4 was asked for.*Ascend910B3"):
         Pool("npu", chip="910b4")
+
+
+def test_a_runtime_that_launches_nothing_of_ours_has_no_variant_blamed(with_card, monkeypatch):
+    monkeypatch.setenv("STANDIN_NO_LAUNCH", "1")
+    with pytest.raises(MachineError, match=r"known-good kernel.*refused the launch"):
+        Pool("npu", workers=1)
+
+
+def test_a_slice_has_its_own_cores_and_a_slow_first_cast_is_no_hang(with_card, monkeypatch):
+    monkeypatch.setenv("STANDIN_CORES", "6")
+    monkeypatch.setenv("STANDIN_FIRST_CAST", "5")
+    barrier = replace(SCHEDULE, repack=3)
+    with Pool("npu", chip="910B3", workers=1, timeout_s=4) as pool:
+        assert pool.target.chip == "Ascend910B3/6"
+        assert pool.compare(replace(PROBLEM, layout_b="nz"), [None]).result()[0].ok
+        ours, whole = (
+            pool.trial(PROBLEM, autotune.generate(PROBLEM, barrier, chip), 0).result()
+            for chip in (pool.target.chip, "910B3")
+        )
+    assert ours.ok and not whole.ok
+
+
+def test_a_time_that_holds_the_hosts_says_so(pool):
+    waits = pool.trial(PROBLEM, UserKernel(KERNELS, "waiting", {}), 0).result()
+    assert waits.time_us and waits.reason == HOST_TIME
+    assert not pool.trial(PROBLEM, planted("none"), 0).result().reason

@@ -11,10 +11,12 @@ import pytest
 
 from autotune import Problem, Schedule, estimate
 from autotune.api import trace_schedule
+from autotune.doctor.probes import probes
 from autotune.home import calibration_name
 from autotune.model.constants import Constants, active_constants
 from autotune.runner.job import Outcome, Target
-from autotune.space import CHIPS
+from autotune.runtime.emulated import trace_source
+from autotune.space import CHIPS, find_chip
 from autotune.tuning.record import Record, Trial, record_path
 from autotune.version import GENERATOR
 from tests.cli.running import run
@@ -84,6 +86,8 @@ def test_estimates_are_not_taken_for_measurements(traces):
         "[]",
         '{"version": 2, "constants": {}}',
         '{"version": 1, "constants": {"hbm_share": 0}}',
+        '{"version": 1, "constants": {"hbm_share": 1e-300}}',
+        '{"version": 1, "constants": {"launch_us": NaN}}',
         '{"version": 1, "constants": {"hbm_share": "1"}}',
     ],
 )
@@ -99,3 +103,25 @@ def test_a_calibration_of_version_1_opens(home):
     text = '{"version": 1,\r\n "constants": {"hbm_share": 0.5}}'
     Path(calibration_name()).write_text(text, encoding="utf-8-sig")
     assert active_constants() == replace(Constants(), hbm_share=0.5)
+
+
+def test_one_owners_report_corrects_the_model_on_a_machine_without_a_card(tmp_path):
+    chip = find_chip("910B3/3")
+    rows = [
+        {
+            "name": probe.name,
+            "reason": "",
+            "measured_us": trace_source(probe.problem, probe.source, chip)
+            .estimate(chip, constants=SLOWER)
+            .time_us,
+        }
+        for probe in probes(chip)
+    ]
+    report = {"version": 1, "generator": GENERATOR, "chip": chip.name, "conformance": []}
+    (file := tmp_path / "doctor.json").write_text(json.dumps(report | {"probes": rows}), "utf-16")
+    result = json.loads(run("calibrate", file, "--json").stdout)
+    assert result["after"]["median"] < 0.06 < result["before"]["median"]
+    assert active_constants().launch_us > 3.5
+
+    file.write_text(json.dumps(report))
+    assert "no usable report" in run("calibrate", file, status=2).stderr

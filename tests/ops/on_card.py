@@ -15,6 +15,7 @@ from autotune import Problem, Schedule
 from autotune.cache import files
 from autotune.config import load
 from autotune.ops import loading, watch
+from autotune.runtime import toolchain
 from autotune.runtime.launch import Launcher
 from tests.ops.experts import COUNTS, EXAMPLES, K, N
 from tests.ops.support import int8, integers, product, tiles, tuned
@@ -76,6 +77,7 @@ def test_a_winner_is_compiled_once_and_serves_the_m_that_it_covers(launched):
     "fields",
     [
         {"library_us": 9.0},
+        {"library_us": 10.2},  # a tie
         {"library_us": None},
         {"origin": "estimated", "toolchain": "emulator", "library_us": None},
         {"toolchain": "8.3.RC1"},
@@ -315,3 +317,53 @@ def test_the_library_permutes_the_heads_of_mla():
     on_card = npu(integers(5, 4, 48))[..., :32].transpose(0, 1)
     got = autotune.matmul(on_card, npu(b), perm_y=(1, 0, 2))
     assert torch.equal(got.cpu().double(), product(a, b).transpose(0, 1))
+
+
+def test_a_refused_launch_is_an_error_and_no_unwritten_memory(monkeypatch):
+    tuned(LINEAR)
+    linear(64)
+    monkeypatch.setenv("STANDIN_NO_LAUNCH", "1")
+    with pytest.raises(RuntimeError, match="refused the launch with error 507035"):
+        linear(64)
+
+
+@pytest.mark.parametrize("knobs", [{"split_k": 2}, {"repack": 3}])
+def test_kernels_with_a_barrier_never_meet_on_two_streams(launched, knobs):
+    tuned(LINEAR, tiles(**knobs))
+    autotune.prepare()
+    x, weight, results = npu(integers(64, 40)), npu(WEIGHT).t(), []
+    for stream in [torch.npu.Stream(), torch.npu.Stream()] * 2:
+        with torch.npu.stream(stream):
+            results.append(autotune.matmul(x, weight))
+    assert all(torch.equal(y.cpu(), product(x.cpu(), WEIGHT.t()).half()) for y in results)
+    assert launched == [64] * 4
+
+
+def test_another_driver_or_machine_proves_a_kernel_again(monkeypatch, tmp_path):
+    tuned(LINEAR, tiles(80))
+    proofs, prove = [], loading.prove
+    monkeypatch.setattr(loading, "prove", lambda *given: proofs.append(prove(*given)))
+    monkeypatch.setattr(toolchain, "DRIVER_INFO", driver := tmp_path / "version.info")
+    for version, count in (("25.1", 1), ("25.1", 1), ("25.2", 2)):
+        driver.write_text(f"Version={version}")
+        loading.on_card.clear()
+        autotune.prepare()
+        assert len(proofs) == count
+
+
+def test_a_check_that_ran_out_of_memory_is_tried_again(launched):
+    tuned(LINEAR, tiles(96))
+    the_card.failing_allocations = 1
+    with pytest.warns(UserWarning, match="until there is memory"):
+        linear(64)
+    linear(64)
+    assert launched == [64]
+
+
+@pytest.mark.parametrize("ends", [[9, 2, 70], [-5, 64, 3], [64, 0, 64], [2**40, 1, -(2**40)]])
+@pytest.mark.parametrize("split_k", [1, 2])
+def test_no_group_list_makes_a_kernel_leave_its_operands(launched, ends, split_k):
+    tuned(replace(LINEAR, groups=3), tiles(16, split_k=split_k))
+    weights = npu(integers(3, 24, 40)).mT
+    autotune.matmul(npu(integers(64, 40)), weights, group_ends=npu(torch.tensor(ends))).cpu()
+    assert launched == [64]

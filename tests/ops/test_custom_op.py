@@ -101,3 +101,27 @@ def test_a_swapped_layer_leaves_fp64_and_autocast_to_torch(launches):
         assert layer(floats(5, 40)).dtype == torch.bfloat16
     assert layer.double()(floats(5, 40).double()).dtype == torch.float64
     assert not launches
+
+
+def test_forward_derivatives_are_refused_and_never_zero():
+    a, b = floats(5, 40).detach(), floats(40, 24).detach()
+    with pytest.raises(NotImplementedError, match="forward-mode"):
+        torch.func.jvp(lambda x: autotune.matmul(x, b), (a,), (a,))
+    model = nn.Sequential(nn.Linear(40, 24))
+    _, wanted = torch.func.jvp(model, (a,), (a,))
+    autotune.swap_linear(model)
+    assert torch.equal(torch.func.jvp(model, (a,), (a,))[1], wanted)
+
+
+@pytest.mark.parametrize("use", ["kernel", "library"])
+def test_autocast_gives_torchs_type_and_values(use):
+    a, b = floats(5, 40), floats(40, 24)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, theirs = autotune.matmul(a, b, use=use), a @ b
+    assert ours.dtype == torch.bfloat16 and torch.equal(ours, theirs)
+
+
+def test_a_negative_scale_before_relu_is_refused():
+    keywords = {"scale": torch.tensor([-0.5]), "relu": True, "out_dtype": torch.float16}
+    with pytest.raises(ValueError, match="scale: with relu"):
+        autotune.matmul(int8(5, 40), int8(40, 24), **keywords, use="kernel")

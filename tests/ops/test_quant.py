@@ -67,3 +67,8 @@ def test_int32_is_not_scaled_and_each_matrix_may_have_its_bias():
 def test_what_the_library_has_no_w8a8_call_for_is_refused(keywords):
     with pytest.raises(ValueError, match=f"quant_matmul got x1=torch.int8.*{next(iter(keywords))}"):
         autotune.quant_matmul(X, WEIGHT, SCALE, **keywords)
+
+
+def test_a_scale_of_the_wrong_type_is_named_with_the_right_one():
+    with pytest.raises(ValueError, match=r"scale: .* takes torch.float32.*not torch.float16"):
+        autotune.quant_matmul(X, WEIGHT, SCALE.half(), output_dtype=torch.float16)

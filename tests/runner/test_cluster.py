@@ -38,8 +38,10 @@ def nodes():
         cann, nodes = standin.install(folder / "cann"), []
         for chip in ("Ascend910B3", "Ascend910B4"):
             env = cann | {"STANDIN_CHIP": chip, "AUTOTUNE_HOME": str(folder / chip)}
+            env["RAY_EXPERIMENTAL_NOSET_ASCEND_RT_VISIBLE_DEVICES"] = "1"  # as for vllm-ascend
             node = ray_node(folder, *nodes, resources={"NPU": 1}, env=env)
             nodes.append(stack.enter_context(node))
+        nodes[0].cann = folder / "cann"
         yield nodes
 
 
@@ -68,6 +70,7 @@ def test_cards_are_found_by_their_resource_and_chips_never_mix(nodes, tmp_path):
     [other] = {"Ascend910B3", "Ascend910B4"} - {result["chip"]}
     assert f"Going on without device 1: it is {other}" in err
     assert result["origin"] == "measured" and result["library_us"] > 0
+    assert set((nodes[0].cann / "visible.log").read_text().split()) == {"0"}
 
 
 def test_a_node_killed_in_mid_search_costs_no_trial(nodes, tmp_path):

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from autotune import Problem
-from autotune.cli.search import parse_devices
+from autotune.config.model import parse_devices
 from autotune.runner.hosts import Host
 from autotune.runner.job import Settings, room_for_workers
 

@@ -9,9 +9,14 @@ A comment in a kernel's text plants trouble that the emulator's checks cannot se
   // standin: fault        an AI core exception
   // standin: hang         it runs until the device time-out
   // standin: wedge        a fault, after which the card fails in new processes too
+  // standin: no launch    the runtime refuses its launch, which the stub only logs
 
-STANDIN_CHIP, STANDIN_CARDS and STANDIN_LIBRARY_US set the chip's name, the number of cards and
-the time of the library's GEMMs.
+A barrier hangs if it is over more cores than the card has, or meets another on a second stream.
+
+  STANDIN_CHIP, STANDIN_CARDS, STANDIN_CORES   the chip's name, the cards, a slice's cube cores
+  STANDIN_LIBRARY_US                           the time of the library's GEMMs
+  STANDIN_NO_LAUNCH                            the runtime refuses every kernel of ours
+  STANDIN_FIRST_CAST                           its seconds, or the package that it misses
 """
 
 import os

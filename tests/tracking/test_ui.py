@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from autotune.tuning.tracker import STORE, mlflow_environment
 from tests.cli.running import run
 from tests.report.studies import OWN, add_study
+from tests.tracking.conftest import runs_of
 
 
 def free_port():
@@ -92,3 +94,15 @@ def test_runs_on_a_server_need_no_ui(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{free_port()}")
 
     assert "open that address" in run("ui").output
+
+
+def test_a_home_that_was_copied_keeps_its_artifacts_to_itself(client, home, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    add_study([({"tile": 1}, 9.0)], **OWN)
+    run("report")
+    before = {file: file.stat().st_mtime_ns for file in home.rglob("*") if file.is_file()}
+    monkeypatch.setenv("AUTOTUNE_HOME", str(copy := shutil.copytree(home, tmp_path / "copy")))
+    run("report")
+    runs = runs_of(type(client)(f"sqlite:///{copy / STORE}"))
+    assert runs and all(each.info.artifact_uri.startswith(copy.as_uri()) for each in runs)
+    assert before == {file: file.stat().st_mtime_ns for file in home.rglob("*") if file.is_file()}

@@ -1,3 +1,4 @@
+import random
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -6,6 +7,8 @@ import pytest
 
 from autotune import Problem, Schedule
 from autotune.config import Config, Entry, SearchOptions
+from autotune.report.page import render_page
+from autotune.report.tuned import read_tuned
 from autotune.runner.job import Outcome, Target
 from autotune.space.listing import Use
 from autotune.tuning.budget import budgets
@@ -23,7 +26,7 @@ def record(home):
         yield record
 
 
-def study_of(record, m=16, target=EMULATOR, kernel=None):
+def study_of(record, m=16, target=EMULATOR, kernel="gemm.cpp"):
     return record.open_study("test", Problem(m=m, n=64, k=64), target, kernel, "1")
 
 
@@ -38,9 +41,7 @@ def test_reading_an_unused_home_creates_nothing(home):
 
 
 def test_a_record_of_format_1_opens_and_takes_more_trials(home):
-    home.mkdir()
-    with closing(sqlite3.connect(record_path())) as db:
-        db.executescript((Path(__file__).parent / "fixtures" / "trials-1.sql").read_text())
+    write_format_1(home)
     problem = Problem(m=40, n=96, k=256, dtype="int8", layout_b="nz")
 
     with closing(Record(record_path())) as record:
@@ -88,6 +89,33 @@ def test_a_newer_or_damaged_record_is_refused_and_left_alone(home):
     with pytest.raises(OSError, match=r"trials\.db"):
         Record(record_path())
     assert record_path().read_text() == "not a database"
+
+
+def write_format_1(home):
+    home.mkdir()
+    with closing(sqlite3.connect(record_path())) as db:
+        db.executescript((Path(__file__).parent / "fixtures" / "trials-1.sql").read_text())
+
+
+def test_any_changed_byte_gives_a_report_or_names_the_file(home):
+    write_format_1(home)
+    whole, rng, refused = record_path().read_bytes(), random.Random(0), 0
+    for place in rng.sample([at for at, byte in enumerate(whole) if byte], 250):
+        changed = bytes([whole[place] ^ 1 << rng.randrange(8)])
+        record_path().write_bytes(whole[:place] + changed + whole[place + 1 :])
+        try:
+            render_page(read_tuned(None, []))
+        except ValueError as error:
+            assert "trials.db" in str(error) or "holds no search" in str(error)
+            refused += 1
+    assert 50 < refused < 250
+
+
+def test_a_failures_command_follows_a_moved_home(record, home):
+    reason = "Wrong. Reproduce with: sh '/old home/failures/1x2x3-ab-cd/reproduce.sh'"
+    record.add(study := study_of(record), trial(0, reason))
+    [found] = record.trials(study)
+    assert found.outcome.reason.endswith(f"sh {home}/failures/1x2x3-ab-cd/reproduce.sh")
 
 
 def test_history_is_the_nearest_shapes_and_this_shapes_estimates(record):

@@ -112,7 +112,8 @@ class TileScheduler {
             for (int64_t i = 0; i < (GROUPS > 0 ? GROUPS : tilesM); ++i) {
                 total += PartTiles(i);
             }
-            return total;
+            // Ends that fall and rise again would give more tiles than the workspace is sized for.
+            return GROUPS > 0 ? Min(total, (tilesM + GROUPS - 1) * TILES_N) : total;
         }
         return tilesM * TILES_N;
     }

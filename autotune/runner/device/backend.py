@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 import torch
 
+from autotune.child import deadline
 from autotune.errors import Failure, MachineError
 from autotune.home import digest
 from autotune.runner.case import LoadedKernel, borrowed_case
@@ -23,10 +24,10 @@ from autotune.runner.device.card import (
 from autotune.runner.device.function import JIT_SECONDS, FunctionKernel, is_interpreted
 from autotune.runner.device.timing import Call, cache_filler, clock_for, time_call, time_interleaved
 from autotune.runner.inputs import Draw
-from autotune.runner.job import Code, Outcome, Settings, Target, UserKernel
+from autotune.runner.job import HOST_TIME, Code, Outcome, Settings, Target, UserKernel
 from autotune.runner.validation import bounds_of
 from autotune.runtime.bisheng import require_cann
-from autotune.runtime.library import has_library_call, library_call
+from autotune.runtime.library import cast_to_nz, has_library_call, library_call
 from autotune.runtime.tensors import named_views
 from autotune.runtime.toolchain import user_toolchain
 from autotune.space import Problem
@@ -35,6 +36,8 @@ from autotune.space.problem import OUTPUTS
 
 if TYPE_CHECKING:
     from autotune.runtime.launch import Launcher
+
+CAST_SECONDS = 600
 
 
 class BinaryKernel(DeviceKernel):
@@ -124,6 +127,9 @@ class DeviceBackend:
 
     def library(self, problem: Problem) -> LoadedKernel | None:
         found = has_library_call(problem, self.target.device)
+        if found and problem.tensor("b").is_packed:
+            with self._card.blaming_the_variant(), deadline(CAST_SECONDS, "casting to NZ"):
+                _start_cann_compiler(self._card.device)
         return LibraryKernel(self._card, problem) if found else None
 
     def time(
@@ -145,7 +151,20 @@ class DeviceBackend:
             else:
                 timings = [time_call(clock, call, give_up_above_us) for call in calls]
         pairs = zip(kernels, timings, strict=True)
-        return [replace(timing, binary_hash=kernel.binary_hash) for kernel, timing in pairs]
+        caveat = HOST_TIME if clock.counts_host else ""
+        return [replace(x, binary_hash=kernel.binary_hash, reason=caveat) for kernel, x in pairs]
+
+
+@functools.cache
+def _start_cann_compiler(device: torch.device) -> None:
+    """The first cast to NZ starts it, which takes longer than any kernel may."""
+    try:
+        cast_to_nz(torch.zeros(32, 32, dtype=torch.int8).to(device)).cpu()
+    except RuntimeError as error:
+        raise RuntimeError(
+            "npu_format_cast fails. It starts CANN's Python compiler, whose packages come with "
+            f'`pip install "ascend-autotune[npu]"`. {error}'
+        ) from None
 
 
 def _chip_name(card: Card, settings: Settings) -> str:

@@ -110,12 +110,14 @@ def cache_filler(device: torch.device) -> torch.Tensor:
     return torch.ones(3 * size // 4, dtype=torch.float32, device=device)
 
 
-def clock_for(filler: torch.Tensor, l2: str, activations: Sequence[torch.Tensor]) -> Clock:
+def clock_for(filler: torch.Tensor, l2: str, activations: Sequence[torch.Tensor]) -> "HostClock":
     """`activations` are the bytes that `served` finds in the cache."""
     return (HostClock if filler.device.type == "cpu" else EventClock)(filler, l2, activations)
 
 
 class HostClock:
+    counts_host = False  # the host's time, where only the device's was meant
+
     def __init__(self, filler: torch.Tensor, l2: str, activations: Sequence[torch.Tensor]) -> None:
         # Read, not written: the timed kernel would pay for writing dirty lines back.
         self._flush = filler.sum
@@ -157,6 +159,7 @@ class EventClock(HostClock):
             times, ahead = self._run(calls)
             # The host is never ahead of a call that itself waits for the device.
             if ahead or self._lead >= LONGEST_LEAD:
+                self.counts_host |= not ahead
                 return times
             self._lead *= 2
 

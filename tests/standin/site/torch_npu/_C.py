@@ -1,4 +1,4 @@
-from torch_npu._card import STREAM, card
+from torch_npu._card import card
 
 
 def _npu_getDevice():
@@ -7,7 +7,7 @@ def _npu_getDevice():
 
 def _npu_getCurrentRawStream(index):
     card.drain()
-    return STREAM + index
+    return card.handle(index)
 
 
 def _tensor_construct_from_storage(storage):

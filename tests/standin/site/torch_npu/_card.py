@@ -1,8 +1,9 @@
-"""The card: a task queue, one stream, and a host and a device clock that move only by rule."""
+"""The card: a task queue, streams, and a host and a device clock that move only by rule."""
 
 import ctypes
 import functools
 import os
+import re
 import time
 import traceback
 import weakref
@@ -21,7 +22,9 @@ except OSError as error:
     raise ImportError(f"{error}. Please run 'source set_env.sh' in the CANN path.") from None
 
 CHIP = os.environ.get("STANDIN_CHIP", "Ascend910B3")
+CORES = int(os.environ.get("STANDIN_CORES", find_chip(CHIP).cores))
 STREAM = 0x7F00_0000_1000  # past 32 bits, which an undeclared ctypes argument would lose
+LAST_ERROR = ctypes.c_int.in_dll(ACL, "standin_last_error")
 WEDGED = Path(os.environ["ASCEND_HOME_PATH"], "wedged")
 HOST_US = 10  # for each call
 HOST_LAUNCH_US = 300  # far more than a small kernel takes
@@ -37,12 +40,17 @@ class Card:
         self.storages = weakref.WeakValueDictionary()
         self.started = self.hanging = False
         self.settled = {}
-        self.internal_formats = False
+        self.internal_formats = self.has_cast = False
+        self.stream = 0
+        self.barriers = {}  # by stream: the streams that have waited for its unfinished barrier
+        self.failing_allocations = 0
 
     def check(self):
         if not self.started:
             self.started = True
             ACL.aclrtSetOpExecuteTimeOut(547)
+            with WEDGED.with_name("visible.log").open("a") as log:
+                print(os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "all"), file=log)
         if self.fault or WEDGED.exists():
             raise RuntimeError(f"NPU function error, error code is {self.fault or 507015}")
 
@@ -72,12 +80,18 @@ class Card:
         self.drain()
         self.check()
         self.host_us = max(self.host_us, self.device_us)
+        self.barriers.clear()
 
     def launch(self, text, stream, m, count, pointers):
         memories = [self._memory_from(pointers[index]) for index in range(count)]
-        if stream != STREAM + self.index or None in memories:
+        if stream != self.handle(self.index) or None in memories:
             self.fault = 507015
             return 0
+        if b"standin: no launch" in text or os.environ.get("STANDIN_NO_LAUNCH"):
+            LAST_ERROR.value = 507035
+            return 0
+        if b"SyncAll" in text or b"CrossCoreSetFlag<0" in text:
+            self._enter_barrier(int(re.search(rb"\bCORES = (\d+)", text)[1]))
         work = functools.partial(self._execute, text.decode(), m, memories)
         try:
             self.submit(work)
@@ -87,6 +101,14 @@ class Card:
             traceback.print_exc()
             self.fault = 507015
         return 0
+
+    def handle(self, index):
+        return STREAM + index + 64 * self.stream
+
+    def _enter_barrier(self, cores):
+        if cores > CORES or any(self.stream not in after for after in self.barriers.values()):
+            self.fault = 507014
+        self.barriers = {self.stream: {self.stream}}
 
     def _memory_from(self, pointer):
         """The bytes from there to the end of its allocation, and the storage that owns them."""

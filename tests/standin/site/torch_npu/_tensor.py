@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_npu._card import card
+from torch_npu._card import LAST_ERROR, card
 
 aten = torch.ops.aten
 OP_US = 100
@@ -111,6 +111,10 @@ def _reads_back(op, args, kwargs):
 
 def _allocate(size, stride=None, *, dtype=None, **_):
     card.check()
+    if card.failing_allocations and dtype == torch.uint8:
+        card.failing_allocations -= 1
+        LAST_ERROR.value = 207001
+        raise torch.OutOfMemoryError("NPU out of memory. Tried to allocate 2.00 MiB")
     host = (
         torch.empty_strided(size, stride, dtype=dtype, device="cpu")
         if stride

@@ -1,10 +1,11 @@
 """torch.npu, as far as we use it and torch itself needs it."""
 
 import contextlib
+import itertools
 import os
 from types import SimpleNamespace
 
-from torch_npu._card import CHIP, card
+from torch_npu._card import CHIP, CORES, card
 
 
 class _Config:
@@ -63,15 +64,37 @@ def get_device_name(device_name=None):
 
 def get_device_properties(device_name=None):
     # A small L2, so that flushing it costs the tests little.
-    return SimpleNamespace(name=CHIP, total_memory=64 << 30, L2_cache_size=4096)
+    return SimpleNamespace(
+        name=CHIP, total_memory=64 << 30, L2_cache_size=4096, cube_core_num=CORES
+    )
 
 
 def synchronize(device=None):
     card.synchronize()
 
 
+class Stream:
+    _numbers = itertools.count(1)
+
+    def __init__(self, number=None):
+        self.number = next(self._numbers) if number is None else number
+
+    def query(self):
+        return not card.hanging
+
+    def wait_stream(self, other):
+        card.enqueue(lambda: card.barriers.get(other.number, set()).add(self.number))
+
+
 def current_stream(device=None):
-    return SimpleNamespace(query=lambda: not card.hanging)
+    return Stream(card.stream)
+
+
+@contextlib.contextmanager
+def stream(stream):
+    before, card.stream = card.stream, stream.number
+    yield
+    card.stream = before
 
 
 class Event:

@@ -1,5 +1,8 @@
 """The library's calls, with the types and formulas that op-plugin documents for Atlas A2."""
 
+import os
+import time
+
 import torch
 from torch import bfloat16, float16, float32, int8, int32, int64
 
@@ -44,6 +47,11 @@ def get_npu_format(tensor):
 
 def npu_format_cast(tensor, acl_format):
     _require(acl_format in (ND, FRACTAL_NZ), "format")
+    if not card.has_cast:  # the first starts CANN's Python compiler
+        if not (start := os.environ.get("STANDIN_FIRST_CAST", "0")).isdigit():
+            raise RuntimeError(f"AclSetCompileopt error 500001: No module named '{start}'")
+        time.sleep(int(start))
+        card.has_cast = True
     cast = compute(lambda: tensor.host.clone(memory_format=torch.contiguous_format))
     if acl_format == FRACTAL_NZ and card.internal_formats:
         width = 32 // cast.element_size()

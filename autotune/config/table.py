@@ -1,0 +1,158 @@
+"""A table of shapes, as a spreadsheet, a script or a wiki leaves it."""
+
+import csv
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from difflib import get_close_matches
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from autotune.config.document import MAX_TEXT, ConfigError, Node, fold, read_text
+from autotune.config.model import USE_KEYS
+from autotune.space.problem import FIELDS, MATRIX_DTYPES, SIZES
+
+COLUMNS = (*FIELDS, *USE_KEYS)
+
+_BY_LETTERS = {name.replace("_", ""): name for name in COLUMNS}
+_DELIMITERS = ",;\t| "
+_WIDE_DELIMITER = re.compile("[\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}]")
+_TITLE_ROWS = 20  # how far down the header may be
+# A comment, which a spreadsheet's #N/A is not, or a row of sums.
+_NOT_A_SHAPE = re.compile(r"#(?![A-Z]+[/!?])|(?i:(grand )?totals?|sum|合计|总计):?\s*$")
+_GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+")
+
+# What other tools call the things that make a problem another one.
+_COUNTS = re.compile(r"^(b|bs|l|g|e)$|batch|group|expert|^alpha$|批|专家")
+_FEATURES = re.compile(
+    r"dtype|data_?type|precision|quant|trans(?!fer|form|lat)|^t_?[ab]$|layout|format|major|stride"
+    r"|^ld|bias|scale|[rg]elu|silu|swiglu|^act(ivation)?$|epilog|^beta$|accum|转置|精度|布局|格式|量化"
+)
+_FEATURE_VALUES = re.compile(
+    r"(torch\.|dt_)?(u?int\d+|b?f(p|loat)?\d+\w*|w\d+a\d+\w*)|[nt]{2}|(fractal_)?nz|(row|col)\w*major"
+)
+_NO_FEATURE = ("0", "false", "no", "n", "none", "off", "-", "n/a", "nd", "nn", "否", "无")
+
+
+def is_table(path: Path) -> bool:
+    """A text or Markdown file may also hold YAML."""
+    if (suffix := path.suffix.lower()) in (".xls", ".xlsx", ".ods"):
+        raise ConfigError(f"{path}: save this workbook as CSV")
+    is_text = suffix in (".txt", ".md") and path.is_file()
+    return suffix in (".csv", ".tsv") or (is_text and bool(_delimiter_of(read_text(path))))
+
+
+def read_rows(path: Path) -> Iterator[tuple[Node, dict[str, Node]]]:
+    """Each row's place, and its filled cells by their keys."""
+    text = read_text(path)
+    if not (delimiter := _delimiter_of(text)):
+        raise ConfigError(f"{path}: found no header row with the columns M, N and K")
+    header: list[str] = []
+    reader, line = _reader(text, delimiter), 1
+    try:
+        for cells in reader:
+            row, line = Node.of_text("", path, line), reader.line_num + 1
+            _refuse_swallowed_rows(row, cells, delimiter)
+            cells = _tidied(cells, delimiter, len(header))
+            if found := _as_header(cells):
+                header = _checked(row, found)
+            elif header and _is_shape(row, header, cells, delimiter):
+                yield row, _cells(row, header, cells)
+    except csv.Error as error:
+        raise ConfigError(f"{path}:{line}: not valid CSV: {error}") from None
+
+
+def _reader(text: str, delimiter: str) -> Any:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+
+
+def _delimiter_of(text: str) -> str | None:
+    lines = [line[:MAX_TEXT] for line in islice(io.StringIO(text, newline=None), _TITLE_ROWS)]
+    for delimiter in _DELIMITERS:
+        for line in lines:
+            cells: list[str] = next(_reader(line.replace("\0", ""), delimiter), [])
+            if _as_header(_tidied(cells, delimiter, 0)):
+                return delimiter
+    return None
+
+
+def _tidied(cells: list[str], delimiter: str, width: int) -> list[str]:
+    """A full-width comma is text in a row that has all of its cells without it."""
+    if not width or len(cells) < width:
+        cells = [part for cell in cells for part in _WIDE_DELIMITER.split(cell)]
+    return [cell.strip().strip("*`" if delimiter == "|" else "") for cell in cells]
+
+
+def _as_header(cells: list[str]) -> list[str] | None:
+    names = [fold(cell.lstrip("#")) for cell in cells]
+    if not set(SIZES) <= set(names):
+        return None
+    while not names[-1]:
+        names.pop()
+    return [_BY_LETTERS.get(name.replace("_", ""), name) for name in names]
+
+
+def _checked(place: Node, header: list[str]) -> list[str]:
+    for name in COLUMNS:
+        if header.count(name) > 1:
+            raise place.error(f"duplicate column {name!r}")
+    if ignored := [name for name in header if name and name not in COLUMNS and name[:2] != "x_"]:
+        warnings.warn(f"{place.file}: ignoring the columns {', '.join(ignored):.200}", stacklevel=2)
+    return header
+
+
+def _refuse_swallowed_rows(row: Node, cells: list[str], delimiter: str) -> None:
+    for cell in cells:
+        for line in cell.splitlines()[1:]:
+            if sum(part.strip().isdecimal() for part in line.split(delimiter)) >= 2:
+                raise row.error("a quote is not closed here, so the rows below are part of a cell")
+
+
+def _is_shape(row: Node, header: list[str], cells: list[str], delimiter: str) -> bool:
+    is_markdown = delimiter == "|" and not header[0]
+    if (is_markdown and len(cells) == 1) or not "".join(cells).strip(
+        "-:" if delimiter == "|" else ""
+    ):
+        return False
+    is_numbered = header[0] not in SIZES and re.fullmatch(r"#\d+", cells[0])
+    if is_numbered or not _NOT_A_SHAPE.match(cells[0]):
+        return True
+    found = dict(zip(header, cells, strict=False))
+    if all(found.get(size, "").isdecimal() for size in SIZES):
+        message = f"skipping the row {cells[0]!r:.60}, as a comment or a total"
+        warnings.warn(str(row.error(message)), stacklevel=2)
+    return False
+
+
+def _cells(row: Node, header: list[str], cells: list[str]) -> dict[str, Node]:
+    if "".join(cells[len(header) :]):
+        raise row.error(f"{len(cells)} cells under a header of {len(header)}")
+    found = {}
+    for name, before, cell in zip(header, ["", *cells], cells, strict=False):
+        if len(cell) > MAX_TEXT and name in COLUMNS:
+            raise row.error(f"{name}: the text is over the limit of {MAX_TEXT} characters")
+        if name != "name" and re.fullmatch(r"\d{1,3},0\d\d", f"{before},{cell}"):
+            raise row.error(f"{before},{cell} looks like one number; write it without its comma")
+        if cell and name in COLUMNS:
+            text = re.sub(r"\D", "", cell) if _GROUPED_DIGITS.fullmatch(cell) else cell
+            found[name] = Node.of_text(text, row.file, row.line, name)
+        elif cell and _changes_the_problem(name, cell.lower()):
+            raise row.error(
+                f"the column {name!r:.60} holds {cell!r:.60}, which seems to describe the problem. "
+                f"Rename it to one of {', '.join(list(FIELDS)[3:])}; "
+                "or start its name with x- to have it ignored"
+            )
+    return found
+
+
+def _changes_the_problem(name: str, cell: str) -> bool:
+    """Whether ignoring this cell could tune another problem than the row describes."""
+    if name.startswith("x_") or cell in _NO_FEATURE:
+        return False
+    if _COUNTS.search(name):
+        return cell not in ("1", "1.0")
+    is_misspelt = len(name) > 4 and get_close_matches(name[:50], FIELDS, 1, 0.85)
+    is_value = cell in MATRIX_DTYPES or _FEATURE_VALUES.fullmatch(cell)
+    return bool(is_misspelt or is_value or _FEATURES.search(name))
