@@ -15,8 +15,9 @@ from autotune.codegen import generate
 from autotune.emulator.kernel import EmulatedKernel, Source
 from autotune.errors import Failure
 from autotune.library import gain_over_library
+from autotune.model.bound import find_bound
 from autotune.model.constants import active_constants
-from autotune.model.explanation import find_bound, missing_evidence, roofline_us, write_timeline
+from autotune.model.explanation import missing_evidence, roofline_us, write_timeline
 from autotune.model.replay import TIMELINE_LIMIT, Estimate, Trace
 from autotune.runner import worker
 from autotune.runner.case import new_workspace
@@ -118,7 +119,7 @@ def explain_schedule(
     write_timeline(found, timeline)
     if len(found.timeline) == TIMELINE_LIMIT:
         notes += (f"the timeline stops after {TIMELINE_LIMIT:,} instructions",)
-    bound, buffers = find_bound(found, chip, constants), buffer_use(plan, plan.resident)
+    bound, buffers = find_bound(found, plan, constants), buffer_use(plan, plan.resident)
     return {
         "problem": problem.to_dict(),
         "schedule": schedule.to_dict(),
@@ -131,6 +132,8 @@ def explain_schedule(
         "buffers": {name: {"used": used, "size": size} for name, (used, size) in buffers.items()},
         "bound": bound.name,
         "reason": bound.reason,
+        "cause": bound.cause,
+        "advice": bound.advice,
         "timeline": str(timeline),
     }
 

@@ -203,7 +203,7 @@ def _print_summary(facts: dict[str, Any]) -> None:
     if facts["measured_us"]:
         typer.echo(f"measured time: {show_time(facts['measured_us'])}")
     typer.echo(f"global memory: {moved} moved, {fetched} of it through HBM")
-    typer.echo(f"bound by {facts['bound']}: {facts['reason']}")
+    typer.echo(f"held back because {facts['cause']}: {facts['reason']}\ntry: {facts['advice']}")
     for note in facts["notes"]:
         typer.echo(f"note: {note}")
     typer.echo(f"timeline: {facts['timeline']} (open it at https://ui.perfetto.dev)")

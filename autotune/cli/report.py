@@ -2,8 +2,12 @@
 
 import json
 import os
+import signal
 import socket
+import subprocess
 import sys
+import time
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -99,13 +103,34 @@ def ui(
         experiments = client.search_experiments(filter_string="name != 'Default'")
     except Exception as error:  # whatever the store or its driver raises
         raise UserError(f"cannot open MLflow's store: {tracker.one_line(error)}") from None
-    for experiment in experiments:
-        page = tracker.page_of(experiment.experiment_id)
-        typer.echo(f"{experiment.name}: http://{HOST}:{port}/{page}")
     typer.echo("Starting MLflow. Ctrl-C stops it.")
-    server = ["server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    server += ["--backend-store-uri", client.tracking_uri, "--uvicorn-opts", _UVICORN]
-    os.execv(sys.executable, [sys.executable, "-m", "mlflow", *server])
+    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port)]
+    command += ["--workers", "1", "--backend-store-uri", client.tracking_uri]
+    # A group of its own, since `mlflow server` does not pass a signal on to its server.
+    server = subprocess.Popen([*command, "--uvicorn-opts", _UVICORN], start_new_session=True)
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        if _comes_up(server, port):
+            for each in experiments:
+                typer.echo(
+                    f"{each.name}: http://{HOST}:{port}/{tracker.page_of(each.experiment_id)}"
+                )
+        raise typer.Exit(server.wait())
+    except KeyboardInterrupt:
+        os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+def _comes_up(server: subprocess.Popen[bytes], port: int) -> bool:
+    from http.client import HTTPConnection
+
+    while server.poll() is None:
+        with suppress(OSError), closing(HTTPConnection(HOST, port, timeout=5)) as connection:
+            connection.request("GET", "/health")
+            return bool(connection.getresponse().read())
+        time.sleep(0.1)
+    return False
 
 
 def doctor(

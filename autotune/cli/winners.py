@@ -75,6 +75,7 @@ def _row(answer: Best, entry: Entry) -> list[str]:
     result, time = answer.result, answer.time_us
     is_slower = time and result.ratios.get("library", 1) < 1
     slower = f"; the library takes {show_time(result.library_us)}" if is_slower else ""
+    slower = "; it ties with the library" if time and result.ratios.get("library") == 1 else slower
     gain = time and result.estimated_gain
     faster = f"; {gain:.2f}x the library, by its estimate" if gain else ""
     schedule = "-" if result.config is None else show_config(result)

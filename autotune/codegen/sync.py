@@ -15,7 +15,7 @@ _CROSS_CORE = {
     "TILE_FREE": (2, "the vector cores are done with that slot"),
     "REPACKED": (4, "from the vector cores to their cube core"),
     "SUMMED": (5, "from a cube core to its vector cores"),
-    "FEED_READY": (6, "counts the blocks that the vector cores have put into the ring"),
+    "FEED_READY": (6, "counts the blocks that have been put into the ring"),
     "FEED_FREE": (7, "counts those that the cube core has taken"),
     "ALL_REPACKED": (8, "among all vector cores"),
     "ALL_SUMMED": (9, "among all vector cores"),

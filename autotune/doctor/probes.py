@@ -16,22 +16,26 @@ extern "C" int gemm_launch(void* stream, int64_t m, uint8_t* a, uint8_t* b, uint
     return 0;
 }
 """
-# Each core copies its own rows in tiles of 64 x WIDTH, through two buffers in turn.
+# Each core copies its own rows in tiles of 64 x WIDTH, through the slots of 128 KiB in turn.
 _COPIES = """    using namespace AscendC;
     constexpr uint32_t WIDTH = %(width)d, STRIDE = %(stride)d, ROWS = %(rows)d, PASSES = %(passes)d;
-    constexpr TPosition PLACE = TPosition::%(place)s;
+    constexpr uint32_t ELEMENTS = 65536, SLOTS = ELEMENTS / (64 * WIDTH);
     TPipe pipe;
-    TBuf<PLACE> buffer;
-    pipe.InitBuffer(buffer, 2 * 64 * WIDTH * sizeof(half));
+    TBuf<TPosition::%(place)s> buffer;
+    pipe.InitBuffer(buffer, ELEMENTS * sizeof(half));
     LocalTensor<half> tiles = buffer.Get<half>();
     GlobalTensor<half> matrix;
     matrix.SetGlobalBuffer((__gm__ half*)%(operand)s + GetBlockIdx() * %(share)d * STRIDE);
-%(fill)s    uint32_t turn = 0;
+%(fill)s    uint32_t slot = 0;
     for (uint32_t row = 0; row < PASSES * ROWS; row += 64) {
         for (uint32_t col = 0; col + WIDTH <= STRIDE; col += WIDTH) {
-            LocalTensor<half> tile = tiles[turn++ %% 2 * 64 * WIDTH];
+            LocalTensor<half> tile = tiles[slot * 64 * WIDTH];
             GlobalTensor<half> rows = matrix[row %% ROWS * STRIDE + col];
             %(copy)s;
+            if (++slot == SLOTS) {
+                slot = 0;
+                PipeBarrier<PIPE_MTE2>();
+            }
         }
     }
     PipeBarrier<PIPE_ALL>();
@@ -48,7 +52,9 @@ _PATHS = {
     },
     "from UB": {
         "operand": "c",
-        "fill": "    Duplicate(tiles, half(1), 2 * 64 * WIDTH);\n    PipeBarrier<PIPE_ALL>();\n",
+        "fill": "    Duplicate(tiles, half(1), ELEMENTS / 2);\n"
+        "    Duplicate(tiles[ELEMENTS / 2], half(1), ELEMENTS / 2);\n"
+        "    PipeBarrier<PIPE_ALL>();\n",
         "copy": f"DataCopyPad(rows, tile, {_ROWS % '0, 2 * (STRIDE - WIDTH)'})",
     },
 }

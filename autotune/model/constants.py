@@ -16,32 +16,40 @@ SHORTEST_LAUNCH_US = 1.9  # of any GEMM ever published
 
 @dataclass(frozen=True)
 class Constants:
-    """docs/estimates.md gives each one's source; experiments/fit_timing.py repeats the fit."""
+    """Those without a source were fitted by experiments/accuracy/fit_timing.py.
+
+    [1] cannmirror/asc-devkit 0da921b91aeb, examples/01_simd_cpp_api/05_best_practices: the
+        folders 01_matrix_compute, 04_memory_access/data_copy and 00_vector_compute
+    [2] Ascend/mskpp 065b75cc9d40, csrc/prof_data/resource910b.cpp
+    [3] msopmodeling 1.0.9 on PyPI: the profiles among its test data
+    """
 
     launch_us: float = SHORTEST_LAUNCH_US  # any launch
     cold_us: float = 0.438  # more if L2 does not hold the kernel's code either
-    first_miss_us: float = 2.56  # from a call's first miss of L2 until HBM delivers anything
-    block_us: float = 0.14  # more for each block that starts
+    # From a call's first miss of L2 until HBM delivers anything. Its cause is not known, and it may
+    # be the library's alone. Every kernel pays it, so that it gives ours no gain.
+    first_miss_us: float = 2.56
+    block_us: float = 0.14  # more for each block that starts: task minus core time [1] [3]
     mixed_us: float = 5.8  # more if 48 vector cores start with them; for fewer, in proportion
     cross_core_us: float = 0.672  # from CrossCoreSetFlag to its wait
-    issue_cycles: float = 2.0  # scalar work for one instruction and its operands
-    step_cycles: float = 0.9  # each comparison in the kernel; a call is two, a remainder four
-    pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result
-    repeat_cycles: float = 1.75  # 256 bytes through the vector unit, bank conflicts included
-    hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves
+    issue_cycles: float = 2.0  # scalar work for one instruction and its operands [1]
+    step_cycles: float = 0.9  # each comparison in the kernel; a call is two, a remainder four [1]
+    pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result [2]
+    repeat_cycles: float = 1.75  # 256 bytes through the vector unit, bank conflicts included [1]
+    hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves [2]
     miss_latency_cycles: float = 110.0  # more if HBM does
-    read_bytes_per_cycle: float = 170.0  # one core, from L2
-    write_bytes_per_cycle: float = 118.0  # one core, to L2
+    read_bytes_per_cycle: float = 170.0  # one core, from L2 [2]
+    write_bytes_per_cycle: float = 118.0  # one core, to L2 [2]
     burst_cycles: float = 4.1  # each row, or each piece of an unaligned row
     miss_row_cycles: float = 1.48  # more for each row that misses L2
     miss_line_cycles: float = 4.78  # more for each 512 bytes that miss L2
     aliased_row_cycles: float = 1.25  # more for each row whose stride collides in L2
     same_line_cycles: float = 0.0892  # per 512 bytes, for each other core at the same address
     l2_bytes_per_cycle: float = 2570.0  # L2's whole rate, for all cores together
-    l2_share: float = 0.85  # of L2's size that holds data under perfect LRU
-    hbm_share: float = 1.0  # of the chip's HBM rate
+    l2_share: float = 0.85  # of L2 that holds data. Assumed: 75 MB stay and 302 MB do not [1]
+    hbm_share: float = 1.0  # of the chip's HBM rate, which was measured into UB [1]
     hbm_row_bytes: float = 19.5  # HBM time lost at each jump to another row
-    cube_share: float = 0.985  # of the cube's peak rate
+    cube_share: float = 0.985  # of the cube's peak rate, in the best published pipeline [1]
     library_start_cycles: float = 966.0  # the vendor's Matmul object reads its tiling
     library_tile_cycles: float = 666.0  # its scalar work for each tile
     library_step_cycles: float = 117.0  # and for each Mmad with its loads

@@ -1,17 +1,14 @@
-"""What stands beside an estimate: the roofline, the gaps in evidence, its bound and timeline."""
+"""What stands beside an estimate: the roofline, the gaps in evidence and the timeline."""
 
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from autotune.model.constants import SHORTEST_LAUNCH_US, Constants
-from autotune.model.replay import PIPE_JOBS, Estimate, Span
+from autotune.model.constants import SHORTEST_LAUNCH_US
+from autotune.model.replay import Estimate, Span
 from autotune.space import Chip, Problem, find_chip
 from autotune.space.plan import Plan, Store
-
-_FULL = 0.75  # busy for this share of the run, a resource bounds it
-_UNEVEN = 1.1
 
 _TRACKS = ("mte2", "mte1", "cube", "fixpipe", "vector", "mte3")  # in the order that data flows
 
@@ -71,35 +68,6 @@ def missing_evidence_for(problem: Problem, chip: Chip) -> tuple[str, ...]:
 
 def _notes(gaps: dict[str, bool]) -> tuple[str, ...]:
     return tuple(f"no published timing covers {gap}" for gap, applies in gaps.items() if applies)
-
-
-class Bound(NamedTuple):
-    name: str  # launch, hbm, l2, a pipe, or waiting
-    reason: str
-
-
-def find_bound(estimate: Estimate, chip: Chip, constants: Constants) -> Bound:
-    run_us = estimate.time_us - estimate.launch_us
-    if estimate.launch_us > run_us:
-        return Bound("launch", "starting the cores takes longer than their work")
-    # These come first, since a pipe that waits for memory counts as busy.
-    shared_us = {
-        "hbm": estimate.hbm_bytes / constants.hbm_bytes_per_us(chip),
-        "l2": estimate.gm_bytes / constants.l2_bytes_per_us(chip),
-    }
-    name, needed_us = max(shared_us.items(), key=lambda item: item[1])
-    pipe, busy_us = max(estimate.busiest_us.items(), key=lambda item: item[1])
-    if needed_us > max(_FULL * run_us, estimate.busiest_us.get("cube", 0)):
-        share = f"{needed_us / run_us:.0%}"
-        return Bound(name, f"at {name.upper()}'s full rate the bytes take {share} of the run")
-    busy = f"{pipe} ({PIPE_JOBS[pipe]}) is busy for {busy_us / run_us:.0%} of the run"
-    if busy_us > _UNEVEN * estimate.busy_us[pipe]:
-        busy += f" on the busiest core, {estimate.busy_us[pipe] / run_us:.0%} on average"
-    if estimate.blocks < chip.cores:
-        busy += f"; only {estimate.blocks} of {chip.cores} cores have work"
-    if busy_us > _FULL * run_us:
-        return Bound(pipe, busy)
-    return Bound("waiting", f"the pipes wait for each other; at most, {busy}")
 
 
 def write_timeline(estimate: Estimate, path: Path) -> None:

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from autotune.model.bound import find_bound
 from autotune.model.constants import active_constants
-from autotune.model.explanation import find_bound
 from autotune.model.replay import PIPE_JOBS, TIMELINE_LIMIT, Span
 from autotune.report.tuned import Tuned, spell
 from autotune.runtime.emulated import trace_source
 from autotune.space import find_chip
+from autotune.space.plan import Plan
 from autotune.space.schedule import tile_knob
 from autotune.tuning.record import Trial
 
@@ -27,7 +28,7 @@ SHADES = (1.02, 1.1, 1.25, 1.5, 2)  # times the fastest; past each, a cell is a 
 
 LANE_HEIGHT = 16
 
-_LANE_ENDS = 210, 1140
+_LANE_ENDS = 0, 1000  # stretched to the page's width, which the lanes' text must not be
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,9 @@ class Timeline:
         trace = trace_source(study.problem, tuned.result.source, chip)
         estimate = trace.estimate(chip, study.target.l2, constants, timeline=True)
         self.estimate = replace(estimate, timeline=())  # the spans are too many to keep
-        self.bound = find_bound(estimate, chip, constants)
+        self.bound = find_bound(
+            estimate, Plan(study.problem, tuned.result.schedule, chip), constants
+        )
         self.is_cut = len(estimate.timeline) == TIMELINE_LIMIT  # then only its start has spans
         last = max(estimate.timeline, key=_end_us)
         self.x = Axis(0, _end_us(last) if self.is_cut else estimate.time_us, *_LANE_ENDS)

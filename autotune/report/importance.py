@@ -7,6 +7,7 @@ credit only for what the earlier ones left unexplained, and is marked if chance 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ FEWEST_TRIALS = 8
 
 _MOST_QUESTIONS = 6
 _FILL_UP_TO = 3  # questions, with those that may be chance
+_FEWEST_ON_A_SIDE = 3  # trials; fewer say more about themselves than about the knob
 _MOST_CUTS = 32  # of one knob's values
 _LEAST_SHARE = 0.02
 _LEAST_SPREAD = 0.001  # of log times; below it they are all the same
@@ -36,6 +38,8 @@ class _Question:
 class Effect(NamedTuple):
     condition: str  # the faster side, such as "≥ 64"
     saving: float  # share of the time, with the other effects held fixed
+    trials: int  # on that side
+    is_clear: bool  # if not, it may be chance
 
 
 @dataclass
@@ -43,8 +47,11 @@ class Importance:
     knob: str
     share: float = 0  # of the variance of log time
     effects: list[Effect] = field(default_factory=list)
-    is_clear: bool = False  # if not, it may be chance
     twins: list[str] = field(default_factory=list)  # may be the true cause instead
+
+    @property
+    def is_clear(self) -> bool:
+        return any(effect.is_clear for effect in self.effects)
 
 
 def rank_knobs(
@@ -52,25 +59,40 @@ def rank_knobs(
 ) -> list[Importance]:
     """Largest share first. `bits` names the bits of each knob that is a mask."""
     logs = np.log(times)
-    if len(logs) < FEWEST_TRIALS or logs.std() < _LEAST_SPREAD:
+    if len(logs) < FEWEST_TRIALS:
         return []
-    # One hopeless trial would otherwise be nearly all of the variance.
+    # A few hopeless trials would otherwise be nearly all of the variance.
     low, high = np.quantile(logs, [0.25, 0.75])
-    logs = logs.clip(max=high + max(2 * (high - low), math.log(2)))
+    is_hopeless = logs > (limit := high + max(2 * (high - low), math.log(2)))
+    if is_hopeless.sum() < _FEWEST_ON_A_SIDE:
+        configs, logs = list(compress(configs, ~is_hopeless)), logs[~is_hopeless]
+    if (logs := logs.clip(max=limit)).std() < _LEAST_SPREAD:
+        return []
     questions = _questions(configs, bits)
     taken = list(_stepwise(questions, logs))
     clear = _count_clear([share for _, share in taken], len(logs), len(questions))
     taken = taken[: max(clear, _FILL_UP_TO)]
     design = np.column_stack([*(question.answers for question, _ in taken), np.ones(len(logs))])
-    slopes = np.linalg.lstsq(design, logs, rcond=None)[0]
+    slopes, are_firm = _slopes(design, logs)
     found: dict[str, Importance] = {}
     for step, (question, share) in enumerate(taken):
-        knob = found.setdefault(question.knob, Importance(question.knob, is_clear=step < clear))
+        knob = found.setdefault(question.knob, Importance(question.knob))
         knob.share += share
-        faster = question.yes if slopes[step] < 0 else question.no
-        knob.effects.append(Effect(faster, 1 - math.exp(-abs(slopes[step]))))
+        side = bool(slopes[step] < 0)
+        saving, count = 1 - math.exp(-abs(slopes[step])), int((question.answers == side).sum())
+        is_clear = step < clear and bool(are_firm[step])
+        knob.effects.append(Effect(question.yes if side else question.no, saving, count, is_clear))
         knob.twins = list(dict.fromkeys(knob.twins + question.twins))
     return sorted(found.values(), key=lambda knob: -knob.share)
+
+
+def _slopes(design: NDArray[Any], logs: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """And whether each keeps half of its size whichever single trial is left out."""
+    inverse = np.linalg.pinv(design)
+    slopes, slack = inverse @ logs, 1 - (design * inverse.T).sum(axis=1)
+    shifts = inverse * (logs - design @ slopes) / slack.clip(1e-9)
+    rests_on_one = (np.abs(inverse[:, slack < 1e-6]) > 1e-6).any(axis=1)
+    return slopes, (np.abs(shifts).max(axis=1) < np.abs(slopes) / 2) & ~rests_on_one
 
 
 def _stepwise(
@@ -113,7 +135,7 @@ def _questions(configs: Sequence[Knobs], bits: dict[str, dict[int, str]]) -> lis
     for knob in sorted(knobs, key=lambda knob: len(set(map(repr, values[knob])))):
         for question in _about(knob, values[knob], bits.get(knob)):
             answers = question.answers
-            if answers.any() and not answers.all():
+            if _FEWEST_ON_A_SIDE <= answers.sum() <= len(answers) - _FEWEST_ON_A_SIDE:
                 first = distinct.setdefault((answers ^ answers[0]).tobytes(), question)
                 if first.knob != knob:
                     first.twins.append(knob)

@@ -32,13 +32,7 @@ _GROUPED_BIAS = {"fp16": "fp16", "bf16": "fp32", "fp32": "fp32", "int8": "int32"
 _GROUPED_SCALE = {"int8": "uint64", "bf16": "bf16", "fp16": "fp32"}
 # torch_npu also takes a type as its number, and that is how its op receives one.
 OUTPUTS = {None: torch.int8, 1: torch.int8, 3: torch.int32, 5: torch.float16, 15: torch.bfloat16}
-_FUSED = {
-    "bias",
-    "scale",
-    "assist",
-    "token_scale",
-    "relu",
-}  # the epilogue's steps that these calls have
+_FUSED = {"bias", "scale", "assist", "token_scale", "relu"}  # the steps that these calls have
 _MOST_GROUPS = 1024
 _MOST_LISTED = 128
 _LONGEST_ROW = 65535  # of all these calls
@@ -80,7 +74,11 @@ def has_library_call(problem: Problem, device_type: str) -> bool:
 
 def _has_widening_call(problem: Problem) -> bool:
     """torch_npu 2.9 gained `mm` with an `out_dtype`, which routers call."""
-    name, is_plain = "aten::mm.dtype", not (problem.epilogue or problem.groups or problem.batch > 1)
+    name, is_fused = (
+        "aten::mm.dtype",
+        problem.epilogue or problem.accumulate or problem.weight_dtype,
+    )
+    is_plain = not (is_fused or problem.groups or problem.batch > 1)
     is_known = hasattr(torch.ops.aten.mm, "dtype") and is_plain and problem.layout_c == "row"
     return is_known and torch._C._dispatch_has_kernel_for_dispatch_key(name, "PrivateUse1")
 
@@ -90,13 +88,15 @@ def _ungated(problem: Problem) -> Problem:
 
 
 def _has_swiglu_call(problem: Problem) -> bool:
+    needs_vllm = bool(problem.swiglu_limit) or problem.weight_list
     if problem.is_w4a8:
         fits = problem.scale_dtype == "uint64" and problem.k <= _DEEPEST_W4A8
+        fits = fits and (problem.layout_b == "nz" or not needs_vllm)
     else:
         fits = (problem.dtype, problem.layout_b, problem.layout_a) == ("int8", "nz", "row")
     is_usual = problem.scale == "channel" and problem.token_scale and not problem.bias
     fits = fits and 0 < problem.groups <= _MOST_GROUPS and problem.n <= _WIDEST_GATED
-    return fits and is_usual and bool(swiglu_op(bool(problem.swiglu_limit) or problem.weight_list))
+    return fits and is_usual and bool(swiglu_op(needs_vllm))
 
 
 def _has_narrow_call(problem: Problem) -> bool:
@@ -114,8 +114,8 @@ def _has_narrow_call(problem: Problem) -> bool:
 
 def swiglu_op(needs_vllm: bool) -> Callable[..., Any] | None:
     """Only vllm-ascend's own op takes a limit, or a list of weights."""
-    if not needs_vllm:
-        return torch.ops.npu.npu_grouped_matmul_swiglu_quant_v2
+    if not needs_vllm:  # the torch_npu of CANN 8.3 lacks it
+        return getattr(torch.ops.npu, "npu_grouped_matmul_swiglu_quant_v2", None)
     name = "grouped_matmul_swiglu_quant_v2"
     if not hasattr(torch.ops._C_ascend, name) and find_spec("vllm_ascend"):
         import_module("vllm_ascend.utils").enable_custom_op()

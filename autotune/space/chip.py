@@ -1,6 +1,13 @@
 """The Atlas A2 and A3 chips, from the vendor's platform_config/Ascend910*.ini.
 
-The HBM rates and the 910B4's clock are not from there; docs/estimates.md gives their sources.
+The HBM rates and the 910B4's clock are not from there. Rows are those of experiments/data.
+- 1.49 TB/s is the vendor's copy into UB (asc-devkit 0da921b91aeb, best practices, data_copy).
+- 1.83 TB/s: one call in a model read its weights that fast (MD0168), perhaps after a prefetch.
+- 1.45 TB/s: a 910B4-1 read 970 MiB of weights in 705 us (FG0002).
+- The 910B4 and the parts of 1500 MHz were not measured. msopmodeling 1.0.9 rates the first at half
+  of the others, and the rest are taken as the parts with the same memory.
+- The platform files give both B4 parts 1500 MHz. msopmodeling says 1650, and the library reaches
+  247 TFLOPS on a B4-1, which is more than the peak at 1500.
 """
 
 from dataclasses import dataclass, replace

@@ -36,7 +36,8 @@ def _types(problem: "Problem") -> Iterator[str]:
         yield f"token_quant: the output is int8, not {problem.out_dtype}"
     if is_stray or not (problem.out_dtype in allowed or problem.token_quant):
         asked = f"{problem.dtype} -> {problem.out_dtype} {'with' if problem.scale else 'without'}"
-        yield f"{asked} a scale is not supported. {SUPPORTED}"
+        blamed = "scale" if is_stray else "out_dtype"
+        yield f"{blamed}: {asked} a scale is not supported. {SUPPORTED}"
     if problem.layout_c == "nz" and problem.out_dtype == "int8":
         yield "layout_c: NZ output needs a 16- or 32-bit type"
     if problem.batch_invariant and (problem.triangle or problem.accumulate):

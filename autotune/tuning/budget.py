@@ -66,7 +66,7 @@ def preview(config: Config, only: Sequence[str]) -> Iterator[dict[str, Any]]:
 
 
 def _cpu_seconds(problem: Problem, options: SearchOptions) -> float:
-    """Of its search on the emulator, by the rates of experiments/validation_cost.py."""
+    """Of its search on the emulator, by the rates of experiments/cost/validation_cost.py."""
     cells = problem.batch * (problem.live_rows or problem.m) * problem.columns
     work = problem.flops * problem.a_dtype.bytes / 2  # as of 16-bit types
     trial = _TRIAL_S + work / 1.3e12 + (cells / 1e8 if problem.fixpipe_limit else 0)

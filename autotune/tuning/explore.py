@@ -93,6 +93,9 @@ class Exploration:
                 return
             attempt, ended = window.popleft()
             ended.result()
+            if attempt.over_best and self._best == math.inf:  # those with better estimates failed
+                self._first.append(attempt.config)
+                continue
             if attempt.over_best:
                 self._put_off.append(attempt.config)
                 self._tell(search, attempt.config, self._best * attempt.over_best)
@@ -152,7 +155,7 @@ class Exploration:
             if estimate and variant.digest not in self._times:
                 self._best_estimate = min(self._best_estimate, estimate)
                 ratio = estimate / self._best_estimate
-                if attempt.may_wait and ratio > WORTH_A_COMPILE and self._best < math.inf:
+                if attempt.may_wait and ratio > WORTH_A_COMPILE:
                     attempt.over_best = ratio
                     return
             attempt.digest, attempt.is_repeat = variant.digest, variant.digest in self._times

@@ -19,7 +19,6 @@ from autotune.errors import MachineError, Status, UserError
 from autotune.home import home_dir
 from autotune.kernels import Kernel, kernel_named
 from autotune.model.explanation import roofline_us
-from autotune.model.replay import PIPE_JOBS
 from autotune.runner.job import Outcome, Target
 from autotune.space import Problem, Schedule
 from autotune.space.chip import L2, find_chip, known_chip
@@ -207,7 +206,7 @@ class Record:
             return study.result(**stored | lists)
 
     def listings(self) -> list[Listing]:
-        if not self._run("SELECT 1 FROM sqlite_master WHERE name = 'listings'"):
+        if not self._has_listings():
             return []
         rows = self._run("SELECT name, target, kernel, entries FROM listings")
         with self._errors():
@@ -215,6 +214,20 @@ class Record:
                 Listing(name, _target(target), kernel or None, _entries(entries))
                 for name, target, kernel, entries in rows
             ]
+
+    def names(self, study: Study) -> tuple[str, ...]:
+        """What its config calls the problem, also before the search has ended."""
+        if result := self.result(study):
+            return result.names
+        key, problem = (study.name, _json(asdict(study.target)), study.kernel or ""), study.problem
+        where = "FROM listings WHERE (name, target, kernel) = (?, ?, ?)"
+        rows = self._run(f"SELECT entries {where}", *key) if self._has_listings() else []
+        with self._errors():
+            uses = (x for (text,) in rows for p, x in json.loads(text) if p == problem.to_dict())
+            return Entry(problem, tuple(Use(**use) for use in next(uses, ()))).names
+
+    def _has_listings(self) -> bool:
+        return bool(self._run("SELECT 1 FROM sqlite_master WHERE name = 'listings'"))
 
     def set_listing(self, listing: Listing) -> None:
         name, target, kernel, entries = listing
@@ -336,9 +349,9 @@ def _time(seconds: float) -> float:
 
 def _outcome(text: str) -> Outcome:
     outcome = Outcome(**json.loads(text))
-    if outcome.status not in get_args(Status) or not outcome.busy_us.keys() <= PIPE_JOBS.keys():
+    if outcome.status not in get_args(Status):
         raise ValueError(f"an outcome of {text:.200}")
-    _time((outcome.time_us or 0) / 1e6)
+    _time(sum(outcome.busy_us.values(), outcome.time_us or 0) / 1e6)
     return replace(outcome, reason=_at_this_home(outcome.reason)) if outcome.reason else outcome
 
 

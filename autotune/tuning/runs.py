@@ -20,6 +20,7 @@ from autotune.tuning.tracker import EXPERIMENT_TAGS
 
 MAX_KEY_CHARS = 250
 MAX_VALUE_CHARS = 5000
+_KEY = "autotune.record"  # a trial's id and status; version 0.1 kept them in autotune.trial
 
 
 @dataclass
@@ -33,6 +34,7 @@ class _Parent:
     experiment_id: str
     run_id: str
     children: dict[str, _Child]
+    tags: dict[str, str]  # that say which problem it is, and that its trials repeat
 
 
 class Runs:
@@ -50,9 +52,9 @@ class Runs:
         trials = {f"{t.id} {t.outcome.status}": t for t in variants if not t.is_baseline}
         for key in parent.children.keys() - trials.keys():
             self._client.delete_run(parent.children.pop(key).run_id)
-        for key, trial in trials.items():
+        for number, (key, trial) in enumerate(trials.items(), 1):  # as the report counts them
             won = result is not None and result.winner == trial.id
-            self._copy_trial(parent, study, key, trial, won)
+            self._copy_trial(parent, study, key, trial, number, won)
         if running:
             self._running[study] = parent
         elif result:
@@ -95,34 +97,42 @@ class Runs:
         key = {"chip": study.target.chip, "l2": study.target.l2, "generator": study.generator}
         key |= {"toolchain": study.target.toolchain, "kernel": study.kernel or "generated"}
         key |= {"constants": study.target.constants} if study.target.constants else {}
-        self._log(run_id, study.problem.to_dict() | key, {}, {"origin": study.target.origin}, 0)
+        tags = {
+            "origin": study.target.origin,
+            "problem": str(study.problem),
+            "names": _names(study),
+        }
+        self._log(run_id, study.problem.to_dict() | key, {}, tags, 0)
         children = {
-            run.data.tags["autotune.trial"]: _Child(
+            run.data.tags.get(_KEY, run.data.tags["autotune.trial"]): _Child(
                 run.info.run_id,
                 None if run.info.status == "RUNNING" else run.data.tags.get("autotune.stamp"),
             )
             for run in self._search(experiment, "mlflow.parentRunId", run_id)
             if "autotune.trial" in run.data.tags
         }
-        return _Parent(experiment, run_id, children)
+        return _Parent(experiment, run_id, children, tags)
 
-    def _copy_trial(self, parent: _Parent, study: Study, key: str, trial: Trial, won: bool) -> None:
-        outcome = trial.outcome
+    def _copy_trial(
+        self, parent: _Parent, study: Study, key: str, trial: Trial, number: int, won: bool
+    ) -> None:
+        outcome, labels = trial.outcome, {_KEY: key, "autotune.trial": str(number)}
         if key not in parent.children:
-            links = {"mlflow.parentRunId": parent.run_id, "autotune.trial": key, "kind": "trial"}
+            links = {"mlflow.parentRunId": parent.run_id, "kind": "trial"} | labels
             run = self._client.create_run(parent.experiment_id, int(trial.started * 1e3), links)
             parent.children[key] = _Child(run.info.run_id)
-        child, stamp = parent.children[key], digest([outcome.reason, won])[:8]
+        child, stamp = parent.children[key], digest([outcome.reason, won, number, parent.tags])[:8]
         if child.stamp == stamp:
             return
-        name = ("best: " if won else "") + study.kind.describe(trial.config)
-        tags = {"status": outcome.status, "reason": outcome.reason, "origin": study.target.origin}
+        name = f"{'best: ' * won}trial {number}: {study.kind.describe(trial.config)}"
+        tags = parent.tags | labels | {"status": outcome.status, "reason": outcome.reason}
         tags |= {"kind": "best trial" if won else "trial"}
         tags |= {"mlflow.runName": name, "autotune.stamp": stamp}
         metrics = study.speeds(outcome.time_us, study.roofline_us) | {"spread": outcome.spread}
         metrics |= {f"busy_us.{pipe}": us for pipe, us in outcome.busy_us.items()}
+        # Stamped with the present, or MLflow would keep an earlier, larger number.
+        self._log(child.run_id, trial.config, metrics | {"trial": number}, tags, _now_ms())
         ended = int((trial.started + trial.seconds) * 1e3)
-        self._log(child.run_id, trial.config, metrics, tags, ended)
         self._client.set_terminated(child.run_id, "FINISHED" if outcome.ok else "FAILED", ended)
         child.stamp = stamp
 
@@ -134,12 +144,14 @@ class Runs:
         metrics |= result.pick(GAIN_KEYS)
         winner = result.description if result.config else "none"
         tags = {"winner": winner, "notes": " ".join(result.notes)}
-        tags["names"] = ", ".join(result.names)
+        tags |= {"names": ", ".join(result.names)} if result.names else {}
         tags["mlflow.note.content"] = _summary(parent, study, result)
-        self._log(parent.run_id, {}, metrics, tags, int(time.time() * 1e3))
+        self._log(parent.run_id, {}, metrics, tags, _now_ms())
         if result.config:
             file = "winner.cpp" if study.target.backend in ("emulator", "npu") else "winner.py"
             self._client.log_text(parent.run_id, result.source, file)
+            if file == "winner.cpp":  # MLflow's page shows no .cpp file
+                self._client.log_text(parent.run_id, result.source, f"{file}.txt")
             self._client.log_dict(parent.run_id, result.config, "winner.json")
         self._client.set_terminated(parent.run_id, "FINISHED" if result.config else "FAILED")
 
@@ -174,6 +186,15 @@ class Runs:
             [Param(_key(name), _value(value)) for name, value in params.items()],
             [RunTag(name, _value(value)) for name, value in tags.items()],
         )
+
+
+def _now_ms() -> int:
+    return int(time.time() * 1e3)
+
+
+def _names(study: Study) -> str:
+    with read_record() as record:
+        return ", ".join(record.names(study))
 
 
 def _key(name: str) -> str:

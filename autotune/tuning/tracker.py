@@ -59,7 +59,7 @@ _NAME = "problems"
 _RUN_NAME = "attributes.`Run Name`"
 _COLUMNS = [
     *("metrics.`time_us`", "tags.`origin`", "metrics.`speedup`", "metrics.`roofline_share`"),
-    *("metrics.`estimated_gain`", "tags.`names`", "tags.`winner`"),
+    *("metrics.`estimated_gain`", "tags.`names`", "tags.`winner`", "tags.`problem`"),
 ]
 _VIEW = {
     "searchFilter": 'tags.kind != "trial"',  # leaves each problem with its best trial under it

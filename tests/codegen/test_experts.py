@@ -9,8 +9,11 @@ import pytest
 
 import autotune
 from autotune import Problem, Schedule
+from autotune.emulator.kernel import EmulatedKernel, Source
+from autotune.runtime.emulated import outlines
+from autotune.space import find_chip
 from autotune.space.knobs import Space
-from experiments.random_problems import random_served_problem
+from experiments.validator.random_problems import random_served_problem
 from tests.codegen.checks import TYPES
 
 SCHEDULE = Schedule(block_m=16, block_n=64, block_k=64, l1_k=64, cores=3)
@@ -146,3 +149,15 @@ def test_all_schedules_of_an_invariant_problem_give_the_same_bits(fields):
     assert (
         len({autotune.emulate(problem, each, a, b, **given).tobytes() for each in schedules}) == 1
     )
+
+
+@pytest.mark.parametrize("group_list", ["ends", "counts"])
+@pytest.mark.parametrize("knobs", [{}, {"split_k": 2}, {"stream_k": 1}])
+def test_no_group_list_makes_a_kernel_hang_or_leave_its_operands(group_list, knobs):
+    """A card cannot check the list. Groups that overlap then only race for their rows."""
+    problem = replace(EXPERTS, group_list=group_list)
+    text = autotune.generate(problem, replace(SCHEDULE, **knobs))
+    with EmulatedKernel(Source(text, keeps_going=True), find_chip("910B3")) as kernel:
+        for ends in ([9, 2, 70], [-5, 40, 3], [40, 0, 40], [2**40, 1, -(2**40)], [2**62] * 3):
+            kernel.check(problem.m, outlines(kernel, problem, ends))
+        assert [x for x in kernel.hazards.values() if not re.search(r" of c\b", x)] == []

@@ -16,7 +16,7 @@ from autotune import Problem, Schedule
 from autotune.space import ALL_RULES, Rule
 from autotune.space.knobs import Space
 from autotune.version import GENERATOR
-from experiments.random_problems import random_problem, random_served_problem
+from experiments.validator.random_problems import random_problem, random_served_problem
 
 PROBLEM = Problem(m=100, n=3000, k=1000, layout_b="col")
 SCHEDULE = Schedule(block_m=64, block_n=128, block_k=64, l1_k=256)
@@ -76,7 +76,7 @@ def test_a_kernel_is_self_contained_and_fits_a_screen(texts):
 def test_new_text_comes_with_a_new_generator_version(texts):
     """Stored times belong to a text. If this fails, raise GENERATOR and pin the new digest."""
     digest = hashlib.sha256("".join(texts).encode()).hexdigest()[:16]
-    assert (GENERATOR, digest) == (3, "7cce7e82d2250bb7")
+    assert (GENERATOR, digest) == (4, "e924288949e30cdf")
 
 
 def test_another_tvm_on_the_path_is_neither_used_nor_loaded(tmp_path):

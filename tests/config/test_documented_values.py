@@ -27,7 +27,8 @@ def values_of(option):
         return list({str(meaning): word for word, meaning in option.spellings.items()}.values())
     if isinstance(option, Number | Real):
         is_short = option.high - option.low < 16
-        some = range(option.low, option.high + 1) if is_short else (option.low, 2, 64, option.high)
+        some = range(option.low, option.high + 1) if is_short else (option.low, 64)
+        some = [*some, *[option.high] * (option.high < 2**16)]  # the others have no documented end
         return [*dict.fromkeys([*some, *{option.default} - {MISSING, None}])]
     return [option.default] if option.default not in (MISSING, None) else [3]
 

@@ -96,6 +96,7 @@ def test_every_field_and_knob_can_be_set(read):
     second = {"groups": 4, "layout_c": "nz", "accumulate": "max", "group_list": "counts"}
     second |= {"weight_list": True, "live_rows": 9, "active_groups": 3, "imbalance": 1.5}
     third = {"batch": 2, "interleave_a": 40, "interleave_c": 64, "batch_invariant": True}
+    third |= {"dtype": "fp32", "precision": "hf32"}
     fourth = {"k": 64, "weight_dtype": "int8", "scale_k": 32, "weight_offset": True}
     fourth |= {"swiglu": True, "swiglu_limit": 7.5, "token_quant": True}
     given = [{"m": 16, "n": 64, "k": 32} | keys for keys in (first, second, third, fourth)]

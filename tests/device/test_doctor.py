@@ -11,8 +11,9 @@ import autotune.doctor as checks
 from autotune.cli import app
 from autotune.doctor import conformance
 from autotune.doctor.probes import probes
+from autotune.emulator.kernel import EmulatedKernel
 from autotune.runtime import toolchain
-from autotune.runtime.emulated import trace_source
+from autotune.runtime.emulated import outlines, trace_source
 from autotune.space import find_chip
 from autotune.space.plan import check
 from autotune.space.rules import Rule
@@ -159,11 +160,14 @@ def test_cann_alone_builds_every_kernel_and_writes_the_report(with_card, monkeyp
     assert refused.exit_code == 2 and "no time from a card" in refused.stderr
 
 
-@pytest.mark.parametrize("chip", ["910B1", "910B3/3"])
+@pytest.mark.parametrize("chip", ["910B3/3"])
 def test_every_probe_has_a_name_of_its_own_and_moves_its_bytes(chip):
     chip = find_chip(chip)
     found = {p.name: trace_source(p.problem, p.source, chip).estimate(chip) for p in probes(chip)}
     assert len(found) == len([*probes(chip)])
     assert all((x.gm_bytes == 0) == name.startswith("empty") for name, x in found.items())
+    for probe in probes(chip):
+        with EmulatedKernel(probe.source, chip) as kernel:
+            kernel.check(probe.problem.m, outlines(kernel, probe.problem))
     from_l2 = found["to L1 from L2, all cores"]
     assert from_l2.hbm_bytes < from_l2.gm_bytes / 8

@@ -141,6 +141,12 @@ def test_trouble_on_the_card_costs_one_trial(pool, trouble, status, reason):
     assert pool.trial(PROBLEM, planted("none")).result().ok
 
 
+def test_a_time_that_holds_the_hosts_says_so(pool):
+    waits = pool.trial(PROBLEM, UserKernel(KERNELS, "waiting", {}), 0).result()
+    assert waits.time_us and waits.reason == HOST_TIME
+    assert not pool.trial(PROBLEM, planted("none"), 0).result().reason
+
+
 def test_a_card_that_stays_broken_has_no_other_variant_blamed(pool):
     try:
         assert pool.trial(PROBLEM, planted("wedge")).result().status == "crash"
@@ -185,9 +191,3 @@ def test_a_slice_has_its_own_cores_and_a_slow_first_cast_is_no_hang(with_card, m
             for chip in (pool.target.chip, "910B3")
         )
     assert ours.ok and not whole.ok
-
-
-def test_a_time_that_holds_the_hosts_says_so(pool):
-    waits = pool.trial(PROBLEM, UserKernel(KERNELS, "waiting", {}), 0).result()
-    assert waits.time_us and waits.reason == HOST_TIME
-    assert not pool.trial(PROBLEM, planted("none"), 0).result().reason

@@ -12,10 +12,10 @@ import autotune
 from autotune import Problem, Schedule
 from autotune.errors import Failure
 from autotune.runner.validation import repack_rounds
-from experiments.mutants import Mutant, draw_mutants, judge
-from experiments.mutation.edits import EDITS, drop_barrier, drop_flag_pair
-from experiments.mutation.harmless import compare_with_original
-from experiments.random_variants import CHIP, Variant, emulator_worker, failures
+from experiments.validator.edits import EDITS, drop_barrier, drop_flag_pair
+from experiments.validator.harmless import compare_with_original
+from experiments.validator.mutants import Mutant, draw_mutants, judge
+from experiments.validator.random_variants import CHIP, Variant, emulator_worker, failures
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from autotune.runner.inputs import Draw
 from autotune.runner.pool import Pool
 from autotune.runner.validation import trial_checks
 from autotune.space import find_chip
-from experiments.random_problems import random_problem, random_served_problem
+from experiments.validator.random_problems import random_problem, random_served_problem
 
 CHIP = find_chip("910B3")
 LARGE = Problem(m=1024, n=2048, k=1024, dtype="int8")
@@ -45,7 +45,7 @@ def test_a_hazard_anywhere_fails_the_trial():
 
 
 def test_a_fault_outside_the_sample_is_caught_before_it_wins():
-    broken = generate(LARGE, TILES).replace("gmA[", "gmA[(tile.m0 == 512) * 32 + ")
+    broken = generate(LARGE, TILES).replace("gmA[", "gmA[(m0 == 512) * 32 + ")
     with Pool("emulator", workers=1) as pool:
         assert pool.trial(LARGE, broken).result().ok
         outcome = pool.certify(LARGE, broken, TILES.to_dict()).result()

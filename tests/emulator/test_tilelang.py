@@ -1,4 +1,4 @@
-"""TileLang-Ascend's templates, from its wheel. experiments/tilelang_faults.py runs its compiler."""
+"""TileLang-Ascend's templates, from its wheel. An experiment runs its compiler."""
 
 import shutil
 from pathlib import Path

@@ -14,7 +14,7 @@ from autotune.cache.files import RECHECK_S
 from autotune.cache.sharing import merge
 from autotune.model.constants import Constants, store_constants
 from autotune.model.explanation import roofline_us
-from experiments.random_problems import random_problem
+from experiments.validator.random_problems import random_problem
 from tests.cache.winners import PROBLEM, winner
 from tests.cli.running import run
 

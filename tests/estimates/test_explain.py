@@ -4,9 +4,9 @@ import json
 import pytest
 
 from autotune import Problem, Schedule, estimate
+from autotune.model.bound import find_bound
 from autotune.model.constants import Constants
-from autotune.model.explanation import find_bound
-from autotune.space import CHIPS
+from autotune.space.plan import check
 from tests.cli.running import run
 
 PROBLEM = Problem(m=512, n=1024, k=1024, dtype="fp16")
@@ -83,16 +83,19 @@ def test_bad_input_is_named(flags, message):
 
 
 @pytest.mark.parametrize(
-    ("bound", "shape", "knobs"),
+    ("bound", "cause", "shape", "knobs"),
     [
-        ("launch", (16, 5120, 16, "fp16", "row"), {}),
-        ("hbm", (16, 5120, 8192, "fp16", "nz"), {"block_m": 16}),
-        ("mte2", (1280, 1024, 2047, "fp16", "col"), {}),
-        ("cube", (1280, 1024, 2048, "fp32", "col"), {"block_k": 32, "l1_k": 128}),
-        ("waiting", (1280, 1024, 2048, "fp16", "col"), {"l1_stages": 1, "l0_stages": 1}),
+        ("launch", "too small", (16, 5120, 16, "fp16", "row"), {}),
+        ("hbm", "stream from HBM", (16, 5120, 8192, "fp16", "nz"), {"block_m": 16}),
+        ("mte2", "A and B are unaligned", (1280, 1024, 2047, "fp16", "col"), {}),
+        ("mte2", "too few tiles", (128, 256, 8192, "fp16", "col"), {}),
+        ("cube", "multiplies", (1280, 1024, 2048, "fp32", "col"), {"block_k": 32, "l1_k": 128}),
+        ("waiting", "one L1 buffer", (1280, 1024, 2048, "fp16", "col"), {"l1_stages": 1}),
+        ("waiting", "rows are repacked first", (1280, 1024, 2047, "fp16", "col"), {"repack": 3}),
     ],
 )
-def test_the_bound_is_what_holds_the_kernel_back(bound, shape, knobs):
+def test_the_bound_is_what_holds_the_kernel_back(bound, cause, shape, knobs):
     problem = Problem(**dict(zip(("m", "n", "k", "dtype", "layout_b"), shape, strict=True)))
-    found = estimate(problem, Schedule(**SCHEDULE.to_dict() | knobs))
-    assert find_bound(found, CHIPS["Ascend910B3"], Constants()).name == bound
+    schedule = Schedule(**SCHEDULE.to_dict() | knobs)
+    found = find_bound(estimate(problem, schedule), check(problem, schedule, "910B3"), Constants())
+    assert found.name == bound and cause in found.cause

@@ -11,7 +11,7 @@ from autotune.errors import UserError
 from autotune.library import library_estimate_us, library_kernel
 from autotune.model.constants import Constants, store_constants
 from autotune.space import CHIPS
-from experiments.library_rows import scored_rows
+from experiments.accuracy.library_rows import scored_rows
 from tests.cli.running import run
 
 W8A8 = {"dtype": "int8", "out_dtype": "bf16", "layout_b": "nz", "scale": "channel"}

@@ -4,8 +4,8 @@ import pytest
 
 from autotune import Problem
 from autotune.model.explanation import roofline_us
-from experiments.library_rows import EXPERT_TABLE, library_rows
-from experiments.silicon_rows import PUBLISHED, read_rows
+from experiments.accuracy.library_rows import EXPERT_TABLE, library_rows
+from experiments.accuracy.silicon_rows import PUBLISHED, read_rows
 
 
 def test_no_published_timing_of_a_known_schedule_beats_it():

@@ -1,15 +1,14 @@
-"""experiments/silicon_accuracy.py, on the published rows that are quick to estimate."""
+"""experiments/accuracy/silicon_accuracy.py, on the published rows that are quick to estimate."""
 
 import csv
 import json
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
-EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+from experiments import DATA, ROOT
 
-with (EXPERIMENTS / "data" / "published_timings.csv").open(encoding="utf-8", newline="") as file:
+with (DATA / "published_timings.csv").open(encoding="utf-8", newline="") as file:
     ROWS = {row["id"]: row for row in csv.DictReader(file)}
 
 
@@ -18,8 +17,8 @@ def run_script(tmp_path, rows, *flags, status=0):
         table = csv.DictWriter(file, rows[0])
         table.writeheader()
         table.writerows(rows)
-    command = [sys.executable, EXPERIMENTS / "silicon_accuracy.py", "rows.csv", *flags]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    command = [sys.executable, "-m", "experiments.accuracy.silicon_accuracy", tmp_path / "rows.csv"]
+    done = subprocess.run([*command, *flags], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     return done
 
@@ -37,7 +36,7 @@ def test_estimates_match_silicon_from_the_columns_alone(tmp_path):
 
 
 def test_it_reports_errors_and_plots_them(tmp_path):
-    done = run_script(tmp_path, [ROWS["S049"], ROWS["S050"]], "--plot", "plot.png")
+    done = run_script(tmp_path, [ROWS["S049"], ROWS["S050"]], "--plot", tmp_path / "plot.png")
     assert "1 of 1 pairs in order" in done.stdout
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 

@@ -27,7 +27,8 @@ def factory(M, N, K, block_M, block_N, K_L1, dtype="int8"):
 def test_a_factory_gets_the_tiles_that_it_takes():
     store(winner(block_m=16))
     assert factory(16, 512, 1024) == (16, 128, 256)
-    assert factory(M=32, N=512, K=1024) == (16, 128, 256)
+    store(winner(block_m=16, problem=replace(PROBLEM, m=17)))
+    assert factory(M=16, N=512, K=1024) == (16, 128, 256)
     assert factory(16, 512, 1024, 1, 2, K_L1=3) == (1, 2, 3)
     with warnings.catch_warnings():
         warnings.simplefilter("error")  # the tail along M is now the caller's
@@ -78,7 +79,8 @@ def test_a_users_kernel_gets_its_own_winner(tmp_path):
     key = {"kernel": kernel, "generator": generator, "toolchain": user_toolchain(), "chip": "cpu"}
     store(winner(config={"TILE": 64, "num_warps": 8}, **key))
     assert module["gemm"](*operands) == (64, {"num_warps": 8})
-    assert module["gemm"](*operands, TILE=1) == (1, {})
+    assert module["gemm"](*operands, TILE=1) == (1, {"num_warps": 8})
+    assert module["gemm"](*operands, num_warps=2) == (64, {"num_warps": 2})
     assert module["factory"](16, 512, 1024) == 64
 
     file.write_text(OWN + "# edited\n")

@@ -17,6 +17,7 @@ from autotune.config import load
 from autotune.ops import loading, watch
 from autotune.runtime import toolchain
 from autotune.runtime.launch import Launcher
+from autotune.runtime.library import has_library_call
 from tests.ops.experts import COUNTS, EXAMPLES, K, N
 from tests.ops.support import int8, integers, product, tiles, tuned
 
@@ -360,10 +361,8 @@ def test_a_check_that_ran_out_of_memory_is_tried_again(launched):
     assert launched == [64]
 
 
-@pytest.mark.parametrize("ends", [[9, 2, 70], [-5, 64, 3], [64, 0, 64], [2**40, 1, -(2**40)]])
-@pytest.mark.parametrize("split_k", [1, 2])
-def test_no_group_list_makes_a_kernel_leave_its_operands(launched, ends, split_k):
-    tuned(replace(LINEAR, groups=3), tiles(16, split_k=split_k))
-    weights = npu(integers(3, 24, 40)).mT
-    autotune.matmul(npu(integers(64, 40)), weights, group_ends=npu(torch.tensor(ends))).cpu()
-    assert launched == [64]
+def test_a_torch_npu_without_the_fused_op_leaves_it_to_our_kernel(monkeypatch):
+    fused = replace(W8A8, n=128, groups=2, out_dtype="int8", swiglu=True, token_quant=True)
+    assert has_library_call(fused, "npu")
+    monkeypatch.setattr(torch.ops, "npu", object())
+    assert not has_library_call(fused, "npu")

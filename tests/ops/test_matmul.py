@@ -28,9 +28,9 @@ def test_the_winner_runs_on_a_transposed_weight_without_a_copy(launches):
     assert [buffer.address for buffer in buffers] == [t.data_ptr() for t in (x, WEIGHT, result)]
 
 
-def test_each_m_gets_the_winner_that_covers_it_or_else_the_nearest(launches):
+def test_each_m_gets_the_winner_that_covers_it(launches):
     sources = {m: tuned(replace(LINEAR, m=m), tiles(m)).source for m in (16, 32, 128)}
-    for m, served_by in [(1, 16), (16, 16), (17, 32), (65, 128), (300, 128)]:
+    for m, served_by in [(1, 16), (16, 16), (17, 32), (65, 128)]:
         x = integers(m, 40)
         assert torch.equal(autotune.matmul(x, WEIGHT.t()), product(x, WEIGHT.t()).half())
         assert launches[-1][0] == sources[served_by]

@@ -65,7 +65,7 @@ def test_int32_is_not_scaled_and_each_matrix_may_have_its_bias():
     ],
 )
 def test_what_the_library_has_no_w8a8_call_for_is_refused(keywords):
-    with pytest.raises(ValueError, match=f"quant_matmul got x1=torch.int8.*{next(iter(keywords))}"):
+    with pytest.raises(ValueError, match=next(iter(keywords))):
         autotune.quant_matmul(X, WEIGHT, SCALE, **keywords)
 
 

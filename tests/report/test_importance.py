@@ -67,7 +67,15 @@ def test_one_hopeless_trial_does_not_hide_the_rest():
     configs = [{"cores": 1 if n == 0 else 20, "deal": n % 2} for n in range(24)]
     times = [(1000 if c["cores"] == 1 else 1) * (1 + 0.2 * c["deal"]) for c in configs]
 
-    assert clear(rank_knobs(configs, times, {})).keys() == {"cores", "deal"}
+    assert clear(rank_knobs(configs, times, {})).keys() == {"deal"}
+
+
+@pytest.mark.parametrize("others", [0, 1, 2])
+def test_one_slow_trial_makes_no_result(others):
+    configs = [{"l1_k": 32 if n <= others else 512, "idle": n % 2} for n in range(24)]
+    times = [(1.9 if n == 0 else 1) * (1 + n % 5 / 100) for n in range(24)]
+
+    assert clear(rank_knobs(configs, times, {})) == {}
 
 
 def test_too_few_trials_or_equal_times_say_nothing():

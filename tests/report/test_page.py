@@ -35,6 +35,7 @@ def test_a_winner_stands_against_its_yardsticks_and_one_click_from_its_trial():
     full = int(bars["roofline"].get("x"))
     assert widths == [round(full * roofline_us(study.problem, "910B3") / us) for us in (10, 20, 8)]
     section = page.find(f".//*[@id='{page.find('.//tbody//a').get('href')[1:]}']")
+    assert section.find("details/pre").text == "#error no kernel"
     assert "Trial 2 won with 10.00 µs, measured (spread 2.0%)" in text(section)
     assert [row[0] for row in rows(section, "trials")[1:]] == [
         *("trial 2", "trial 3", "baseline", "trial 1")
@@ -97,7 +98,7 @@ def test_users_text_stays_text_and_the_page_loads_nothing():
     trials = [
         ({odd: value, "items": side}, 10.0 + 30 * (value == odd) + side)
         for value in values
-        for side in (0, 1)
+        for side in (0, 1, 2)
     ]
     trials.append(({"gone": odd}, Outcome("crash", odd)))
     target = replace(OWN["target"], chip=odd, toolchain=odd)

@@ -7,7 +7,7 @@ from autotune import Problem, Schedule, sample_schedules
 from autotune.space import CHIPS
 from autotune.space.knobs import Space
 from autotune.space.plan import buffer_use, check
-from experiments.random_problems import random_problem
+from experiments.validator.random_problems import random_problem
 
 CHIP = "Ascend910B3"
 FP16 = Problem(m=1024, n=1024, k=1024, dtype="fp16")

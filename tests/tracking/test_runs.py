@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from autotune.model.explanation import roofline_us
+from autotune.report.tuned import read_tuned
 from autotune.runner.job import Outcome
 from tests.report.studies import OWN, add_study, open_record, schedule
 from tests.tracking.conftest import runs_of
@@ -38,9 +39,10 @@ def test_a_problem_is_a_run_and_each_trial_its_child(client, connect, record):
     }
     assert {run.data.tags["origin"] for run in runs_of(client)} == {"estimated"}
     wrong = children["16"]
-    assert (wrong.info.status, wrong.data.metrics) == ("FAILED", {})
+    assert (wrong.info.status, wrong.data.metrics) == ("FAILED", {"trial": 1})
     assert (wrong.data.tags["status"], wrong.data.tags["reason"]) == ("wrong", "3 differ")
     assert best.data.metrics == {
+        "trial": 3,
         "time_us": 8.0,
         "tflops": pytest.approx(2 * 64 * 256 * 512 / 8e6),
         "roofline_share": pytest.approx(roofline_us(study.problem, "910B3") / 8),
@@ -48,7 +50,26 @@ def test_a_problem_is_a_run_and_each_trial_its_child(client, connect, record):
     assert (problem.info.status, problem.data.metrics["speedup"]) == ("FINISHED", 2.0)
     assert problem.data.tags["names"] == "qkv"
     assert best.info.run_id in problem.data.tags["mlflow.note.content"]
-    assert Path(client.download_artifacts(problem.info.run_id, "winner.cpp")).read_text() == "text"
+    for file in ("winner.cpp", "winner.cpp.txt"):
+        assert Path(client.download_artifacts(problem.info.run_id, file)).read_text() == "text"
+
+
+def test_one_problems_trials_are_filtered_and_numbered_as_in_the_report(client, connect, record):
+    add_study([(schedule(), 1.0), (schedule(16), 2.0)], m=1)
+    trials = [(schedule(16), Outcome("wrong", "no")), (schedule(), 9.0), (schedule(64), 8.0)]
+    study = add_study(trials, baseline=16.0, names=("qkv",))
+    for each in record.studies():
+        connect().copy(each, running=False)
+    record.remove(record.trials(study)[1])  # as --retry-failed does
+    connect().copy(study, running=False)
+
+    query = "tags.problem LIKE '64x256x512 %' and tags.names = 'qkv' and metrics.trial > 0"
+    found = client.search_runs(["1"], query, order_by=["metrics.trial"])
+    [tuned] = read_tuned(None, ["m=64"])
+    assert [(run.data.metrics["trial"], run.data.metrics["time_us"]) for run in found] == [
+        (tuned.numbers[trial.id], trial.time_us) for trial in tuned.trials
+    ]
+    assert found[1].info.run_name.startswith("best: trial 2: ")
 
 
 def test_a_later_search_moves_the_best_trial_and_takes_back_a_struck_time(client, connect, record):

@@ -1,7 +1,5 @@
 import json
-import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -28,7 +26,7 @@ def start_ui(port):
     )
 
 
-def test_the_ui_serves_the_best_trial_and_the_report_on_loopback(tmp_path, monkeypatch):
+def test_the_ui_serves_once_its_link_is_printed_and_takes_runs_over_http(tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOTUNE_HOME", str(tmp_path / "my hömé 100%?"))
     monkeypatch.chdir(tmp_path)
     add_study([({"tile": 1}, 9.0), ({"tile": 2}, 8.0)], **OWN)
@@ -43,7 +41,7 @@ def test_the_ui_serves_the_best_trial_and_the_report_on_loopback(tmp_path, monke
 
     with start_ui(port) as ui:
         try:
-            while "Uvicorn running" not in said:
+            while "viewStateShareKey" not in said:
                 said += next(ui.stdout)
             api = "ajax-api/2.0/mlflow"
             tags = json.loads(ask(f"{api}/experiments/get?experiment_id=1"))["experiment"]["tags"]
@@ -53,16 +51,32 @@ def test_the_ui_serves_the_best_trial_and_the_report_on_loopback(tmp_path, monke
                 run["info"]["run_name"]: run["info"]["run_id"] for run in json.loads(found)["runs"]
             }
             page = ask(f"get-artifact?path=report.html&run_uuid={ids['report']}")
+            first_page = (tmp_path / "report.html").read_bytes()
+
+            monkeypatch.setenv("AUTOTUNE_HOME", str(tmp_path / "another home"))
+            monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+            monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+            add_study([({"tile": 3}, 7.0)], name="remote", source="its source", **OWN)
+            assert "Logged it to MLflow" in run("report").output
+            found = ask(f"{api}/runs/search", experiment_ids=["2"], filter="tags.kind = 'problem'")
+            [remote] = json.loads(found)["runs"]
+            source = ask(f"get-artifact?path=winner.py&run_uuid={remote['info']['run_id']}")
         finally:
-            os.killpg(ui.pid, signal.SIGTERM)
+            ui.terminate()
             ui.communicate()
 
     assert f"Uvicorn running on http://127.0.0.1:{port}" in said
     assert f"test: http://127.0.0.1:{port}/#/experiments/1/runs?" in said
     assert "viewStateShareKey=problems" in said
     assert "application startup" not in said.lower()
-    assert ids.keys() == {"report", "64x256x512 int8->int32 row/row (measured)", "best: tile=2"}
-    assert page == (tmp_path / "report.html").read_bytes()
+    assert ids.keys() == {
+        "report",
+        "64x256x512 int8->int32 row/row (measured)",
+        "best: trial 2: tile=2",
+    }
+    assert (page, source) == (first_page, b"its source")
+    assert not (tmp_path / "another home" / STORE).exists()
+    socket.create_server(("127.0.0.1", port)).close()  # the server has ended too
 
 
 def test_telemetry_is_off_unless_the_user_turns_it_on(monkeypatch):

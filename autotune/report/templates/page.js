@@ -20,13 +20,18 @@ function compare(one, other, sign) {
 for (const search of document.querySelectorAll(".search")) {
   const body = search.querySelector(".winners tbody");
   const rows = [...body.rows];
-  search.querySelector("input")?.addEventListener("input", ({ target }) => {
-    const words = target.value.toLowerCase().split(/\s+/);
+  const box = search.querySelector("input");
+  const filter = () => {
+    const words = (box?.value ?? "").toLowerCase().split(/\s+/);
     for (const row of rows) {
       const problem = row.cells[0].textContent.toLowerCase();
       row.hidden = !words.every((word) => problem.includes(word));
     }
-  });
+    search.querySelector(".no-match").hidden = rows.some((row) => !row.hidden);
+  };
+  box?.addEventListener("input", filter);
+  // After Back, the browser puts the box's text back a moment later, and sends no event.
+  addEventListener("pageshow", () => setTimeout(filter));
   for (const button of search.querySelectorAll("th button")) {
     button.addEventListener("click", () => {
       const heading = button.parentElement;

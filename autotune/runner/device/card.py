@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import os
 import re
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -122,6 +124,11 @@ class DeviceKernel(ABC):
 
 
 def _import_torch_npu() -> None:
+    # vllm-ascend's own ops are the library for some calls. vLLM names them before CANN starts.
+    if spec := find_spec("vllm_ascend"):
+        name, ops = "ASCEND_CUSTOM_OPP_PATH", "_cann_ops_custom/vendors/custom_transformer"
+        paths = [f"{folder}/{ops}" for folder in spec.submodule_search_locations or ()]
+        os.environ[name] = ":".join(filter(None, [*paths, os.environ.get(name)]))
     try:
         import torch_npu  # noqa: F401
     except (ImportError, RuntimeError) as error:

@@ -1,0 +1,1 @@
+"""How near are the estimates to published timings of real cards?"""

@@ -1,0 +1,1 @@
+"""Does a search survive crashes, kills and bad files?"""

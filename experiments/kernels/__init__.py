@@ -1,0 +1,1 @@
+"""How fast are our kernels, by their estimates?"""

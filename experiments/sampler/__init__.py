@@ -1,0 +1,1 @@
+"""How near does the search come to the best config?"""

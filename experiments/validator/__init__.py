@@ -1,0 +1,1 @@
+"""Does a wrong kernel get through, or a right one get refused?"""
