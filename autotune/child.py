@@ -1,4 +1,4 @@
-"""The one way to run a child process: workers, the generator and MLflow's mirror all use it.
+"""The one way to run a child process.
 
 A child is a fresh interpreter rather than a `multiprocessing` child, which would import the user's
 main script again. It leads its own session, so Ctrl-C does not reach it, and the compilers that

@@ -9,6 +9,9 @@ from autotune.errors import UserError
 if TYPE_CHECKING:
     from pathlib import Path
 
+# os.environ's own dict: its public `get` takes 1 us for a variable that is not set.
+ENVIRON: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+
 _KNOWN_SUFFIXES = (
     *(".yaml", ".yml", ".json", ".html", ".htm", ".csv", ".tsv", ".md", ".xls", ".xlsx"),
     *(".py", ".cpp", ".cc", ".asc", ".h", ".hpp", ".db", ".pdf", ".png", ".svg", ".gz", ".zip"),
@@ -40,9 +43,9 @@ def build_dir() -> "Path":
     return home_dir() / (os.path.abspath(own) if own else "build")
 
 
-def check_output(path: "Path", suffixes: tuple[str, ...], *inputs: "Path | None") -> None:
+def check_output(path: "Path", suffixes: tuple[str, ...], *inputs: "Path") -> None:
     """Refuses a file that is read from, or whose name promises another format."""
-    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
+    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
         raise UserError(f"{path} is also an input, and would be lost; name another file")
     stored = map(os.path.realpath, (best_name(), calibration_name()))
     if any(map(path.resolve().is_relative_to, stored)):

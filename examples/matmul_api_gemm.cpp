@@ -1,5 +1,5 @@
 // A GEMM through the vendor's high-level Matmul, one tile of C at a time. It needs the vendor's
-// headers: see docs/vendor-code.md. The defaults are for fp16 with row-major operands.
+// headers: see docs/own-kernels.md. The defaults are for fp16 with row-major operands.
 #define ASCENDC_CUBE_ONLY
 #include "kernel_operator.h"
 #include "lib/matmul_intf.h"

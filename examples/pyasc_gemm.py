@@ -1,6 +1,6 @@
 """A pyasc GEMM in fp16, printed as Ascend C so that it can be checked and tuned with no card.
 
-It needs `pip install pyasc pybind11` and the vendor's Matmul headers: see docs/vendor-code.md.
+It needs `pip install pyasc pybind11` and the vendor's Matmul headers: see docs/own-kernels.md.
 """
 
 import sys

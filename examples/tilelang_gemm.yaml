@@ -1,5 +1,5 @@
 # Tunes a TileLang-Ascend kernel: on a card if there is one, else on the emulator.
-# See docs/ascend-c.md. TL_ROOT is TileLang's checkout, or its installed package's folder.
+# See docs/own-kernels.md. TL_ROOT is TileLang's checkout, or its installed package's folder.
 name: tilelang_gemm
 kernel: tilelang_gemm.py:gemm
 include:

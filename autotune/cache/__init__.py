@@ -1,4 +1,4 @@
-"""Stored winners. Reading them needs only the standard library. See docs/cache.md."""
+"""Stored winners. Reading them needs only the standard library. See docs/winners.md."""
 
 from autotune.cache.files import CacheWarning, safe_source, store
 from autotune.cache.lookup import winners_for

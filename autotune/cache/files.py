@@ -15,7 +15,15 @@ from typing import Any
 
 from autotune.cache.result import Result
 from autotune.errors import UserError
-from autotune.home import best_name, calibration_name, digest, home_dir, home_name, write_atomically
+from autotune.home import (
+    ENVIRON,
+    best_name,
+    calibration_name,
+    digest,
+    home_dir,
+    home_name,
+    write_atomically,
+)
 from autotune.kernels import GENERATED
 from autotune.runtime.toolchain import find_cann
 from autotune.space.schedule import Knobs
@@ -28,9 +36,6 @@ _warned: set[tuple[str, str]] = set()
 # Another process's writes are noticed this late at most. Ours are noticed at once.
 RECHECK_S = 0.05
 MAX_ANSWERS = 100_000
-
-# os.environ's own dict: its public `get` takes 1 us for a variable that is not set.
-ENVIRON: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 
 
 class CacheWarning(UserWarning):

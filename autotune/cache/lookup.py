@@ -185,6 +185,8 @@ def explain_miss(wanted: Result, closest: Result | None = None) -> str:
         f"{name} (tuned for {tuned}, not {asked})"
         for name, (tuned, asked) in _differences(wanted, closest).items()
     )
+    if not fields:
+        return f"{head}: its winner's file must be named {closest.file_name}"
     is_edited = (
         closest.kernel and closest.kernel == wanted.kernel and closest.generator != wanted.generator
     )

@@ -1,7 +1,6 @@
 """The one record of what a search found, and its form in a winner's file."""
 
 import json
-import math
 import re
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
@@ -63,7 +62,7 @@ class Result:
 
     _: KW_ONLY
     config: Knobs | None = field(default=None, hash=False)
-    origin: str  # measured | estimated; untuned for the analytic pick
+    origin: str  # measured | estimated | untimed; untuned for the analytic pick
     l2: str = "cold"
     constants: str | None = None  # the id of the timing model's constants, in an estimate
     time_us: float | None = None  # on a card, it and the next three come from the re-timing
@@ -173,7 +172,7 @@ def _check_values(values: dict[str, Any]) -> None:
     for name, value in values.items():
         if type(value) not in (kinds := _STORED_TYPES[name]):
             raise UserError(f"{name}: expected {kinds[0].__name__}, got {value!r:.40}")
-        if name.endswith("_us") and value is not None and not 0 < value < math.inf:
+        if name.endswith("_us") and value is not None and not 0 < value < 1e15:
             raise UserError(f"{name}: {value} is not a time")
     for name, known in (("origin", ("measured", "estimated")), ("l2", L2.spellings)):
         if values[name] not in known:

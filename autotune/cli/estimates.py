@@ -160,7 +160,7 @@ def explain(
         state = l2 or (winner or asked).l2
         numbered = timeline.parent / f"{timeline.stem}-{number}{timeline.suffix}"
         file = numbered if asked.problems[1:] else timeline
-        check_output(file, (".json",), asked.path)
+        check_output(file, (".json",), *asked.files)
         facts = explain_schedule(entry.problem, used, target, state, file)
         facts["measured_us"] = measured_us
         results.append(facts)

@@ -16,6 +16,7 @@ import typer
 
 from autotune.cli.shared import JsonOption, OnlyOption
 from autotune.config import load
+from autotune.config.table import is_table
 from autotune.doctor import run_checks
 from autotune.errors import UserError
 from autotune.home import check_output, home_dir
@@ -54,12 +55,15 @@ def report(
         file, output = (None, file) if not file.exists() or is_trials_table(file) else (file, None)
     if file and file.suffix.lower() == ".html":
         raise UserError(f"{file} is no config; to write that file, give `-o {file}`")
+    config = load(file) if file else None
     if output:
         as_csv = as_csv or output.suffix.lower() == ".csv"
-        check_output(output, (".csv",) if as_csv else (".html", ".htm"), file)
-        if output.suffix.lower() == ".csv" and output.is_file() and not is_trials_table(output):
+        check_output(
+            output, (".csv",) if as_csv else (".html", ".htm"), *(config.files if config else ())
+        )
+        if output.is_file() and is_table(output) and not is_trials_table(output):
             raise UserError(f"{output} holds another table, which would be lost; name another file")
-    everything = read_tuned(load(file) if file else None, only or [])
+    everything = read_tuned(config, only or [])
     if as_csv and output:
         with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as table:
             return write_csv(everything, table)

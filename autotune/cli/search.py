@@ -15,16 +15,15 @@ from autotune.cli.shared import JsonOption, TunedChipOption, print_json
 from autotune.config import Config, load, select
 from autotune.config.checkpoint import QUANT, read_checkpoint
 from autotune.config.layers import STEP_SIZES, Deployment
-from autotune.config.model import parse_devices
 from autotune.config.profile import is_profile, read_profile
 from autotune.config.schema import config_schema
 from autotune.errors import UserError
 from autotune.home import check_output
 from autotune.space import find_chip
 from autotune.space.listing import CONFIG_SUFFIXES, config_text, entries_of, heaviest
-from autotune.space.options import options_of
+from autotune.space.options import options_of, parse_devices
 from autotune.space.problem import FIELDS
-from autotune.tuning.budget import duration, lines_of, preview
+from autotune.tuning.preview import duration, lines_of, preview
 
 DEFAULT_CONFIG = "autotune.yaml"
 NO_VALID_KERNEL = 1
@@ -84,9 +83,9 @@ def merge(
     ] = None,
 ) -> None:
     """Join the problems of several configs, adding up their counts."""
-    if output:
-        check_output(output, CONFIG_SUFFIXES, *configs)
     read = [load(path) for path in dict.fromkeys(path.resolve() for path in configs)]
+    if output:
+        check_output(output, CONFIG_SUFFIXES, *(file for each in read for file in each.files))
     lines = ((e.problem, use) for each in read for e in each.problems for use in e.uses)
     entries, notes = heaviest(entries_of(lines))
     notes += [note for each in read for note in each.notes]

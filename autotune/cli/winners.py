@@ -158,6 +158,8 @@ def export_winners(
     if file is None:
         return typer.echo(text, nl=False)
     check_output(file, (".json",))
+    if not winners and file.is_file() and file.stat().st_size:
+        raise UserError(f"{best_name()} holds no winner, so {file} is left as it is")
     file.write_text(text, encoding="utf-8")
     typer.echo(f"Wrote {_count(winners)} to {file}.")
 

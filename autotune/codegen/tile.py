@@ -121,8 +121,7 @@ class TileContext:
         """Where a matrix of a batch or a group starts: by default, the tile's."""
         matrix = self.matrix if matrix is None else matrix
         if tensor.is_per_group and self.plan.problem.weight_list:
-            listed = [name for name, each in self.tensors.items() if each.is_per_group]
-            place = listed.index(tensor.name) * tensor.count + matrix
+            place = self.plan.problem.offsets_row(tensor.name) * tensor.count + matrix
             table = self._core.gm("groupOffsets", INT64)
             return ir.maximum(pure(f"{table.name}.GetValue", place, dtype="int64"), 0)
         if tensor.count == 1:

@@ -89,7 +89,7 @@ class Checkpoint:
         """The scheme of config.json's `quantization_config`; None if it is none of ours."""
         if not (declared := self.config.get("quantization_config")):
             return "none"
-        with suppress(AttributeError, LookupError, TypeError):  # not compressed-tensors
+        with suppress(AttributeError, LookupError, TypeError, ValueError):  # not compressed-tensors
             groups = list(declared["config_groups"].values())
             bits, inputs = min(g["weights"]["num_bits"] for g in groups), "input_activations"
             if all((g[inputs]["type"], g[inputs]["num_bits"]) == ("int", 8) for g in groups):

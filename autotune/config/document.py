@@ -23,6 +23,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 200_000  # an alias counts as all that it stands for
 MAX_TEXT = 4096
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".md")  # the last two may also hold YAML
 FULL_WIDTH = "it has full-width punctuation, so type , and : as in English"
 _CSV_HINT = "a file of shapes is given as `problems: [{csv: shapes.csv}]`"
 _CODE_FENCE = re.compile(r"^```\w*", re.MULTILINE)
@@ -99,7 +100,7 @@ class Node(NamedTuple):
 
     @property
     def names_table(self) -> bool:
-        return self.text.lower().endswith((".csv", ".tsv", ".txt", ".md"))
+        return self.text.lower().endswith(TABLE_SUFFIXES)
 
     def error(self, message: object) -> ConfigError:
         return ConfigError(f"{self.file}:{self.line}: {message}")
@@ -154,6 +155,9 @@ class Node(NamedTuple):
                 hint = _CSV_HINT if node.names_table else did_you_mean(name, valid)
                 hint = "write a number without a comma" if name.isdecimal() else hint
                 raise node.error(f"unknown key {node.key!r}{inside}{_width_hint(node.key)}; {hint}")
+        for key, value in self.raw.value:
+            if value.end_mark.index == key.end_mark.index:  # no colon, as in {relu}
+                raise self.error(f"{key.value}: it has no value; a switch is `{key.value}: true`")
         return {name: node for name, node in entries.items() if node.kind != "null"}
 
     def _shown(self) -> str:

@@ -1,7 +1,6 @@
 """What a config file says, once read, and picking from its problems."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -17,7 +16,7 @@ from autotune.space.chip import L2
 from autotune.space.constraints import Constraint, Constraints
 from autotune.space.listing import Entry
 from autotune.space.options import SWITCHES, Choice, Number, Option, did_you_mean, spelt
-from autotune.space.problem import FIELDS
+from autotune.space.problem import FIELDS, SIZES
 from autotune.space.tensor import MAX_EXTENT
 
 if TYPE_CHECKING:
@@ -25,7 +24,6 @@ if TYPE_CHECKING:
 
 DEFAULT_TRIALS = 32
 MAX_NAME = 200
-_RANGE = re.compile(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?")
 
 
 class Name(Option):
@@ -33,7 +31,7 @@ class Name(Option):
         if not 0 < len(value) <= MAX_NAME or re.search(r"[\x00-\x1f\x7f-\x9f]", value):
             raise UserError(f"{name}: expected 1 to {MAX_NAME} characters, none a control code")
         for key in re.findall(r"[\s,;\u3001]([\w-]+)\s*:", normalize("NFKC", value)):
-            if fold(key) in (*FIELDS, *USE_KEYS) and normalize("NFKC", value) != value:
+            if fold(key) in FIELDS.keys() - set(SIZES):  # a missing size is noticed anyway
                 raise UserError(f"{name}: {value!r} seems to hold the key {key}")
         return value
 
@@ -84,7 +82,7 @@ class Config:
     kernel: Kernel = GENERATED  # with the folders of `include`
     constraints: tuple[Constraint, ...] = ()
     notes: tuple[str, ...] = ()  # what its reader wants the user to know; not a key
-    path: Path | None = field(default=None, compare=False)  # nor is this
+    files: tuple[Path, ...] = field(default=(), compare=False)  # that it was read from; nor this
 
     def variants(self, problem: Problem, chip: str) -> "Variants":
         constraints = Constraints(self.constraints, problem)
@@ -120,19 +118,3 @@ def _matches(entry: Entry, term: str) -> bool:
         raise UserError(f"unknown field {name!r}; {did_you_mean(name, FIELDS)}")
     value: object = getattr(problem, name)
     return value is None if text == "none" else bool(value == FIELDS[name].parse(name, text))
-
-
-def parse_devices(given: Iterable[int] | str | int) -> list[int]:
-    """Each card once, in ascending order. An empty list leaves the choice open."""
-    devices: set[int] = set()
-    parts = (
-        given
-        if isinstance(given, Iterable) and not isinstance(given, str)
-        else str(given).split(",")
-    )
-    for part in parts:
-        ends = _RANGE.fullmatch(str(part))
-        if not ends or not (cards := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
-            raise UserError(f"devices: expected card numbers such as 0-3,6, got {given!r}")
-        devices.update(cards)
-    return sorted(devices)

@@ -29,13 +29,15 @@ from autotune.space.options import SWITCHES, Option, options_of, whole_number
 from autotune.space.problem import FIELDS, SIZES
 from autotune.space.schedule import MaskKnob
 
-KEYS = (*(each.name for each in fields(Config) if each.name not in ("notes", "path")), "include")
+KEYS = (*(each.name for each in fields(Config) if each.name not in ("notes", "files")), "include")
 MAX_KNOB_VALUES = 4096
 
 MAX_PROBLEMS = 10_000
 PROBLEM_KEYS = (*COLUMNS, "csv")
 EXAMPLE = "`- {m: 16, n: 4096, k: 4096}`"
 _SECOND_DTYPES = ("dtype_a", "dtype_b", "a_dtype", "b_dtype")
+
+_Line = tuple[Node, dict[str, Node], list[list[Node]]]  # its place, its keys, and M, N and K
 
 
 def load(path: str | os.PathLike[str]) -> Config:
@@ -45,7 +47,9 @@ def load(path: str | os.PathLike[str]) -> Config:
     if is_table(path):
         if path.is_file() and is_profile(path):
             entries, notes = read_profile(path)
-            return Config(name=name, problems=entries, l2="served", notes=tuple(notes), path=path)
+            return Config(
+                name=name, problems=entries, l2="served", notes=tuple(notes), files=(path,)
+            )
         keys = {"problems": Node.of_text(path.name, path, 1, "csv")}
     else:
         keys = _top_level(*parse_yaml(path))
@@ -57,15 +61,16 @@ def load(path: str | os.PathLike[str]) -> Config:
     space = _space(keys["space"], kernel) if "space" in keys else {}
     knobs = {name: [] for name in kernel.knobs} if kernel.knobs else space
     defaults = {name: node for name, node in keys.items() if name in FIELDS}
+    lines = _lines(keys["problems"])
     return Config(
         **declared,
         chip=chip.name if chip else None,
         kernel=kernel,
-        path=path,
+        files=tuple(dict.fromkeys([path, *(place.file for place, *_ in lines)])),
         space=space,
         constraints=_constraints(keys["constraints"], knobs) if "constraints" in keys else (),
         search=_search(keys["search"]) if "search" in keys else SearchOptions(),
-        problems=read_problems(keys["problems"], chip.hbm_gib if chip else MOST_HBM_GIB, defaults),
+        problems=_entries(lines, chip.hbm_gib if chip else MOST_HBM_GIB, defaults),
     )
 
 
@@ -78,6 +83,10 @@ def _top_level(root: Node, used_anchors: set[int]) -> dict[str, Node]:
         )
 
     entries = root.entries().items()
+    for name, node in entries:
+        if name in FIELDS and name not in (*KEYS, *SIZES) and holds_anchors(name, node):
+            message = f"{node.key} is no default for the problems; only its alias counts"
+            warnings.warn(str(node.error(message)), stacklevel=2)
     settings = {k: node for k, node in entries if k in KEYS or not holds_anchors(k, node)}
     keys = root.mapping(KEYS, settings)
     if "problems" not in keys:
@@ -173,9 +182,9 @@ def _keyword(node: Node) -> Any:
     return SWITCHES.get(node.text.lower(), node.text)
 
 
-def read_problems(node: Node, memory_gib: int, defaults: dict[str, Node]) -> tuple[Entry, ...]:
+def _entries(listed: list[_Line], memory_gib: int, defaults: dict[str, Node]) -> tuple[Entry, ...]:
     lines = []
-    for place, keys, sizes in _lines(node):
+    for place, keys, sizes in listed:
         use = Use(**{key: keys.pop(key).value_of(USE_KEYS[key]) for key in USE_KEYS if key in keys})
         for problem in _problems(place, defaults | keys, sizes):
             _check_memory(place, problem, memory_gib)
@@ -183,7 +192,7 @@ def read_problems(node: Node, memory_gib: int, defaults: dict[str, Node]) -> tup
     return entries_of(lines)
 
 
-def _lines(node: Node) -> list[tuple[Node, dict[str, Node], list[list[Node]]]]:
+def _lines(node: Node) -> list[_Line]:
     """Every item and CSV row, counted before any is multiplied out."""
     lines, total = [], 0
     for item in node.each():
@@ -218,7 +227,7 @@ def _rows(item: Node) -> Iterator[tuple[Node, dict[str, Node]]]:
             f"{source.key}: {path} is a profile; give it to `autotune init --profile`"
         )
     row, untyped = None, 0
-    for row, cells in read_rows(path):
+    for row, cells in read_rows(path, {size for size in SIZES if size not in keys}):
         untyped += "dtype" not in keys | cells
         yield row, keys | cells
     if untyped:
@@ -273,11 +282,11 @@ def _each_size(node: Node) -> list[Node]:
         for left, right in pairwise(items)
         if left.raw.end_mark.index + 1 == right.raw.start_mark.index
     ]
-    if all(re.fullmatch(r"\d{1,3},\d{3}", pair) for pair in tight):
-        for pair in tight:
-            if any(int(part).bit_count() > 1 for part in pair.split(",")):
-                one, two = pair.replace(",", ""), pair.replace(",", ", ")
-                raise node.error(
-                    f"{node.key}: {pair} may be one number or two; write {one} or {two}"
-                )
+    doubtful = [pair for pair in tight if re.fullmatch(r"\d{1,3},\d{3}", pair)]
+    for pair in doubtful:
+        one, two = pair.replace(",", ""), pair.replace(",", ", ")
+        left, right = (int(part).bit_count() == 1 for part in pair.split(","))
+        is_usual_size = int(one) % 256 == 0 and not (left and node.key.lower() == "m")
+        if not (left and right) and (doubtful == tight or is_usual_size):
+            raise node.error(f"{node.key}: {pair} may be one number or two; write {one} or {two}")
     return items

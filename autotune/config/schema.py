@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from autotune.config.document import TABLE_SUFFIXES
 from autotune.config.model import MAX_NAME, USE_KEYS, Config, SearchOptions
 from autotune.space import CHIPS
 from autotune.space.options import Choice, Number, Option, Real, options_of
@@ -38,7 +39,7 @@ def config_schema() -> Schema:
 
 
 def _top_level() -> dict[str, Schema]:
-    csv = {"type": "string", "pattern": r"\.([cCtT][sS][vV]|[tT][xX][tT]|[mM][dD])$"}
+    csv = {"type": "string", "pattern": f"({_either_case('|'.join(TABLE_SUFFIXES))})$"}
     item = {"anyOf": [{"$ref": "#/definitions/problem"}, csv], "description": "The GEMMs to tune."}
     spellings = [name.lower().removeprefix("ascend") for name in CHIPS]
     chips = [

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from autotune.config.document import MAX_TEXT, ConfigError, Node, fold, read_text
+from autotune.config.document import MAX_TEXT, TABLE_SUFFIXES, ConfigError, Node, fold, read_text
 from autotune.config.model import USE_KEYS
 from autotune.space.problem import FIELDS, MATRIX_DTYPES, SIZES
 
@@ -25,41 +25,49 @@ _NOT_A_SHAPE = re.compile(r"#(?![A-Z]+[/!?])|(?i:(grand )?totals?|sum|合计|总
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+")
 
 # What other tools call the things that make a problem another one.
-_COUNTS = re.compile(r"^(b|bs|l|g|e)$|batch|group|expert|^alpha$|批|专家")
+_COUNTS = re.compile(r"^(b|bs|l|g|e)$|batch|group|expert|^alpha$|批|专家|分组")
 _FEATURES = re.compile(
     r"dtype|data_?type|precision|quant|trans(?!fer|form|lat)|^t_?[ab]$|layout|format|major|stride"
-    r"|^ld|bias|scale|[rg]elu|silu|swiglu|^act(ivation)?$|epilog|^beta$|accum|转置|精度|布局|格式|量化"
+    r"|^ld|bias|scale|[rg]elu|silu|swiglu|^act($|_|ivation)|epilog|^beta$|accum|^[ab]_?t$"
+    r"|^op_?[ab]$|^adj|^[a-d]_?type$|bits|转置|精度|布局|格式|量化|偏置|激活"
 )
 _FEATURE_VALUES = re.compile(
     r"(torch\.|dt_)?(u?int\d+|b?f(p|loat)?\d+\w*|w\d+a\d+\w*)|[nt]{2}|(fractal_)?nz|(row|col)\w*major"
+    r"|t|[rg]elu|silu|double|e\dm\d|[isu]\d+_r|\w+:(row|column)"
 )
 _NO_FEATURE = ("0", "false", "no", "n", "none", "off", "-", "n/a", "nd", "nn", "否", "无")
 
 
 def is_table(path: Path) -> bool:
-    """A text or Markdown file may also hold YAML."""
     if (suffix := path.suffix.lower()) in (".xls", ".xlsx", ".ods"):
         raise ConfigError(f"{path}: save this workbook as CSV")
-    is_text = suffix in (".txt", ".md") and path.is_file()
-    return suffix in (".csv", ".tsv") or (is_text and bool(_delimiter_of(read_text(path))))
+    is_text = suffix in TABLE_SUFFIXES[2:] and path.is_file()
+    return suffix in TABLE_SUFFIXES[:2] or (
+        is_text and bool(_delimiter_of(read_text(path), {*SIZES}))
+    )
 
 
-def read_rows(path: Path) -> Iterator[tuple[Node, dict[str, Node]]]:
-    """Each row's place, and its filled cells by their keys."""
-    text = read_text(path)
-    if not (delimiter := _delimiter_of(text)):
-        raise ConfigError(f"{path}: found no header row with the columns M, N and K")
+def read_rows(path: Path, sizes: set[str]) -> Iterator[tuple[Node, dict[str, Node]]]:
+    """Each row's place, and its filled cells by their keys. The header must name those sizes."""
+    text, sizes = read_text(path), sizes or {*SIZES}
+    if not (delimiter := _delimiter_of(text, sizes)):
+        named = ", ".join(size.upper() for size in SIZES if size in sizes)
+        raise ConfigError(f"{path}: found no header row with the columns {named}")
     header: list[str] = []
-    reader, line = _reader(text, delimiter), 1
+    reader, line, has_ended = _reader(text, delimiter), 1, False
     try:
         for cells in reader:
             row, line = Node.of_text("", path, line), reader.line_num + 1
-            _refuse_swallowed_rows(row, cells, delimiter)
+            _refuse_swallowed_rows(row, cells, delimiter, len(sizes))
             cells = _tidied(cells, delimiter, len(header))
-            if found := _as_header(cells):
-                header = _checked(row, found)
+            if found := _as_header(cells, sizes):
+                header, has_ended = _checked(row, found), False
+            elif delimiter == "|" and header[:1] == [""] and len(cells) < 2:
+                header, has_ended = [], True  # Markdown's next table may be about something else
             elif header and _is_shape(row, header, cells, delimiter):
-                yield row, _cells(row, header, cells)
+                yield row, _cells(row, header, cells, delimiter)
+            elif has_ended and sum(map(str.isdecimal, cells)) >= len(sizes):
+                warnings.warn(str(row.error("skipping this row: it has no header")), stacklevel=2)
     except csv.Error as error:
         raise ConfigError(f"{path}:{line}: not valid CSV: {error}") from None
 
@@ -68,12 +76,12 @@ def _reader(text: str, delimiter: str) -> Any:
     return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
 
 
-def _delimiter_of(text: str) -> str | None:
+def _delimiter_of(text: str, sizes: set[str]) -> str | None:
     lines = [line[:MAX_TEXT] for line in islice(io.StringIO(text, newline=None), _TITLE_ROWS)]
     for delimiter in _DELIMITERS:
         for line in lines:
             cells: list[str] = next(_reader(line.replace("\0", ""), delimiter), [])
-            if _as_header(_tidied(cells, delimiter, 0)):
+            if _as_header(_tidied(cells, delimiter, 0), sizes):
                 return delimiter
     return None
 
@@ -85,9 +93,9 @@ def _tidied(cells: list[str], delimiter: str, width: int) -> list[str]:
     return [cell.strip().strip("*`" if delimiter == "|" else "") for cell in cells]
 
 
-def _as_header(cells: list[str]) -> list[str] | None:
+def _as_header(cells: list[str], sizes: set[str]) -> list[str] | None:
     names = [fold(cell.lstrip("#")) for cell in cells]
-    if not set(SIZES) <= set(names):
+    if not sizes <= set(names) or len(names) < 2:
         return None
     while not names[-1]:
         names.pop()
@@ -103,38 +111,39 @@ def _checked(place: Node, header: list[str]) -> list[str]:
     return header
 
 
-def _refuse_swallowed_rows(row: Node, cells: list[str], delimiter: str) -> None:
+def _refuse_swallowed_rows(row: Node, cells: list[str], delimiter: str, sizes: int) -> None:
     for cell in cells:
         for line in cell.splitlines()[1:]:
-            if sum(part.strip().isdecimal() for part in line.split(delimiter)) >= 2:
+            if sum(part.strip().isdecimal() for part in line.split(delimiter)) >= sizes:
                 raise row.error("a quote is not closed here, so the rows below are part of a cell")
 
 
 def _is_shape(row: Node, header: list[str], cells: list[str], delimiter: str) -> bool:
-    is_markdown = delimiter == "|" and not header[0]
-    if (is_markdown and len(cells) == 1) or not "".join(cells).strip(
-        "-:" if delimiter == "|" else ""
-    ):
+    if not "".join(cells).strip("-:" if delimiter == "|" else ""):
         return False
-    is_numbered = header[0] not in SIZES and re.fullmatch(r"#\d+", cells[0])
-    if is_numbered or not _NOT_A_SHAPE.match(cells[0]):
+    first = int(delimiter == "|" and not header[0] and len(cells) > 1)
+    is_numbered = header[first] not in SIZES and re.fullmatch(r"#\d+", cells[first])
+    if is_numbered or not _NOT_A_SHAPE.match(cells[first]):
         return True
     found = dict(zip(header, cells, strict=False))
     if all(found.get(size, "").isdecimal() for size in SIZES):
-        message = f"skipping the row {cells[0]!r:.60}, as a comment or a total"
+        message = f"skipping the row {cells[first]!r:.60}, as a comment or a total"
         warnings.warn(str(row.error(message)), stacklevel=2)
     return False
 
 
-def _cells(row: Node, header: list[str], cells: list[str]) -> dict[str, Node]:
+def _cells(row: Node, header: list[str], cells: list[str], delimiter: str) -> dict[str, Node]:
     if "".join(cells[len(header) :]):
         raise row.error(f"{len(cells)} cells under a header of {len(header)}")
     found = {}
     for name, before, cell in zip(header, ["", *cells], cells, strict=False):
         if len(cell) > MAX_TEXT and name in COLUMNS:
             raise row.error(f"{name}: the text is over the limit of {MAX_TEXT} characters")
-        if name != "name" and re.fullmatch(r"\d{1,3},0\d\d", f"{before},{cell}"):
-            raise row.error(f"{before},{cell} looks like one number; write it without its comma")
+        if name != "name" and re.fullmatch(r"\d{1,3},0\d\d", pair := before + delimiter + cell):
+            raise row.error(f"{pair} looks like one number; write it without its comma")
+        parts = re.split(r"\D", cell) if name == "m" and _GROUPED_DIGITS.fullmatch(cell) else []
+        if parts and all(int(part).bit_count() == 1 and part[0] != "0" for part in parts):
+            raise row.error(f"m: {cell} may be one number or several; give each M a row")
         if cell and name in COLUMNS:
             text = re.sub(r"\D", "", cell) if _GROUPED_DIGITS.fullmatch(cell) else cell
             found[name] = Node.of_text(text, row.file, row.line, name)

@@ -30,7 +30,7 @@ def measured_samples(reports: Sequence[Path]) -> list[Sample]:
     if len(samples) < FEWEST_TRIALS:
         raise UserError(
             f"Calibration needs {FEWEST_TRIALS} times of generated kernels measured on a card "
-            f"with this release's generator, and the record has {len(samples)}. Run `autotune "
+            f"with this release's generator, and there are {len(samples)}. Run `autotune "
             "search` with `backend: npu` first, or name a report of `autotune doctor`."
         )
     return samples

@@ -19,15 +19,14 @@ from autotune.runner.declarations import declarations
 from autotune.space import Problem
 from autotune.space.options import did_you_mean
 from autotune.space.plan import check
-from autotune.space.problem import FIELDS
+from autotune.space.problem import FIELDS, INPUTS, OUTPUTS
 from autotune.space.schedule import fold_knob
 
 Keywords = dict[str, Any]
 
 # A kernel's `bias` and `scale` arguments are tensors, so only these are read from a call.
 _FROM_CALL = ("m", "n", "k", "dtype", "out_dtype", "layout_a", "layout_b", "layout_c", "batch")
-_OPERANDS = {"a", "b", "c", "assist", "out_scale", *FIELDS}
-_OPERANDS |= {"group_ends", "group_counts", "group_offsets"}
+_OPERANDS = {*INPUTS, *OUTPUTS, *FIELDS}
 _AXES = {"a": "mk", "b": "kn", "c": "mn"}
 _NO_TARGET = "For a generated kernel's tiling, name the compiler: @autotune.tuned('tilelang')"
 

@@ -1,4 +1,4 @@
-"""The vendor's library in the timing model. See docs/library.md.
+"""The vendor's library in the timing model. See docs/estimates.md.
 
 Its host code's choices are worked out again here, and its kernels' instructions are listed
 directly. Nothing comes from our generator or our schedules, so that they cannot move the yardstick.
@@ -15,12 +15,12 @@ from autotune.model.explanation import missing_evidence_for, roofline_us
 from autotune.model.replay import Estimate, Trace
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
 from autotune.space.chip import L2
+from autotune.space.combinations import most_library_groups
 from autotune.space.options import expect
 from autotune.space.tensor import MAX_STRIDE, ceil_div
 
 _MOST_STEPS = 2**23  # of 128x256 tiles through K; about as many instructions as `estimate` takes
 _MOST_TILES = 2**19
-_MOST_GROUPS = 1024
 
 
 class NoEstimate(UserError):
@@ -118,7 +118,7 @@ def _lack(problem: Problem) -> str | None:
         f"its int8 and grouped kernels take rows of up to {MAX_STRIDE:,} elements": (
             (problem.groups or not is_float) and longest > MAX_STRIDE
         ),
-        f"it takes up to {_MOST_GROUPS} groups": problem.groups > _MOST_GROUPS,
+        f"it takes up to {(most := most_library_groups(problem))} groups": problem.groups > most,
         "its groups along M need a row-major A": problem.groups and problem.layout_a == "col",
     }
     return next((reason for reason, applies in lacks.items() if applies), None)

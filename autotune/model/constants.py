@@ -36,7 +36,7 @@ class Constants:
     step_cycles: float = 0.9  # each comparison in the kernel; a call is two, a remainder four [1]
     pipe_latency_cycles: float = 21.0  # from an on-core instruction's end to its result [2]
     repeat_cycles: float = 1.75  # 256 bytes through the vector unit, bank conflicts included [1]
-    hit_latency_cycles: float = 210.0  # the same for a transfer that L2 serves [2]
+    hit_latency_cycles: float = 210.0  # from a transfer's end to its result, if L2 serves it [2]
     miss_latency_cycles: float = 110.0  # more if HBM does
     read_bytes_per_cycle: float = 170.0  # one core, from L2 [2]
     write_bytes_per_cycle: float = 118.0  # one core, to L2 [2]

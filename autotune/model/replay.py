@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from autotune.errors import Failure
 from autotune.model.constants import Constants, active_constants
-from autotune.space.chip import ACTIVATIONS, Chip
+from autotune.space.chip import Chip
+from autotune.space.problem import ACTIVATIONS
 
 TIMELINE_LIMIT = 300_000  # spans; a viewer opens that many in seconds
 

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from autotune.errors import UserError
 from autotune.ops.inference import is_invariant, placement
-from autotune.runtime.library import OUTPUTS
+from autotune.runtime.library import output_type
 from autotune.runtime.tensors import TORCH_DTYPES, nz_layout, packing_of
 from autotune.space import Problem
-from autotune.space.problem import OUTPUTS as WRITTEN
+from autotune.space.problem import OUTPUTS
 from autotune.space.tensor import ceil_div
 
 Tensors = Sequence[Tensor]
@@ -48,16 +48,25 @@ class Call(NamedTuple):
         return [c, new((a.shape[0],), dtype=torch.float32)] if is_gated else [c]
 
 
+def expect_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise UserError(f"{name}: expected a tensor, got {type(value).__name__}")
+
+
 def _call(out_dtype: Any, fields: dict[str, Any], **operands: tuple[str, Any]) -> Call | None:
     given = {}
     for name, (own, value) in operands.items():
         if tensors := [value] if isinstance(value, Tensor) else value:
             given[name] = own, tensors
-    out = out_dtype if isinstance(out_dtype, torch.dtype) else OUTPUTS.get(out_dtype)
+    out = output_type(out_dtype)
     if out is None or "b" not in given or "a" not in given or len(given["a"][1]) != 1:
         return None
     a, b = given["a"][1][0], given["b"][1][0]
     return Call(given, out, fields) if a.dim() == 2 and b.dim() in (2, 3, 5) else None
+
+
+def _are_switches(*modes: int | None) -> bool:
+    return all(mode in (None, 0, 1) for mode in modes)
 
 
 def _groups(group_list: Any, kind: int | None) -> dict[str, tuple[str, Any]]:
@@ -83,7 +92,7 @@ def read_grouped(
     **others: Any,
 ) -> Call | None:
     is_along_m = split_item in (2, 3) and group_type == 0 and isinstance(group_list, Tensor)
-    if others or not (is_along_m and x and weight) or group_list_type == 2 or (act_type or 0) > 1:
+    if others or not (is_along_m and x and weight) or not _are_switches(group_list_type, act_type):
         return None
     is_int8, out = x[0].dtype == torch.int8, x[0].dtype if output_dtype is None else output_dtype
     if antiquant_scale if is_int8 else scale:
@@ -116,7 +125,7 @@ def read_swiglu(
     swiglu_limit: float = 0.0,
     **others: Any,
 ) -> Call | None:
-    if others or x.dtype != torch.int8 or (dequant_mode or 0) > 1 or (group_list_type or 0) > 1:
+    if others or x.dtype != torch.int8 or not _are_switches(dequant_mode, group_list_type):
         return None
     return _call(
         torch.int8,
@@ -142,6 +151,7 @@ def read_weight_quant(
     inner_precise: int = 0,
     **others: Any,
 ) -> Call | None:
+    expect_tensor("antiquant_scale", antiquant_scale)
     is_plain = quant_scale is None and quant_offset is None and not others and weight.dim() == 2
     if not (is_plain and x.dtype in _FLOATS and antiquant_scale.dtype == x.dtype):
         return None
@@ -265,7 +275,7 @@ def _weight_layout(call: Call, k: int) -> tuple[str, bool]:
 
 def _check(call: Call, problem: Problem) -> None:
     device = call.tensors("a")[0].device
-    expected = {x.name: x for x in problem.tensors() if x.name not in (*WRITTEN, "group_offsets")}
+    expected = {x.name: x for x in problem.tensors() if x.name not in (*OUTPUTS, "group_offsets")}
     if "assist" in expected.keys() - call.operands.keys():
         raise UserError("int4 weights for int8 need their assist matrix, 8 * sum(weight * scale)")
     if "scale" in expected.keys() - call.operands.keys():

@@ -18,15 +18,18 @@ from autotune.ops.inference import (
     Options,
     Shape,
     describe,
+    is_invariant,
     output_dtype,
     output_shape,
     switches,
 )
-from autotune.ops.kernels import NotPrepared, chip_of, is_tuned, kernel_for, parse_use
+from autotune.ops.kernels import NotPrepared, chip_of, is_capturing, is_tuned, kernel_for, parse_use
 from autotune.ops.loading import Launch
 from autotune.runtime.library import plain_library_call
 from autotune.runtime.tensors import TORCH_DTYPES, packing_of
 from autotune.space import Problem, find_chip
+from autotune.space.options import Real
+from autotune.space.problem import FIELDS
 
 _PLAIN = {Tensor, torch.nn.Parameter}
 
@@ -34,6 +37,7 @@ Route = Callable[..., Tensor]  # takes the six of `Operands`
 
 Model = TypeVar("Model", bound=nn.Module)
 
+_SCALE = Real("One scale for the whole tensor.", -math.inf, math.inf)
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -60,8 +64,15 @@ def matmul(
     On a card `use="auto"` launches a kernel only where it was measured faster than the library;
     "kernel" and "library" insist. CPU tensors run in the emulator, with the winners of `chip`.
     """
-    if isinstance(scale, (float, int)):
-        scale = torch.full((1,), scale, dtype=torch.float32, device=a.device)
+    if type(relu) is not bool or type(swiglu) is not bool:  # or "no" would count as true
+        relu, swiglu = _spelt("relu", relu or False), _spelt("swiglu", swiglu or False)
+    if batch_invariant is not None and type(batch_invariant) is not bool:
+        batch_invariant = _spelt("batch_invariant", batch_invariant)
+    if out_dtype is not None and not isinstance(out_dtype, torch.dtype):
+        out_dtype = TORCH_DTYPES[_spelt("out_dtype", out_dtype)]
+    if scale is not None and not isinstance(scale, Tensor):
+        number = scale if isinstance(scale, (float, int)) else _SCALE.parse("scale", scale)
+        scale = torch.full((1,), number, dtype=torch.float32, device=a.device)
     interleaves = perm_y is not None and tuple(perm_y) != (0, 1, 2)
     if interleaves and tuple(perm_y or ()) != (1, 0, 2):
         raise UserError(f"perm_y: expected (1, 0, 2), got {perm_y}")
@@ -72,6 +83,10 @@ def matmul(
     call = _OP if torch.compiler.is_compiling() or is_observed(tensors) else run
     fused = swiglu, swiglu_limit, interleaves
     return call(*tensors, out_dtype, relu, use, chip, *fused, batch_invariant, precision)
+
+
+def _spelt(name: str, value: object) -> Any:
+    return FIELDS[name].parse(name, value)
 
 
 def _autocast(a: Tensor, b: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -97,10 +112,7 @@ def refuse_tangents(tensors: Sequence[Tensor | None]) -> None:
 def check_scales(problem: Problem, scales: Sequence[Tensor]) -> None:
     """Reading them makes the host wait for a card, so there only a sign that matters is checked."""
     for x in scales:
-        if x.is_cpu or (
-            problem.needs_positive_scales
-            and not torch.get_device_module("npu").is_current_stream_capturing()
-        ):
+        if x.is_cpu or (problem.needs_positive_scales and not is_capturing()):
             x = x.cpu()
             is_packed = x.dtype == torch.int64
             problem.check_scales(x.int().view(torch.float32) if is_packed else x.float())
@@ -252,14 +264,18 @@ class TunedLinear(nn.Linear):
     batch_invariant: bool | None = None
 
     def forward(self, input: Tensor) -> Tensor:
-        weight = self.weight
+        weight, bias = self.weight, self.bias
+        if torch._C._is_any_autocast_enabled():
+            if not (self.use == "kernel" or is_invariant(self.batch_invariant)):
+                return super().forward(input)
+            input, weight, bias = _autocast(input, weight, bias)  # type: ignore[assignment]
         is_ours = input.dtype == weight.dtype and weight.dtype in _DTYPES and not input.is_nested
-        if not is_ours or torch._C._is_any_autocast_enabled() or forward_ad._current_level >= 0:
+        if not is_ours or forward_ad._current_level >= 0:
             return super().forward(input)
         return matmul(
             input,
             weight.t(),
-            bias=self.bias,
+            bias=bias,
             use=self.use,
             chip=self.chip,
             batch_invariant=self.batch_invariant,
@@ -278,6 +294,8 @@ def swap_linear(
     Only the layers' class changes, so hooks, tied weights and the state dict stay as they are.
     Subclasses, and sharded or quantised weights, multiply in their own way and are left alone.
     """
+    if not isinstance(model, nn.Module):
+        raise UserError(f"model: expected a torch.nn.Module, got {type(model).__name__}")
     options = {
         "use": use and parse_use(use),
         "chip": chip and find_chip(chip).name,

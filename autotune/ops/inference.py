@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from autotune.cache.files import ENVIRON
 from autotune.errors import UserError
+from autotune.home import ENVIRON
 from autotune.runtime.tensors import TORCH_DTYPES, nz_layout, packing_of
 from autotune.space import Problem
 from autotune.space.combinations import SUPPORTED

@@ -73,14 +73,19 @@ def winners_by_m(problem: Problem, chip: str) -> list[Result]:
     return found
 
 
-def _covering(problem: Problem, chip: str) -> Result | None:
+def covers(tuned_m: int, m: int) -> bool:
     """Fewer rows cannot slow a kernel, but one more may double its tiles. So a winner serves
-    the M at and below its own, down to half of it; the cube pads all up to 16 alike.
+    the M at and below its own, down to half of it; the cube pads all up to 16 alike."""
+    return m <= tuned_m <= max(FRACTAL_ROWS, 2 * m - 1)
 
-    A call's load is known only on the device, so a winner that states one is taken to be right.
-    """
-    most = max(FRACTAL_ROWS, 2 * problem.m - 1)
-    found = [w for w in winners_by_m(problem, chip) if problem.m <= w.problem.m <= most]
+
+def is_capturing() -> bool:
+    return bool(torch.get_device_module("npu").is_current_stream_capturing())
+
+
+def _covering(problem: Problem, chip: str) -> Result | None:
+    """A call's load is known only on the device, so a winner that states one is taken as right."""
+    found = [w for w in winners_by_m(problem, chip) if covers(w.problem.m, problem.m)]
     return min(found, key=lambda w: (not _is_current(w), not w.problem.load), default=None)
 
 
@@ -121,7 +126,7 @@ def kernel_for(
     if device.type == "cpu":
         return loading.load_in_emulator(choice)
     is_new = choice not in loading.on_card
-    if is_new and torch.get_device_module("npu").is_current_stream_capturing():
+    if is_new and is_capturing():
         raise NotPrepared(
             choice.problem, has_library, f"{IN_CAPTURE}; call autotune.prepare() before"
         )
@@ -212,7 +217,8 @@ def _problems(given: Problems, chip: str) -> Iterable[Problem]:
         given = [entry.problem for entry in load(given).problems]
     elif given is None:
         given = [w.problem for w in all_winners() if w.chip == chip and w.kind.is_generated]
-    given = [given] if isinstance(given, Mapping) else list(given)  # type: ignore[list-item]
+    is_list = isinstance(given, Iterable) and not isinstance(given, Mapping)
+    given = list(given) if is_list else [given]  # type: ignore[list-item]
     for problem in given:
         expect("problem", problem, Problem)
     # No call of `matmul` is one of the others.

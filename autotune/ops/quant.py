@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from autotune.errors import UserError
+from autotune.ops.calls import expect_tensor
 from autotune.ops.custom_op import matmul
 from autotune.ops.served import W4A8
-from autotune.runtime.library import OUTPUTS, QUANT_TYPES, is_packed_first, w8a8_output
+from autotune.runtime.library import QUANT_TYPES, is_packed_first, output_type, w8a8_output
 from autotune.space.epilogue import SCALE_OFFSETS, pack_scale_bits
 
 
@@ -30,6 +31,7 @@ def quant_matmul(
     y_scale: Tensor | None = None,
 ) -> Tensor:
     """W8A8 and W4A8 have our kernels. On a card, any other call goes to the library as it came."""
+    expect_tensor("scale", scale)
     out = w8a8_output(x1, x2, scale, offset, pertoken_scale, bias, output_dtype)
     no_types = x1_dtype is None and x2_dtype is None and scale_dtype is None
     is_ours = no_types and pertoken_scale_dtype is None and y_scale is None and not group_sizes
@@ -86,7 +88,7 @@ def _refusal(x1: Tensor, x2: Tensor, scale: Tensor, keywords: dict[str, Any]) ->
         if x.dtype != torch.int8 or x.dim() < 2:
             return f"{name}: expected int8 matrices, got {x.dtype}{list(x.shape)}"
     asked, has_tokens = keywords.get("output_dtype"), "pertoken_scale" in keywords
-    out = asked if isinstance(asked, torch.dtype) else OUTPUTS.get(asked)
+    out = output_type(asked)
     call = f"{out or asked} output {'with' if has_tokens else 'without'} pertoken_scale"
     if (out, has_tokens) not in QUANT_TYPES:
         return f"output_dtype: there is no {call}"
@@ -106,5 +108,7 @@ def _packed_scale(scale: Tensor, offset: Tensor | None) -> Tensor:
     if scale.device.type == "npu":
         packed: Tensor = torch.ops.npu.npu_trans_quant_param(scale, offset)
         return packed
+    if offset is not None and (offset.numel() not in (1, scale.numel()) or offset.isnan().any()):
+        raise UserError("offset: expected one number, or one for each scale")
     whole = 0 if offset is None else offset.round().clamp(*SCALE_OFFSETS).long()  # as that does
     return cast(Tensor, pack_scale_bits(scale.view(torch.int32).long(), whole, is_signed=True))

@@ -12,7 +12,14 @@ from autotune.ops import calls
 from autotune.ops.calls import Call, Tensors, is_spread, problem_of
 from autotune.ops.custom_op import check_scales, is_observed, library, refuse_tangents
 from autotune.ops.inference import copied, switches
-from autotune.ops.kernels import IN_CAPTURE, NotPrepared, chip_of, kernel_for, parse_use
+from autotune.ops.kernels import (
+    IN_CAPTURE,
+    NotPrepared,
+    chip_of,
+    is_capturing,
+    kernel_for,
+    parse_use,
+)
 from autotune.ops.loading import Launch
 from autotune.runtime.library import swiglu_op
 from autotune.runtime.tensors import packing_of
@@ -148,7 +155,7 @@ def _listed_operands(
         else:
             offsets += [tensor.dtype.elements(x.data_ptr() - first.data_ptr()) for x in listed]
     if (key := (device, tuple(offsets))) not in _offset_tables:
-        if device.type == "npu" and torch.get_device_module("npu").is_current_stream_capturing():
+        if device.type == "npu" and is_capturing():
             cure = "make one call with this list of weights before"
             raise NotPrepared(problem, has_library, f"{IN_CAPTURE}; {cure}")
         _offset_tables[key] = torch.tensor(offsets, device="cpu").to(device)

@@ -21,6 +21,8 @@ from autotune.ops.inference import describe, output_shape, switches
 from autotune.ops.kernels import (
     NotPrepared,
     chip_of,
+    covers,
+    is_capturing,
     kernel_for,
     load_all,
     parse_use,
@@ -111,7 +113,7 @@ class Substitute:
         if not (sizes := sorted({winner.problem.m for winner in winners_by_m(problem, chip)})):
             return None
         launch = kernel_for(problem, device, parse_use(None), chip, True)
-        if not launch and not any(problem.m <= m <= max(16, 2 * problem.m - 1) for m in sizes):
+        if not launch and not any(covers(m, problem.m) for m in sizes):
             why = f"no winner is near M = {problem.m}; it is tuned for M = {_listed(sizes)}"
             self._once(
                 ("m", problem.at(1)), logging.INFO, f"leaves {problem} to the library: {why}"
@@ -124,7 +126,7 @@ class Substitute:
             return
         chip, use = chip_of(device, None), parse_use(None)
         winners = {w.problem.m: w for w in reversed(winners_by_m(problem, chip))}
-        if winners and torch.get_device_module("npu").is_current_stream_capturing():
+        if winners and is_capturing():
             return
         served = load_all([family.at(m) for m in sorted(winners)], device, use, chip, True)
         label = f"{name} Mx{problem.n}x{problem.k} {family.signature}".strip()

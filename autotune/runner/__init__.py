@@ -1,1 +1,1 @@
-"""Compiles, validates and times kernels in worker processes. It is handed text, and no schedule."""
+"""Compiles, validates and times kernels in worker processes."""

@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 
 from autotune.errors import UserError
 from autotune.space.options import did_you_mean
+from autotune.space.problem import INPUTS
 
 Bounds = tuple[int, int]  # the least and the greatest whole number
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_INPUTS: tuple[str, ...] = ("a", "b", "bias", "scale", "weight_offset", "token_scale", "assist")
-_INPUTS += ("group_ends", "group_counts", "group_offsets")
 _ATTRIBUTE = "_autotune_operands"  # functools.wraps carries it to a wrapper
 
 
@@ -32,8 +31,8 @@ def operand(
     The kernel gets `prepare(input)`, which is not timed. With `bounds=(low, high)`, `a` or `b`
     holds only the whole numbers from low to high. See docs/own-kernels.md.
     """
-    if name not in _INPUTS:
-        raise UserError(f"operand: {name!r} is no input; {did_you_mean(str(name), _INPUTS)}")
+    if name not in INPUTS:
+        raise UserError(f"operand: {name!r} is no input; {did_you_mean(str(name), INPUTS)}")
     if prepare is not None and not callable(prepare):
         raise UserError(f"operand {name}: prepare must be a function, got {prepare!r}")
     new = Declaration(prepare, None if bounds is None else _checked(name, bounds))

@@ -7,12 +7,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from autotune.child import Child
+from autotune.child import Child, T
 from autotune.errors import MachineError, UserError, WorkerLost
 from autotune.runner.job import Settings, Target
 from autotune.runner.worker import new_worker
 from autotune.runtime.toolchain import card_present
-from autotune.space.options import T
 
 BUILDERS_PER_CARD = 8  # compiling a kernel takes seconds, and timing it a fraction of one
 

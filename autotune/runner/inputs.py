@@ -17,7 +17,7 @@ from autotune.runner.operand import (
     packed_for,
 )
 from autotune.space import Problem
-from autotune.space.epilogue import SCALE_SIGNED, Step, add, packing_limit
+from autotune.space.epilogue import SCALE_SIGNED, Step, add
 from autotune.space.tensor import INT4, INT32, ceil_div, round_up
 
 _BLOCK_ELEMENTS = 2**20
@@ -79,6 +79,12 @@ def group_ends(problem: Problem, uneven: bool = False) -> list[int]:
     return [round(end) for end in totals / totals[-1] * (problem.m - problem.m // 8)]
 
 
+def shuffle_experts(operands: dict[str, Operand], rng: np.random.Generator) -> None:
+    """Where they are listed, each operand's experts lie in an order of their own."""
+    if offsets := operands.get("group_offsets"):
+        offsets.read()[:] = rng.permuted(offsets.read(), axis=1)
+
+
 def draw_operands(problem: Problem, draw: Draw) -> tuple[dict[str, Operand], Array | None]:
     """The launcher's operands by name, and what C holds at first if the problem accumulates."""
     rng = np.random.default_rng([draw.seed, problem.m, problem.n, problem.k])
@@ -95,9 +101,7 @@ def draw_operands(problem: Problem, draw: Draw) -> tuple[dict[str, Operand], Arr
     for name in "ab" if draw.short else ():
         operands[name].data.view(np.uint32)[:] &= np.uint32(0xFFFFE000)
     set_groups(problem, operands, [*draw.ends] or group_ends(problem, draw.uneven_groups))
-    if problem.weight_list:  # each operand's experts lie in an order of their own
-        table = operands["group_offsets"].read()
-        table[:] = rng.permuted(table, axis=1)
+    shuffle_experts(operands, rng)
     if not problem.accumulate:
         return operands, None
     start = sign * _addends(draw, (problem.batch, problem.m, problem.n), rng)
@@ -329,5 +333,4 @@ def _vector(problem: Problem, draw: Draw, step: Step, size: int, rng: np.random.
     if problem.scale_dtype == "uint64":  # that bit is set as the library's own packing sets it
         return packed_for(problem, scales) | np.uint64(SCALE_SIGNED * problem.is_w4a8)
     # Such a scale gives one answer whether or not the kernel sends it through Fixpipe.
-    needs_vector = problem.fixpipe_limit and packing_limit(problem)
-    return scales if needs_vector else fixpipe_precision(scales)
+    return fixpipe_precision(scales) if problem.may_scale_in_fixpipe else scales

@@ -137,11 +137,20 @@ def blocks(start: int, stop: int, step: int) -> Iterator[slice]:
     return (slice(at, min(at + step, stop)) for at in range(start, stop, step))
 
 
+def _as_array(value: Any) -> Array:
+    """NumPy itself refuses a torch tensor that is bf16, or has a gradient."""
+    if not hasattr(value, "detach"):
+        return np.asarray(value)
+    if str(value.dtype) == "torch.bfloat16":
+        return np.asarray(value.detach().cpu().float()).astype(numpy_dtype(DTYPES["bf16"]))
+    return np.asarray(value.detach().cpu())
+
+
 def operands_from_arrays(
     problem: Problem, given: Mapping[str, ArrayLike | None]
 ) -> tuple[int, list[Operand]]:
     """The run-time M, which `a` decides, and the launcher's operands."""
-    arrays = {name: np.asarray(value) for name, value in given.items() if value is not None}
+    arrays = {name: _as_array(value) for name, value in given.items() if value is not None}
     m = arrays["a"].shape[-2] if arrays["a"].ndim > 1 else problem.m
     if not 1 <= m <= problem.max_m:
         raise UserError(f"a: it has {m} rows, and this problem takes 1 to {problem.max_m}")
@@ -189,7 +198,7 @@ def _matrices(tensor: Tensor, array: Array) -> Array:
 def pack_nz(matrix: ArrayLike) -> Array:
     """(..., rows, cols) in FRACTAL_NZ, padded with zeros: (..., cols / w, rows / 16, 16, w),
     where w elements make 32 bytes. Pack `b` for `layout_b: nz`, and `b.T` for `nz_col`."""
-    matrix = np.asarray(matrix)
+    matrix = _as_array(matrix)
     if matrix.ndim < 2 or not matrix.size:
         raise UserError(f"pack_nz: expected a matrix, got the shape {matrix.shape}")
     *leading, rows, cols = matrix.shape
@@ -205,7 +214,7 @@ def pack_nz(matrix: ArrayLike) -> Array:
 def pack_scale(scale: ArrayLike, out_dtype: str = "fp16", offset: ArrayLike = 0) -> Array:
     """Scales as Fixpipe reads them, for `scale_dtype: uint64`. Each keeps 10 bits of mantissa.
     `offset` is added to an int8 output after rounding."""
-    scale = np.atleast_1d(np.asarray(scale, np.float32))
+    scale = np.atleast_1d(_as_array(scale).astype(np.float32))
     offset = np.rint(offset)
     is_int8 = one_of("out_dtype", out_dtype, MATRIX_DTYPES) == "int8"
     if not np.all(np.isfinite(scale) & ((scale == 0) | (np.abs(scale) >= 2.0**-126))):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from autotune.runner.differences import bits_of
-from autotune.runner.inputs import set_groups
+from autotune.runner.inputs import set_groups, shuffle_experts
 from autotune.runner.job import DISTINCT_COLUMNS, DISTINCT_ROWS
 from autotune.runner.operand import Array, Operand, blocks
 from autotune.space import Problem
@@ -121,10 +121,7 @@ class Spread:
             for tensor in problem.tensors()
         }
         set_groups(problem, large, self._ends)
-        listed = [name for name, operand in large.items() if operand.tensor.is_per_group]
-        if problem.weight_list:  # each operand's experts lie in an order of their own
-            table = large["group_offsets"].read()
-            table[:] = self._rng.permuted(table, axis=1)
+        shuffle_experts(large, self._rng)
         for name, operand in large.items():
             tensor = operand.tensor
             if name in OUTPUTS or name.startswith("group_"):
@@ -135,7 +132,10 @@ class Spread:
             if tensor.is_per_group:
                 places = np.arange(problem.groups)
                 if problem.weight_list:
-                    places = table[listed.index(name)] // tensor.matrix_stride
+                    places = (
+                        large["group_offsets"].read()[problem.offsets_row(name)]
+                        // tensor.matrix_stride
+                    )
                 pairs = [(own, int(places[group])) for own, group in enumerate(self._groups)]
             for source, target in pairs:
                 self._fill(operand, target, small[name].read(source))

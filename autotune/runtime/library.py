@@ -11,6 +11,8 @@ import torch
 
 from autotune.runtime.tensors import FRACTAL_NZ, TORCH_DTYPES, unpack
 from autotune.space import Problem
+from autotune.space.combinations import most_library_groups
+from autotune.space.tensor import MAX_STRIDE
 
 Views = dict[str, torch.Tensor]  # as `named_views` gives them
 LibraryCall = Callable[[], Any]  # it returns C, and with token_quant its rows' scales too
@@ -31,11 +33,8 @@ QUANT_TYPES: dict[object, tuple[tuple[torch.dtype, ...], tuple[torch.dtype, ...]
 _GROUPED_BIAS = {"fp16": "fp16", "bf16": "fp32", "fp32": "fp32", "int8": "int32"}
 _GROUPED_SCALE = {"int8": "uint64", "bf16": "bf16", "fp16": "fp32"}
 # torch_npu also takes a type as its number, and that is how its op receives one.
-OUTPUTS = {None: torch.int8, 1: torch.int8, 3: torch.int32, 5: torch.float16, 15: torch.bfloat16}
+_NUMBERED = {None: torch.int8, 1: torch.int8, 3: torch.int32, 5: torch.float16, 15: torch.bfloat16}
 _FUSED = {"bias", "scale", "assist", "token_scale", "relu"}  # the steps that these calls have
-_MOST_GROUPS = 1024
-_MOST_LISTED = 128
-_LONGEST_ROW = 65535  # of all these calls
 _WIDEST_GATED, _DEEPEST_W4A8 = 10240, 19999  # of the call with SwiGLU
 
 
@@ -63,9 +62,9 @@ def has_library_call(problem: Problem, device_type: str) -> bool:
         # torch._int_mm has these limits on CUDA.
         sizes = problem.m > 16 and problem.n % 8 == 0 and problem.k % 8 == 0
         return sizes and problem.batch == 1 and not problem.bias
-    if any(tensor.stored_shape[1] > _LONGEST_ROW for tensor in map(problem.tensor, "ab")):
+    if any(tensor.stored_shape[1] > MAX_STRIDE for tensor in map(problem.tensor, "ab")):
         return False
-    if problem.groups > (_MOST_LISTED if problem.weight_list else _MOST_GROUPS):
+    if problem.groups > most_library_groups(problem):
         return False
     if problem.weight_dtype:
         return _has_narrow_call(problem)
@@ -95,7 +94,9 @@ def _has_swiglu_call(problem: Problem) -> bool:
     else:
         fits = (problem.dtype, problem.layout_b, problem.layout_a) == ("int8", "nz", "row")
     is_usual = problem.scale == "channel" and problem.token_scale and not problem.bias
-    fits = fits and 0 < problem.groups <= _MOST_GROUPS and problem.n <= _WIDEST_GATED
+    fits = (
+        fits and 0 < problem.groups <= most_library_groups(problem) and problem.n <= _WIDEST_GATED
+    )
     return fits and is_usual and bool(swiglu_op(needs_vllm))
 
 
@@ -146,6 +147,10 @@ def _has_grouped_call(problem: Problem) -> bool:
     return problem.bias in (None, _GROUPED_BIAS[problem.dtype])
 
 
+def output_type(asked: Any) -> torch.dtype | None:
+    return asked if isinstance(asked, torch.dtype) else _NUMBERED.get(asked)
+
+
 def w8a8_output(
     x1: torch.Tensor,
     x2: torch.Tensor,
@@ -156,7 +161,7 @@ def w8a8_output(
     output_dtype: torch.dtype | int | None = None,
 ) -> torch.dtype | None:
     """None unless the vendor's table has these types for int8 inputs."""
-    out = output_dtype if isinstance(output_dtype, torch.dtype) else OUTPUTS.get(output_dtype)
+    out = output_type(output_dtype)
     scales, biases = QUANT_TYPES.get((out, pertoken_scale is not None), ((), ()))
     is_listed = (
         x1.dtype == x2.dtype == torch.int8
@@ -192,8 +197,8 @@ def _listed(problem: Problem, operands: Views, name: str) -> list[torch.Tensor]:
     """Each expert's own, where the problem has lists."""
     if not problem.weight_list:
         return [operands[name]]
-    names = [tensor.name for tensor in problem.tensors() if tensor.is_per_group]
-    offsets = operands["group_offsets"].reshape(len(names), -1)[names.index(name)].cpu().tolist()
+    table = operands["group_offsets"].reshape(-1, problem.groups)
+    offsets = table[problem.offsets_row(name)].cpu().tolist()
     return [operands[name][offset // problem.tensor(name).matrix_stride] for offset in offsets]
 
 
@@ -274,8 +279,8 @@ def _float(problem: Problem, operands: Views) -> LibraryCall:
 
 
 def _interleaving(problem: Problem, a: torch.Tensor, b: torch.Tensor) -> LibraryCall:
-    is_turned = a.transpose(0, 1).is_contiguous() and problem.batch * problem.k <= _LONGEST_ROW
-    fits = not (problem.n % 16 or problem.k % 16) and max(problem.n, problem.k) <= _LONGEST_ROW
+    is_turned = a.transpose(0, 1).is_contiguous() and problem.batch * problem.k <= MAX_STRIDE
+    fits = not (problem.n % 16 or problem.k % 16) and max(problem.n, problem.k) <= MAX_STRIDE
     if a.device.type != "npu" or not fits or problem.tensor("b").is_packed:
         return lambda: torch.bmm(a, b).transpose(0, 1).contiguous().transpose(0, 1)
     a, order = (a.transpose(0, 1), (1, 0, 2)) if is_turned else (a, (0, 1, 2))

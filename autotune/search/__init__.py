@@ -1,4 +1,7 @@
-"""Finds the fastest config of a discrete space in few measurements. Knows nothing of GEMMs."""
+"""Finds the fastest config of a discrete space in few measurements.
+
+Of GEMMs it knows only a rough model of tiles, where the knobs' names suggest one.
+"""
 
 from autotune.search.study import SAMPLERS, Search, minimize
 

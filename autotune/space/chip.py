@@ -23,8 +23,6 @@ L2 = Choice(
     "What L2 holds when the timing starts: nothing, all operands, or the activations alone.",
     spelt("cold", "warm", "served"),
 )
-# Inside a model the op before has just written these, so `served` finds them in L2.
-ACTIVATIONS = ("a", "token_scale", "group_ends", "group_counts")
 
 
 @dataclass(frozen=True)

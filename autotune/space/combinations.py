@@ -22,6 +22,11 @@ MOST_QUANTISED_COLUMNS = 12288  # UB holds a whole row; the library stops at 512
 MOST_SCALE_ROWS = 512  # a tile's sums for each of them pass through the workspace
 
 
+def most_library_groups(problem: "Problem") -> int:
+    """That the vendor's grouped calls take."""
+    return 128 if problem.weight_list else 1024
+
+
 def refusals(problem: "Problem") -> Iterator[str]:
     """Each family of checks may rely on those before it."""
     for family in (_types, _swiglu, _weights, _vectors, _groups, _strides):

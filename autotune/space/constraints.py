@@ -92,6 +92,12 @@ class Constraint:
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 first, second = self._term(left, True), self._term(right, True)
                 return lambda values: _bounded(type(op), first(values), second(values))
+            case ast.BoolOp(_, operands) if any(isinstance(x, ast.Constant) for x in operands):
+                raise self._error("has a bare value beside `and` or `or`; write x == 1 or x == 2")
+            case ast.Compare(_, _, [ast.BinOp(op=ast.BitAnd() | ast.BitOr()), _, *_]):
+                raise self._error("joins comparisons with & or |; write `and` or `or`")
+            case ast.Compare(ast.Name(name), _, [ast.Constant(str())]) if self._is_numeric(name):
+                raise self._error(f"compares {name} with text, but it is a number")
             case ast.BoolOp(op, operands):
                 join, parts = all if isinstance(op, ast.And) else any, [*map(self._term, operands)]
                 return lambda values: join(part(values) for part in parts)
@@ -103,6 +109,12 @@ class Constraint:
                 ]
                 return lambda values: all(test(a(values), b(values)) for test, a, b in links)
         raise self._error(f"cannot have {ast.unparse(node)} there; {_GRAMMAR}")
+
+    def _is_numeric(self, typed: str) -> bool:
+        own = (values for name, values in self._knobs.items() if name.lower() == typed.lower())
+        return typed.lower() not in _SWITCHES and not any(
+            isinstance(value, str) for values in own for value in values
+        )
 
     def _named(self, typed: str, is_number: bool) -> _Term:
         known = [*self._knobs, *SIZES]

@@ -4,6 +4,7 @@ Constructors, flags, config keys and the JSON Schema all follow from these decla
 """
 
 import operator
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
@@ -130,3 +131,19 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
     if not low <= number <= high:
         raise UserError(f"{name}: {number} is outside {low}..{high}")
     return number
+
+
+def parse_devices(given: Iterable[int] | str | int) -> list[int]:
+    """Each card once, in ascending order. An empty list leaves the choice open."""
+    devices: set[int] = set()
+    parts = (
+        given
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else str(given).split(",")
+    )
+    for part in parts:
+        ends = re.fullmatch(r"\s*([0-9]{1,3})\s*(?:-\s*([0-9]{1,3})\s*)?", str(part))
+        if not ends or not (cards := range(int(ends[1]), int(ends[2] or ends[1]) + 1)):
+            raise UserError(f"devices: expected card numbers such as 0-3,6, got {given!r}")
+        devices.update(cards)
+    return sorted(devices)

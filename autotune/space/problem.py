@@ -32,6 +32,10 @@ _NZ = spelt(nz="fractal_nz")
 _NONE: dict[str, Any] = {"none": None}
 _BIASES = _NONE | spellings_of(FP16, BF16, FP32, INT32)
 _BIASES |= {word: is_on or None for word, is_on in SWITCHES.items()}
+INPUTS: tuple[str, ...] = ("a", "b", "bias", "scale", "weight_offset", "token_scale", "assist")
+INPUTS += ("group_ends", "group_counts", "group_offsets")
+# Inside a model the op before has just written these, so `l2: served` finds them in L2.
+ACTIVATIONS = ("a", "token_scale", "group_ends", "group_counts")
 OUTPUTS = ("c", "out_scale")  # the operands that a kernel writes
 LOAD = ("live_rows", "active_groups", "imbalance")  # they decide times, and never a kernel's text
 
@@ -287,22 +291,30 @@ class Problem:
             raise UserError(f"{name}: {rule} to at most {self.m}")
 
     @property
+    def may_scale_in_fixpipe(self) -> bool:
+        """Under some schedule."""
+        return not (self.fixpipe_limit and packing_limit(self))
+
+    @property
     def needs_positive_scales(self) -> bool:
         """Fixpipe applies ReLU before it scales."""
-        return bool(self.relu and self.scale) and not (self.fixpipe_limit and packing_limit(self))
+        return bool(self.relu and self.scale) and self.may_scale_in_fixpipe
 
     def check_scales(self, values: Any) -> None:
         """Raises a UserError unless the kernels follow the formula for this array or tensor."""
         sizes = abs(values)
         if not (sizes < float("inf")).all():
             raise UserError("scale: it holds a NaN or an infinity")
-        is_for_fixpipe = not (self.fixpipe_limit and packing_limit(self))
-        if is_for_fixpipe and ((sizes > 0) & (sizes < 2.0**-126)).any():
+        if self.may_scale_in_fixpipe and ((sizes > 0) & (sizes < 2.0**-126)).any():
             raise UserError("scale: it holds a subnormal number, which Fixpipe does not take")
         if self.needs_positive_scales and (values < 0).any():
             raise UserError(
                 "scale: with relu it cannot be negative, since the cube applies ReLU first"
             )
+
+    def offsets_row(self, name: str) -> int:
+        """That operand's row of `group_offsets`."""
+        return [tensor.name for tensor in self.tensors() if tensor.is_per_group].index(name)
 
     def group_tables(self, ends: list[int]) -> dict[str, list[int]]:
         """What the int64 operands hold, for these ends and for weights that lie in order."""

@@ -1,6 +1,6 @@
 """Runs a config's problems on one pool, and stores what comes of each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,12 +12,11 @@ from filelock import FileLock, Timeout
 
 from autotune.cache import Result
 from autotune.config import Config, Entry, SearchOptions, load, select
-from autotune.config.model import parse_devices
 from autotune.errors import UserError
 from autotune.home import home_dir
 from autotune.runner.job import room_for_workers
 from autotune.runner.pool import Pool
-from autotune.space.options import whole_number
+from autotune.space.options import parse_devices, whole_number
 from autotune.tuning.budget import budgets
 from autotune.tuning.conclusion import conclude
 from autotune.tuning.display import Display
@@ -46,11 +45,12 @@ def tune(
     workers: int | None = None,
     retry_failed: bool = False,
 ) -> list[Result]:
-    """What `autotune search` does, with its progress on stderr. See docs/running.md."""
+    """What `autotune search` does, with its progress on stderr. See docs/tuning.md."""
     if not isinstance(config, Config | str | PathLike):
         raise UserError(f"config: expected the path of a config, got {type(config).__name__}")
     config = config if isinstance(config, Config) else load(config)
-    entries = select(config, [only] if isinstance(only, str) else [*map(str, only or ())]).problems
+    is_list = isinstance(only, Iterable) and not isinstance(only, str)
+    entries = select(config, [*map(str, only if is_list else filter(None, [only]))]).problems
     devices = None if devices is None else parse_devices(devices)
     workers = None if workers is None else whole_number("workers", workers, 1, 2**16)
     backend = config.kernel.backend(config.backend)

@@ -5,7 +5,9 @@ from dataclasses import fields
 import pytest
 
 from autotune import Problem
-from autotune.config import load, select
+from autotune.config import SearchOptions, load, select
+from autotune.search import SAMPLERS
+from autotune.space.options import options_of
 from autotune.space.schedule import KNOBS
 
 ONE = "problems: [{m: 16, n: 64, k: 32}]\n"
@@ -211,6 +213,12 @@ FAULTS = {
     "problems: {m: 1, n: 14,336, k: 1}": "a number without a comma",
     "problems: {m: [1\uff0c2], n: 1, k: 1}": "full-width punctuation",
     "problems: {m: 1, n: 1, k: 1, name: qkv\uff0cdtype\uff1aint8}": "key dtype.*full-width",
+    "problems: {m: 1, n: 1, k: [4096,14,336]}": "write 14336 or 14, 336",
+    "problems: {m: 1, n: 1, k: 1, relu}": "relu: it has no value",
+    "problems: {m: 1, n: 1, k: 1, name: qkv dtype:int8}": "seems to hold the key dtype",
+    ONE + "constraints: block_m == 16 or 32": "write x == 1 or x == 2",
+    ONE + "constraints: block_m == 32 & block_n == 16": "write `and` or `or`",
+    ONE + "constraints: block_m == '16'": "it is a number",
     "problems: {m: 1, n: 1}": "has no k",
     "problems: {m: 1, n: 1, k: 1, dtype: int8, out_dtype: fp16}": "Supported: A and B",
     "problems: {m: 1, n: 1, k: 1, dtype: fp16, out_dtype: int32}": "Supported: A and B",
@@ -279,3 +287,7 @@ def test_a_misspelt_key_is_refused_though_its_value_is_an_alias(read):
 def test_an_anchor_may_be_defined_again(read):
     config = read("x-a: &a 8\nx-b: &a 16\nproblems: {m: *a, n: *a, k: *a}")
     assert problems(config) == [Problem(m=16, n=16, k=16)]
+
+
+def test_the_config_offers_each_sampler():
+    assert set(options_of(SearchOptions)["sampler"].spellings) == set(SAMPLERS)

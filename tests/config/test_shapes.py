@@ -5,6 +5,7 @@ from autotune.config import load
 
 OTHER_TOOLS = (
     "q_dtype_w torch.float8_e4m3fn,B 8,transA 1,TB T,type bfloat16,op NT,num_experts 8,"
+    "a_t true,opB T,a_type i8_r,A bf16:column,偏置 是,w_bits 4,"
     "has_bias yes,layuot_b col,数据类型 int8,beta 1,activation gelu"
 )
 
@@ -34,6 +35,8 @@ def read(tmp_path):
         "# Shapes\n\n| **M** | N | K |\n|--:|:-:|---|\n| 16 | `4096` | 1,024 |\n\nThat is all.\n",
         "M,N,K,B,transA,x-dtype,stage\n16,4096,1024,1,N,fp16,decode\nM,N,K\n",
         'M,N,K,note\n16,4096,1024,"two\nlines\uff0c 1, or more"\n',
+        "| M | N | K |\n|16|4096|1024|\n| **Total** | | |\n\nCards:\n| chip | GiB |\n| B3 | 64 |\n",
+        "M\tN\tid\tno\tK\n16\t4096\t7\t001\t1024\n",
         "sep=;\n m ; n ; k \n16;4\u00a0096;1 024\n",
     ],
 )
@@ -70,6 +73,7 @@ def test_a_csv_alone_is_a_config(tmp_path):
         ("M,N,K\n16,1.31E+05,1\n", "n: expected a whole number"),
         ("M,N,K\n" + "1,1,1\n" * 10_001, "limit of 10,000 problems"),
         ("M,N,K,count\n16,4,096,512\n", "shapes.csv:2: 4,096 looks like one number"),
+        ('M,N,K\n"64,128",1,1\n', "give each M a row"),
         ("M,N,K,\n16,14,336,512\n", "4 cells under a header of 3"),
         ('M,N,K,name\n1,2,3,a\n1,2,3,"b\n4,5,6,c\n', "shapes.csv:3: a quote is not closed"),
         ('M,N,K,note\n1,2,3,"a\n4,5,6,b"\n', "a quote is not closed"),
@@ -107,3 +111,11 @@ def test_files_from_chinese_windows(tmp_path, name, encoding, text):
     (tmp_path / name).write_bytes(text.encode(encoding))
     [entry] = load(tmp_path / name).problems
     assert (entry.names, entry.problem) == (("注意力投影",), Problem(m=1, n=2, k=3, dtype="int8"))
+
+
+def test_a_table_of_weights_takes_its_m_from_the_config(tmp_path):
+    (tmp_path / "layers.txt").write_text("name,N,K,dtype\nup,64,32,int8\n")
+    (tmp_path / "job.yaml").write_text("problems: {csv: layers.txt, m: [1, 16]}")
+    config = load(tmp_path / "job.yaml")
+    assert [entry.problem.shape for entry in config.problems] == ["1x64x32", "16x64x32"]
+    assert config.files == (tmp_path / "job.yaml", tmp_path / "layers.txt")

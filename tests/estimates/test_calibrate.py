@@ -76,7 +76,7 @@ def test_a_fit_that_is_no_better_is_not_stored(traces):
 
 def test_estimates_are_not_taken_for_measurements(traces):
     measure(traces, SLOWER, Target("emulator", CHIP.name, "emulator"))
-    assert "the record has 0" in run("calibrate", status=2).stderr
+    assert "there are 0" in run("calibrate", status=2).stderr
 
 
 @pytest.mark.parametrize(

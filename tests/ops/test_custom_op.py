@@ -125,3 +125,16 @@ def test_a_negative_scale_before_relu_is_refused():
     keywords = {"scale": torch.tensor([-0.5]), "relu": True, "out_dtype": torch.float16}
     with pytest.raises(ValueError, match="scale: with relu"):
         autotune.matmul(int8(5, 40), int8(40, 24), **keywords, use="kernel")
+
+
+def test_switches_and_types_may_be_spelt_as_in_a_config():
+    a, b = floats(5, 40), floats(40, 24)
+    found = autotune.matmul(a, b, swiglu="false", relu="no", out_dtype="fp32")
+    assert torch.equal(found, a @ b)
+
+
+def test_a_batch_invariant_layer_keeps_our_kernel_under_autocast(launches):
+    layer = autotune.swap_linear(nn.Linear(40, 24), batch_invariant=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert layer(floats(5, 40)).dtype == torch.bfloat16
+    assert len(launches) == 1

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import autotune
 from autotune import Problem, Schedule
@@ -24,6 +25,9 @@ A, B = np.ones((5, 64), np.int8), np.ones((64, 32), np.int8)
         (lambda: autotune.export({"m": 1}, "triton"), "problem: expected"),
         (lambda: autotune.validate(SCHEDULE, PROBLEM), "problem: expected"),
         (lambda: autotune.sample_schedules(PROBLEM, -1), "count: "),
+        (lambda: autotune.quant_matmul(torch.tensor(A), torch.tensor(B), 0.5), "scale: expected"),
+        (lambda: autotune.swap_linear({}), "model: expected"),
+        (lambda: autotune.prepare(torch.nn.ReLU()), "problem: expected"),
         (lambda: autotune.tune({"problems": []}), "config: expected"),
         (lambda: autotune.tune("configs/gemm_int8.yaml", workers=0), "workers: "),
         (lambda: autotune.tune("configs/gemm_int8.yaml", devices="a"), "devices: "),
@@ -57,3 +61,8 @@ def test_group_ends_must_rise_within_m(ends):
         autotune.emulate(
             replace(PROBLEM, groups=3), SCHEDULE, A, np.stack([B] * 3), group_ends=ends
         )
+
+
+def test_torch_weights_are_packed_as_they_are():
+    weight = torch.nn.Parameter(torch.arange(512.0).reshape(16, 32).bfloat16())
+    assert autotune.pack_nz(weight).astype("f4")[1, 0, 2, 3] == weight[2, 19]

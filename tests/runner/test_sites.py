@@ -3,9 +3,9 @@ import os
 import pytest
 
 from autotune import Problem
-from autotune.config.model import parse_devices
 from autotune.runner.hosts import Host
 from autotune.runner.job import Settings, room_for_workers
+from autotune.space.options import parse_devices
 
 
 def test_devices_are_ranges_and_numbers():

@@ -80,7 +80,7 @@ struct Hazards {
 struct Session {
     bool computes;
     bool checks;     // for races and unwritten data; fields, bounds and flag pairing always are
-    bool is_strict;  // refuses the liberties that the vendor's own code takes: docs/vendor-code.md
+    bool is_strict;  // refuses the liberties that the vendor's own code takes: docs/emulator.md
     int physical_cores;
     timing::Trace* trace;  // null unless instructions are recorded
     Hazards* hazards;      // null if the first one ends the run

@@ -31,8 +31,7 @@ from autotune.runtime.library import cast_to_nz, has_library_call, library_call
 from autotune.runtime.tensors import named_views
 from autotune.runtime.toolchain import user_toolchain
 from autotune.space import Problem
-from autotune.space.chip import ACTIVATIONS
-from autotune.space.problem import OUTPUTS
+from autotune.space.problem import ACTIVATIONS, OUTPUTS
 
 if TYPE_CHECKING:
     from autotune.runtime.launch import Launcher
