@@ -1,9 +1,11 @@
 import os
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from autotune.runtime.toolchain import card_present
+from tests import wheels
 
 settings.register_profile(
     "seeded",
@@ -28,6 +30,10 @@ def session_environment(request, tmp_path_factory):
         patch.setenv("AUTOTUNE_BUILD_DIR", str(build))
         patch.setenv("AUTOTUNE_HOME", str(tmp_path_factory.mktemp("home")))
         patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        # Fetching these can take minutes, in which the other tests can run.
+        if any(item.path.name == "test_plugin.py" for item in request.session.items):
+            for fetch in (wheels.vllm_folder, wheels.triton_ascend_folder):
+                threading.Thread(target=fetch).start()
         yield
 
 

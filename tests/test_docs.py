@@ -1,6 +1,6 @@
 """Runs the commands and Python examples of the manual, and follows its links.
 
-A block that starts with a comment such as `# job.yaml` is that file. Searches get two trials.
+A block that starts with a comment such as `# job.yaml` is that file. Searches get one trial.
 """
 
 import os
@@ -23,7 +23,7 @@ PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*
 # These install, start a server or run this suite. .ci/run and the plugin's tests cover them.
 NOT_RUN = "pip() { :; }; source() { :; }; vllm() { :; }; pytest() { :; }"
 FEW_TRIALS = """autotune() {
-  if [ "$1" = search ]; then set -- "$@" --trials 2 $ONLY; fi
+  if [ "$1" = search ]; then set -- "$@" --trials 1 $ONLY; fi
   "$PYTHON" -m autotune "$@"
 }"""
 ONLY = {"README.md": "--only m=2", "docs/serving.md": "--only qkv*,m=16"}

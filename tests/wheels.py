@@ -34,7 +34,8 @@ def tilelang_folder():
 
 def triton_ascend_folder():
     """For PYTHONPATH. Without CANN only its interpreter works."""
-    folder = build_dir() / "triton-ascend-3.2.0"
+    folder = build_dir() / f"triton-ascend-3.2.0-{sys.implementation.cache_tag}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
@@ -48,7 +49,7 @@ _FOR_VLLM = ("transformers==5.19.0", "tokenizers<0.24", "safetensors", "regex", 
 
 def vllm_folder():
     """For PYTHONPATH: the Python files of vLLM and vllm-ascend, and what loading a model needs."""
-    folder = build_dir() / _VLLM[1].replace("==", "-")
+    folder = build_dir() / f"{_VLLM[1].replace('==', '-')}-{sys.implementation.cache_tag}"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         if not folder.exists():

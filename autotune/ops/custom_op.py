@@ -266,7 +266,7 @@ class TunedLinear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias
         if torch._C._is_any_autocast_enabled():
-            if not (self.use == "kernel" or is_invariant(self.batch_invariant)):
+            if not (self.use == "kernel" or is_invariant(self.batch_invariant, input.device)):
                 return super().forward(input)
             input, weight, bias = _autocast(input, weight, bias)  # type: ignore[assignment]
         is_ours = input.dtype == weight.dtype and weight.dtype in _DTYPES and not input.is_nested

@@ -227,7 +227,7 @@ def grouped_matmul(
     per_token_scale_dtype: torch.dtype | int | None = None,
 ) -> list[Tensor]:
     """`torch_npu.npu_grouped_matmul`, with our kernel where one x is cut into groups of rows."""
-    if isinstance(group_list, list | tuple) and x and x[0].device.type != "npu":
+    if isinstance(group_list, (list, tuple)) and x and x[0].device.type != "npu":
         group_list, group_type = torch.tensor(group_list, device=x[0].device), group_type or 0
     return _GROUPED(
         _as_list(x),

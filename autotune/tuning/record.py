@@ -150,7 +150,9 @@ class Record:
         self._path = path
         self._lock = threading.Lock()
         with self._errors():
-            self._db = sqlite3.connect(path, 60, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                path, timeout=60, isolation_level=None, check_same_thread=False
+            )
             [(version,)] = self._db.execute("PRAGMA user_version")
             if version == 0:
                 self._db.executescript(_SCHEMA)

@@ -194,7 +194,7 @@ def _follow_home() -> None:
     """MLflow stores absolute paths and has no call to change them, but a home may have moved."""
     stale = "artifact_location LIKE 'file:%/mlartifacts' AND artifact_location != :root"
     root = {"root": _artifact_root()}
-    with closing(sqlite3.connect(STORE, 60)) as store, store:
+    with closing(sqlite3.connect(STORE, timeout=60)) as store, store:
         if store.execute(f"SELECT 1 FROM experiments WHERE {stale}", root).fetchall():
             store.execute(
                 "UPDATE runs SET artifact_uri = :root || '/' || run_uuid || '/artifacts' "

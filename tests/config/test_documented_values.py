@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from autotune.config import Config, SearchOptions, load
 from autotune.config.model import USE_KEYS
 from autotune.errors import UserError
+from autotune.model.constants import Constants
+from autotune.model.ranking import shortlist
 from autotune.search import Search
 from autotune.space import CHIPS, Problem
 from autotune.space.options import Choice, Number, Real, options_of
@@ -64,11 +66,12 @@ def first_variant(folder, chosen):
         return None
     [(problem, options)] = budgets(config).items()
     variants = config.variants(problem, config.chip or "Ascend910B3")
-    if variants.is_hopeless():
-        assert variants.ruled_out(nothing_fits=True)
+    starts = [each.to_dict() for each in shortlist(variants.space, 1, Constants())]
+    if not starts:
+        assert variants.space.faults({knob: values[0] for knob, values in variants.knobs.items()})
         return None
-    guidance = variants.guidance() | {"prior": None}
-    asked = Search(variants.knobs, seed=options.seed, sampler=options.sampler, **guidance).ask()
+    keywords = {"legal": variants.space.legal, "starts": starts, "sampler": options.sampler}
+    asked = Search(variants.knobs, seed=options.seed, **keywords).ask()
     assert variants.contains(asked)
     return asked
 

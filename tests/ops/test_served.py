@@ -24,7 +24,8 @@ def test_each_call_is_one_op_under_compile(name):
         graphs.append(graph)
         return graph
 
-    example.check(torch.compile(lambda: example(), fullgraph=True, backend=backend)())
+    compiled = torch.compile(example.function, fullgraph=True, backend=backend)
+    example.check(compiled(*example.args, **example.keywords))
     assert sum("autotune" in str(node.target) for node in graphs[0].graph.nodes) == 1
 
 
