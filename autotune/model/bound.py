@@ -13,6 +13,7 @@ _REREAD = 1.3  # times the operands' bytes
 
 _Advice = tuple[str, str]  # the cause, and what to try
 
+_NARROWER = "a narrower type for the weights"
 _ALIGN = "pad the rows to a multiple of 512 bytes, or store the weights as NZ"
 _BY_PIPE: dict[str, _Advice] = {
     "scalar": ("the tiles are so small that loops and addresses take the time", "larger tiles"),
@@ -51,6 +52,9 @@ def find_bound(estimate: Estimate, plan: Plan, constants: Constants) -> Bound:
         busy += f" on the busiest core, {estimate.busy_us[pipe] / run_us:.0%} on average"
     if estimate.blocks < chip.cores:
         busy += f"; only {estimate.blocks} of {chip.cores} cores have work"
+    streamed_us = shared_us["hbm"] + constants.first_miss_us * bool(estimate.hbm_bytes)
+    if pipe == "mte2" and min(busy_us, streamed_us) > _FULL * run_us and not _slow_rows(plan):
+        return Bound(pipe, busy, "the cores mostly wait for the operands from HBM", _NARROWER)
     if busy_us > _FULL * run_us:
         return Bound(pipe, busy, *_of_pipe(pipe, estimate, plan, is_uneven))
     return Bound("waiting", f"at most, {busy}", *_longest_wait(estimate, plan, constants))
@@ -66,7 +70,7 @@ def _of_memory(name: str, estimate: Estimate, plan: Plan) -> _Advice:
         )
     return (
         "the operands stream from HBM near its full rate",
-        "narrower weights, such as int8 or int4",
+        _NARROWER,
     )
 
 

@@ -28,11 +28,11 @@ FLAGS = ["--m=16", "--n=256", "--k=512", "--dtype=int8", "--layout-b=col"]
 TARGETS = ("tilelang", "triton", "catlass", "tcubetiling")
 
 
-def restore_home(home):
-    """The home that the release left after searching the configs beside it."""
-    shutil.copytree(RELEASE / "home", home)
+def restore_home(home, release=RELEASE):
+    """The home that a release left after searching the configs beside it."""
+    shutil.copytree(release / "home", home)
     with closing(sqlite3.connect(home / "trials.db")) as db:
-        db.executescript((RELEASE / "trials.sql").read_text())
+        db.executescript((release / "trials.sql").read_text())
 
 
 def arguments():

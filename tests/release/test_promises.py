@@ -8,7 +8,9 @@ import pytest
 
 import autotune
 from autotune import Problem
+from autotune.config import load
 from autotune.model.constants import Constants
+from autotune.report.tuned import read_tuned
 from tests.cli.running import run
 from tests.release.surface import FLAGS, PROBLEM, RELEASE, restore_home, surface
 
@@ -33,9 +35,20 @@ def holds(found, stored):
 
 
 def test_every_released_name_argument_flag_and_key_is_still_there(released_home, tmp_path):
-    released, now = json.loads((RELEASE / "surface.json").read_text()), surface(tmp_path)
-    lost = [name for part in released for name in released[part] if name not in now[part]]
-    assert lost == []
+    now = surface(tmp_path)
+    for file in RELEASE.parent.glob("*/surface.json"):
+        released = json.loads(file.read_text())
+        assert [name for part in released for name in released[part] if name not in now[part]] == []
+
+
+def test_a_winner_with_a_load_and_its_configs_listing_open(home):
+    restore_home(home, release := RELEASE.with_name("0.2.0"))
+    [entry], [file] = load(release / "job.yaml").problems, (release / "home/best").iterdir()
+    stored, best = json.loads(file.read_text()), autotune.best_config(entry.problem, strict=True)
+    assert holds(best.schedule.to_dict(), stored["schedule"]) and best.time_us == stored["time_us"]
+    assert run("emit", release / "job.yaml").stdout == "\n".join(stored["source"])
+    [tuned] = read_tuned(None, [])
+    assert (tuned.configs, len(tuned.trials)) == ({"experts": (entry,)}, 2)
 
 
 @pytest.mark.parametrize("stored", GENERATED, ids=lambda each: str(Problem(**each["problem"])))

@@ -201,3 +201,8 @@ def test_a_search_of_many_trials_still_makes_a_small_page():
     assert len(html) < 50_000
     assert len(rows(parse(html), "heat")) == 10
     assert "Slower values of block_m left out: 31" in html
+
+
+def test_a_difference_inside_the_noise_is_a_tie():
+    add_study([(schedule(), 10.0)], target=CARD, library_us=10.2)
+    assert rows(read_page(), "winners")[1][3] == "tie"
