@@ -4,6 +4,7 @@ A variant's own faults are raised as `Failure`. What the user has to fix, such a
 compiler or another chip than the config names, is raised as a `UserError`.
 """
 
+import errno
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -250,7 +251,9 @@ def _pass(kernel: LoadedKernel, checks: Sequence[Check]) -> None:
     for check in checks:
         try:
             check.run(kernel, _timeout_s(check.problem))
-        except MemoryError:
+        except (MemoryError, OSError) as error:
+            if getattr(error, "errno", errno.ENOMEM) != errno.ENOMEM:
+                raise
             raise MachineError(
                 f"A worker ran out of memory: checking {check.problem} takes about "
                 f"{worker_bytes(check.problem) / 2**30:.1f} GiB. Free some, or use fewer --workers."

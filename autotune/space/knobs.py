@@ -32,7 +32,9 @@ class Survey(NamedTuple):
         rejections: dict[str, dict[str, Any]] = {}
         for _, found in verdicts:
             for kind, reason in found.items():
-                rejections.setdefault(kind, {"count": 0, "example": reason})["count"] += 1
+                own = rejections.setdefault(kind, {"count": 0, "example": reason})
+                own["count"] += 1
+                own["example"] = min(own["example"], reason, key=lambda x: (len(x), x))  # mildest
         legal = sum(not found for _, found in verdicts)
         return Survey(len(verdicts), legal / len(verdicts), rejections, {})
 

@@ -165,3 +165,11 @@ def test_a_bad_flag_exits_with_2_before_any_work(write_config, home, flag):
     assert run.exit_code == 2
     assert flag.partition("=")[2] in run.output
     assert not home.exists()
+
+
+def test_too_little_memory_names_the_problem(write_config):
+    config = write_config({"problems": {"m": 16, "n": 2**18, "k": 2**14, "dtype": "int8"}})
+    few = "export OPENBLAS_NUM_THREADS=1 MALLOC_ARENA_MAX=2"  # threads take address space too
+    limited = few + '; ulimit -v 3000000; exec "$0" -m autotune search "$1" --workers=1 --trials=1'
+    done = subprocess.run(["sh", "-c", limited, sys.executable, config], capture_output=True)
+    assert done.returncode == 2 and b"memory" in done.stderr and b"16x262144x16384" in done.stderr
