@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import sys
 from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -134,6 +135,7 @@ def work(folder):
 
 
 if __name__ == "__main__":
+    import_module("torch._inductor.compile_fx")  # once, and not in every fork
     for name in sys.argv[1:]:
         child = multiprocessing.get_context("fork").Process(target=work, args=[Path(name)])
         child.start()
