@@ -114,7 +114,7 @@ def is_spread(problem: Problem) -> bool:
     """Whether its inputs repeat a smaller problem's rows and columns, as spread.py makes them."""
     shrinks = problem.m > 2 * DISTINCT_ROWS or problem.columns > 2 * DISTINCT_COLUMNS
     is_large = problem.flops >= 2**34 or problem.operand_bytes >= 2**27
-    return shrinks and is_large and not problem.triangle
+    return shrinks and is_large
 
 
 def case_bytes(problem: Problem) -> int:

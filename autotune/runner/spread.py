@@ -51,7 +51,8 @@ class Spread:
         self.columns = self._sample_columns() if is_sample else self._spread_columns()
         self.small_ends = tuple(accumulate(heights))
         m, n = (1 + max(int(x.sources.max()) for x in axis) for axis in (self.rows, self.columns))
-        dense = dict.fromkeys(("lda", "ldb", "ldc", "interleave_a", "interleave_c"))
+        # The comparison tells which cells a triangle leaves out, by their place in the large C.
+        dense = dict.fromkeys(("lda", "ldb", "ldc", "interleave_a", "interleave_c", "triangle"))
         self.small = replace(
             problem.at(problem.m),
             **dense | {"m": m, "n": n * (1 + problem.swiglu), "weight_list": False},  # type: ignore[arg-type]
@@ -92,7 +93,9 @@ class Spread:
         lower = max(round_up(bottom - 2 * _BAND_ROWS, _BAND_ROWS), last_start)
         places = [(first, top, min(top + _BAND_ROWS, first_end, lower)), (last, lower, bottom)]
         heights: dict[int, int] = {}
-        for group, start, end in places[self.problem.flops > _ONE_BAND_FLOPS :]:
+        # The last rows alone may lie outside an upper triangle.
+        is_one_band = self.problem.flops > _ONE_BAND_FLOPS and self.problem.triangle != "upper"
+        for group, start, end in places[is_one_band:]:
             if start < end:
                 self.rows.append(
                     Band(slice(start, end), sum(heights.values()) + np.arange(end - start))

@@ -86,8 +86,7 @@ class Check:
 
 def is_sampled(problem: Problem) -> bool:
     """Whether its trials on the emulator compute only a part of the output."""
-    is_large = problem.flops >= _SAMPLED_FLOPS or problem.operand_bytes >= _SAMPLED_BYTES
-    return is_large and not problem.triangle  # whose cells depend on their place
+    return problem.flops >= _SAMPLED_FLOPS or problem.operand_bytes >= _SAMPLED_BYTES
 
 
 def trial_checks(problem: Problem, samples: bool = False) -> list[Check]:

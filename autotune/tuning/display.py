@@ -119,6 +119,8 @@ class Display:
                 f"[{self._ended}/{self._problems}] {study.problem}: {found}, "
                 f"after {result.trials} trials ({result.new_trials} new)"
             )
+            if not (is_found or result.trials):  # the table comes only after the last problem
+                self.say(" ".join(result.notes))
 
 
 def _took(time_us: float | None, origin: str) -> str:

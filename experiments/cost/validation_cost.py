@@ -32,6 +32,7 @@ PROBLEMS = [
     Problem(m=512, n=4096, k=7168, **W8A8, **EXPERTS),
     Problem(m=4096, n=14336, k=4096, **BF16),
     Problem(m=4096, n=14336, k=4096, dtype="bf16", relu=True),
+    Problem(m=8192, n=8192, k=4096, triangle="lower", **BF16),
 ]
 LM_HEAD = Problem(m=4096, n=152064, k=8192, **BF16)
 

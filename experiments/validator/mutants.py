@@ -56,11 +56,10 @@ def judge(worker: Child, mutant: Mutant) -> tuple[str, str]:
     """Its fate, and the reason."""
     variant = mutant.variant
     problem, winner_checks = variant.problem, variant.winner_checks()
-    samples = not problem.triangle
-    if failure := rejection(worker, mutant.source, trial_checks(problem, samples)):
+    if failure := rejection(worker, mutant.source, trial_checks(problem, samples=True)):
         compiles = failure.status != "compile_error"
         return "caught" if compiles else "does not compile", str(failure)
-    if failure := rejection(worker, mutant.source, trial_checks(problem) * samples + winner_checks):
+    if failure := rejection(worker, mutant.source, trial_checks(problem) + winner_checks):
         return "caught as a winner", str(failure)
     try:
         differs = worker.call(partial(compare_with_original, variant, mutant.source))

@@ -1,6 +1,7 @@
 """Trials that compute only a part of the output."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -21,9 +22,7 @@ TILES = Schedule(block_m=128, block_n=128, block_k=128, l1_k=256)
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_right_kernel_passes_its_sample(seed):
-    rng = random.Random(seed)
-    while (problem := (random_problem, random_served_problem)[seed % 2](rng)).triangle:
-        pass
+    problem = (random_problem, random_served_problem)[seed % 2](random.Random(seed))
     with EmulatedKernel(generate(problem, sample_schedules(problem, 1, seed)[0]), CHIP) as kernel:
         assert all(check.passes_sample(kernel, check.draw, 60) for check in trial_checks(problem))
 
@@ -34,6 +33,14 @@ def test_most_of_the_output_is_not_computed():
         (c := sample.operands["c"]).data[:] = 7
         sample.judge(kernel, 60)
     assert 0.9 < (c.data == 7).mean() < 1
+
+
+@pytest.mark.parametrize(("triangle", "other"), [("upper", "lower"), ("lower", "upper")])
+def test_a_sample_tells_one_triangle_from_the_other(triangle, other):
+    (check,) = trial_checks(replace(LARGE, triangle=triangle))
+    for side in (triangle, other):
+        with EmulatedKernel(generate(replace(LARGE, triangle=side), TILES), CHIP) as kernel:
+            assert check.passes_sample(kernel, check.draw, 60) == (side == triangle)
 
 
 def test_a_hazard_anywhere_fails_the_trial():

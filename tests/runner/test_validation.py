@@ -243,7 +243,7 @@ def test_reduced_precision_is_named_and_may_be_accepted():
 @pytest.fixture
 def spreading(monkeypatch):
     """Small problems get their inputs as large ones do."""
-    monkeypatch.setattr(case, "is_spread", lambda problem: not problem.triangle)
+    monkeypatch.setattr(case, "is_spread", lambda problem: True)
     monkeypatch.setattr(case, "_cache", {})
     for name in ("DISTINCT_ROWS", "DISTINCT_COLUMNS", "_ROWS_OF_A_GROUP"):
         monkeypatch.setattr(spread, name, 8)

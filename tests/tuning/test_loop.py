@@ -150,11 +150,12 @@ def test_the_baseline_is_no_trial_and_wins_only_from_inside_the_space(search):
     assert (inside.time_us, inside.new_trials) == (inside.baseline_us, 0)
 
 
-def test_a_space_in_which_nothing_fits_says_why_and_leaves_the_cache_alone(search, home):
+def test_a_space_in_which_nothing_fits_says_why_and_leaves_the_cache_alone(search, home, capsys):
     [result] = search(config_of(block_m=[512, 1024], block_n=512))
 
     assert (result.schedule, result.new_trials) == (None, 0)
     assert any(note.startswith("2 ruled out by L0C") for note in result.notes)
+    assert "block_m 512, block_n 512" in capsys.readouterr().err  # before any other problem starts
     assert not (home / "best").exists()
 
 
