@@ -182,6 +182,7 @@ OTHERS = {
     "short padded copies": on(
         "SetPadValue(9.f);DataCopyPad(z, A<float>(), DataCopyParams(2, 12, 4, 0), {false, 1, 1, 0})"
     ),
+    "behind": on("Relu(z, z[64], 128)"),
     "chain": on("Adds(z, x, 1.f, 64); Mul(z, z, z, 64); z.SetValue(64, z.GetValue(3))"),
     "dropped lanes": on(
         f"Duplicate({BITS}.ReinterpretCast<int16_t>(), int16_t(-1), 16);"
@@ -374,6 +375,12 @@ def test_only_a_users_kernel_may_leave_vector_and_scalar_order_to_the_compiler()
     generated = Snippets(bodies, is_generated=True)
     assert "a PipeBarrier<PIPE_V> is missing" in generated.error("chain")
     assert "a flag V_S is missing" in generated.error("read")
+
+
+def test_only_a_users_kernel_may_write_behind_its_source():
+    assert (result("behind")[:128] == np.maximum(Z[64:192], 0)).all()
+    generated = Snippets({"behind": OTHERS["behind"]}, is_generated=True)
+    assert "partly overlaps" in generated.error("behind")
 
 
 @pytest.mark.parametrize("name", FAULTS)

@@ -128,7 +128,9 @@ void Walk::check_overlap(const Instruction& instruction, const Walk& source) con
                              block_stride_ == source.block_stride_ &&
                              (pieces_[0].count == 1 || repeat_stride_ <= source.repeat_stride_);
     const int64_t behind = source.tensor.offset - tensor.offset;
-    if (never_gains && (behind == 0 || behind >= 8 * std::max(block_stride_, kBlock))) return;
+    const bool may_trail = !instruction.core.session.is_strict;
+    if (never_gains && behind == 0) return;
+    if (never_gains && may_trail && behind >= 8 * std::max(block_stride_, kBlock)) return;
     for (const Operand& written : claimed_) {
         for (const Operand& read : source.claimed_) {
             const Region shared = overlap(written.region, read.region);

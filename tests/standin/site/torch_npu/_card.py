@@ -90,7 +90,7 @@ class Card:
         if b"standin: no launch" in text or os.environ.get("STANDIN_NO_LAUNCH"):
             LAST_ERROR.value = 507035
             return 0
-        if b"SyncAll" in text or b"CrossCoreSetFlag<0" in text:
+        if b"CrossCoreSetFlag<SYNC_ALL_CORES" in text:
             self._enter_barrier(int(re.search(rb"\bCORES = (\d+)", text)[1]))
         work = functools.partial(self._execute, text.decode(), m, memories)
         try:
