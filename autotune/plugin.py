@@ -69,7 +69,7 @@ def _check_release() -> None:
 def _prepare(substitute: "Substitute", vllm_config: Any, model_config: Any) -> None:
     """Now, since vLLM would take the memory of the kernels' checks for the model's own."""
     from autotune.config.checkpoint import Checkpoint
-    from autotune.config.layers import STEP_SIZES, Deployment
+    from autotune.config.layers import Deployment
     from autotune.ops.inference import is_invariant
     from autotune.ops.kernels import chip_of, device_of
 
@@ -83,7 +83,7 @@ def _prepare(substitute: "Substitute", vllm_config: Any, model_config: Any) -> N
     checkpoint = Checkpoint(model_config.model, config, description)
     deployment = Deployment(checkpoint, tp, ep, chip=chip_of(device, None))
     longest = vllm_config.scheduler_config.max_num_batched_tokens
-    sizes = [m for m in (*STEP_SIZES, 2**13, 2**14) if m < longest] + [longest]
+    sizes = deployment.step_sizes(longest)
     for name, problem in dict.fromkeys(x[:2] for m in sizes for x in deployment.step(m)):
         substitute.prepare(replace(problem, batch_invariant=invariant), device, name)
     path = os.path.expanduser(os.environ.get("AUTOTUNE_VLLM_CONFIG", ""))  # noqa: PTH111

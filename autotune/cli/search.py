@@ -14,7 +14,7 @@ import typer
 from autotune.cli.shared import JsonOption, TunedChipOption, print_json
 from autotune.config import Config, load, select
 from autotune.config.checkpoint import QUANT, read_checkpoint
-from autotune.config.layers import STEP_SIZES, Deployment
+from autotune.config.layers import Deployment
 from autotune.config.profile import is_profile, read_profile
 from autotune.config.schema import config_schema
 from autotune.errors import UserError
@@ -61,10 +61,10 @@ def init(
     if model and profile:
         raise UserError("give either --model or --profile")
     if model:
-        sizes = [FIELDS["m"].parse("m", size) for size in m or STEP_SIZES]
+        sizes = [FIELDS["m"].parse("m", size) for size in m or ()]
         quant = quant and QUANT.parse("quant", quant)
         deployment = Deployment(read_checkpoint(model), tp or 1, ep or 1, quant, chip)
-        text, notes = deployment.config_text(sizes), deployment.doubts()
+        text, notes = deployment.config_text(sizes or deployment.step_sizes()), deployment.doubts()
     elif tp or ep or quant or m:
         raise UserError("--tp, --ep, --quant and --m need --model")
     elif profile:

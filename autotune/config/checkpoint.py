@@ -5,6 +5,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,20 @@ class Checkpoint:
         if scheme is not None and str(scheme) not in _SCHEMES:
             raise UserError(f"{self.source}: {layer} is {scheme!s:.40}, which has no kernel here")
         return _SCHEMES.get(scheme) if scheme else None
+
+    @cached_property
+    def ignored(self) -> list[str]:
+        """The layers that compressed-tensors leaves in floats: names, and patterns after `re:`."""
+        declared = self.config.get("quantization_config")
+        listed = declared.get("ignore") if isinstance(declared, dict) else None
+        return [str(each) for each in listed] if isinstance(listed, list) else []
+
+    def ignores(self, layer: str) -> bool:
+        try:
+            patterns = (each[3:] for each in self.ignored if each.startswith("re:"))
+            return layer in self.ignored or any(re.match(each, layer) for each in patterns)
+        except re.error as error:
+            raise UserError(f"{self.source}: a pattern in `ignore` is not valid: {error}") from None
 
     def declared(self) -> str | None:
         """The scheme of config.json's `quantization_config`; None if it is none of ours."""

@@ -12,9 +12,6 @@ from autotune.space import Problem
 from autotune.space.listing import LARGEST_DECODE, Use, config_text, entries_of
 from autotune.space.tensor import ceil_div, round_up
 
-# A winner serves the M down to half of its own, so these leave no gap.
-STEP_SIZES = (1, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
-
 _VOCABULARY_PADDING = 64
 _QUANTISED = {"dtype": "int8", "layout_b": "nz", "scale": "channel", "token_scale": True}
 _INT4 = _QUANTISED | {"weight_dtype": "int4", "scale_dtype": "uint64", "group_list": "counts"}
@@ -34,7 +31,16 @@ class Deployment:
     quant: str | None = None
     chip: str | None = None
 
-    def config_text(self, sizes: Sequence[int] = STEP_SIZES, **settings: str | None) -> str:
+    def __post_init__(self) -> None:
+        self._left_out: dict[str, str] = {}  # by layer: why no kernel can be its call
+
+    def step_sizes(self, longest: int = 4096) -> list[int]:
+        """A winner serves the M down to half of its own, and that of 16 all below it. But experts
+        have several rows for each token."""
+        sizes = (2**power for power in range(15) if self._experts or not 0 < power < 4)
+        return [size for size in sizes if size < longest] + [longest]
+
+    def config_text(self, sizes: Sequence[int], **settings: str | None) -> str:
         lines = [
             (layer.problem, Use(layer.name, count, tokens, layer.other_ranks))
             for tokens in sorted(set(sizes))
@@ -47,10 +53,18 @@ class Deployment:
         return config_text(entries_of(lines), notes + self.doubts(), **settings)
 
     def doubts(self) -> list[str]:
+        """Of the steps that were listed."""
+        return self._doubts_on_types() + [
+            f"{name} is left out, since no kernel takes it ({why}). Its width on a card depends "
+            "on --tp and --ep."
+            for name, why in self._left_out.items()
+        ]
+
+    def _doubts_on_types(self) -> list[str]:
         model = self.checkpoint
-        if self.quant and model.description:
-            described = replace(self, quant=None)
-            if any(set(described.step(m)) != set(self.step(m)) for m in (1, STEP_SIZES[-1])):
+        if self.quant and (model.description or model.ignored):
+            described, sizes = replace(self, quant=None), (1, LARGEST_DECODE + 1)
+            if any(set(described.step(m)) != set(self.step(m)) for m in sizes):
                 return [
                     f"The checkpoint gives some layers other types than {self.quant}, so they will "
                     "not find their winners. Leave --quant out to follow the checkpoint."
@@ -113,6 +127,8 @@ class Deployment:
         model = self.checkpoint
         if not self.quant and model.description:
             return model.described(layer) or "none"
+        if not self.quant and model.ignores(layer):
+            return "none"
         scheme = self.quant or model.declared() or "none"
         # Experts have no static scheme, and beside int4 experts the other layers stay int8.
         is_dynamic = scheme == ("w8a8_static" if is_expert else "w4a8") and self._experts
@@ -239,8 +255,13 @@ class Deployment:
             both, gate_up = both | _QUANTISED, gate_up | {"group_list": "ends"}
         else:
             raise UserError(f"{self.checkpoint.source}: vllm-ascend has no {scheme} experts")
-        yield Layer("experts_gate_up", Problem(n=2 * inner, k=self._width, **both | gate_up))
-        yield Layer("experts_down", Problem(n=self._width, k=inner, **both | down))
+        gate_up |= {"n": 2 * inner, "k": self._width}
+        down |= {"n": self._width, "k": inner}
+        for name, fields in (("experts_gate_up", gate_up), ("experts_down", down)):
+            try:
+                yield Layer(name, Problem(**both | fields))
+            except UserError as error:
+                self._left_out[name] = str(error)
 
     def _load(self, tokens: int) -> dict[str, Any]:
         """The buffer, and what falls on it if each token picks its experts at random."""

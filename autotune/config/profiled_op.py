@@ -13,6 +13,7 @@ GEMM_TYPES = frozenset(
     | {"QuantBatchMatmulV3", "QuantBatchMatmulV4", "WeightQuantBatchMatmulV2", "GroupedMatmul"}
     | {f"GroupedMatmulSwigluQuant{form}" for form in ("", "V2", "WeightNzTensorList")}
 )
+_BIAS_SLOTS = {"QuantBatchMatmulV3": 4, "WeightQuantBatchMatmulV2": 6, "GroupedMatmul": 2}
 _DTYPES = {"FLOAT": "fp32", "FLOAT16": "fp16", "BF16": "bf16", "BFLOAT16": "bf16"}
 
 
@@ -43,7 +44,8 @@ def read_op(kind: str, looks: tuple[str, ...]) -> tuple[Problem, list[str]]:
     weights = [index for index, x in enumerate(inputs) if index and len(x.shape) > 1]
     if not (weights and outputs and len(inputs[0].shape) > 1 < len(outputs[0].shape)):
         raise UserError("the profile has no shapes for it")
-    call = _Call(kind, inputs[0], inputs[weights[0]], outputs[0])
+    slots = [bool(shape.strip()) for shape in looks[0].strip('" \t').split(";")]
+    call = _Call(kind, inputs[0], inputs[weights[0]], outputs[0], slots)
     rest = inputs[1 : weights[0]] + inputs[weights[0] + 1 :]
     fields = call.grouped(rest) if kind.startswith("Grouped") else call.plain(rest)
     try:
@@ -66,9 +68,18 @@ def _operands(shapes: str, dtypes: str, formats: str = "") -> list[Operand]:
 
 
 class _Call:
-    def __init__(self, kind: str, a: Operand, b: Operand, c: Operand) -> None:
+    def __init__(self, kind: str, a: Operand, b: Operand, c: Operand, slots: list[bool]) -> None:
         self.kind, self.a, self.b, self.c = kind, a, b, c
         self.assumed: list[str] = []
+        # Some profiles keep an empty slot for each absent input. In the others, None is a doubt.
+        place = _BIAS_SLOTS.get(kind)
+        self.has_bias = None if all(slots) or not place else any(slots[place : place + 1])
+
+    def _is_bias(self, otherwise: str) -> bool:
+        """Of the only operand beside the scale, where its shape and type do not tell."""
+        if self.has_bias is None:
+            self.assumed.append(f"{otherwise}, where it could be a bias")
+        return bool(self.has_bias)
 
     def plain(self, vectors: list[Operand]) -> dict[str, Any]:
         (m, n), batch = self.c.shape[-2:], self.b.matrices
@@ -77,6 +88,8 @@ class _Call:
             m, k = self.c.shape[0], self.a.shape[-1]
             is_turned = self.a.shape[:2] == (m, batch) != (batch, m)
             fields = {"interleave_a": k if is_turned else None, "interleave_c": n}
+            if m == batch > 1:
+                self.assumed.append("that A is not permuted, where M equals the batch")
         else:
             if self.c.matrices not in (self.a.matrices, batch) or 1 < batch != self.a.matrices:
                 raise UserError("its batches are broadcast")
@@ -89,7 +102,8 @@ class _Call:
             raise UserError("its activations are not plain matrices")
         fields |= self._matrices(m, n, k, batch == 1) | {"batch": batch}
         if self.a.dtype == "int8":
-            if vectors[1:] and vectors[-1][:2] in (((m,), "fp32"), ((m, 1), "fp32")):
+            by_row = vectors[1:] and vectors[-1][:2] in (((m,), "fp32"), ((m, 1), "fp32"))
+            if by_row and not (m == n and len(vectors) == 2 and self._is_bias("a token scale")):
                 fields["token_scale"] = bool(vectors.pop()) and self.c.dtype != "int32"
             vectors = sorted(vectors, key=lambda x: x.dtype not in ("int64", "uint64"))
         return fields | self._vectors(vectors, n, k, 1)
@@ -106,9 +120,9 @@ class _Call:
             others.remove(tokens)
             fields["token_scale"] = True
         if is_listed := self.b.matrices != groups:
-            others = others[::groups]
-        if not is_gated and fields["weight_dtype"] is None and others[1:]:
-            others.reverse()  # this op has its bias before its scale
+            others, self.has_bias = others[::groups], None  # a list shifts the slots
+        if not is_gated and others[1:]:  # this op has its bias first; a scale is like its offset
+            others.append(others.pop(0))
         others.sort(key=lambda x: x.dtype not in ("int64", "uint64"))
         fields |= self._vectors(others, n, k, 1 if is_listed else groups)
         listed = "ends" if is_gated and not fields["weight_dtype"] else "counts"
@@ -145,7 +159,9 @@ class _Call:
                 fields["scale_dtype"] = scale.dtype.replace("uint", "int").replace("int", "uint")
                 fields["scale_k"] = ceil_div(k, count // n) if count >= 2 * n else None
             if self.a.dtype != "int8" and vectors[:1] == [scale]:
-                fields["weight_offset"] = bool(vectors.pop(0))
+                is_doubtful = len(vectors) == 1 and self.a.dtype == "fp16"  # bf16's bias is fp32
+                if not (is_doubtful and self._is_bias("a weight offset")):
+                    fields["weight_offset"] = bool(vectors.pop(0))
             elif self.a.dtype == "int8" and self.b.dtype != "int8":
                 return fields  # the other one is the assist matrix
         if vectors[1:] or any(math.prod(x.shape) != groups * n for x in vectors):

@@ -125,9 +125,9 @@ class Generated(Kernel):
         return analytic_pick(problem, chip, active_constants()).to_dict()
 
     def serves(self, winner: "Result", problem: Problem) -> bool:
-        """At another M, only if the ranking finds it about as good as its own pick there."""
+        """At another M or load, only if the ranking finds it about as good as its own pick."""
         tuned, m = winner.problem.m, problem.m
-        if m == tuned:
+        if winner.problem == problem:
             return True
         from autotune.model.constants import active_constants
         from autotune.model.ranking import over_analytic_pick

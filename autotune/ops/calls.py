@@ -1,6 +1,6 @@
 """Reads torch_npu's calls for experts and quantised weights as problems.
 
-A reader takes a call's own arguments, and gives None unless a kernel of ours can mean the same.
+A reader takes a call's own arguments, and says why if no kernel of ours can mean the same.
 It looks only at types and ranks, so torch.compile can trace it.
 """
 
@@ -53,20 +53,27 @@ def expect_tensor(name: str, value: object) -> None:
         raise UserError(f"{name}: expected a tensor, got {type(value).__name__}")
 
 
-def _call(out_dtype: Any, fields: dict[str, Any], **operands: tuple[str, Any]) -> Call | None:
+def _call(out_dtype: Any, fields: dict[str, Any], **operands: tuple[str, Any]) -> Call | str:
     given = {}
     for name, (own, value) in operands.items():
         if tensors := [value] if isinstance(value, Tensor) else value:
             given[name] = own, tensors
-    out = output_type(out_dtype)
-    if out is None or "b" not in given or "a" not in given or len(given["a"][1]) != 1:
-        return None
-    a, b = given["a"][1][0], given["b"][1][0]
-    return Call(given, out, fields) if a.dim() == 2 and b.dim() in (2, 3, 5) else None
+    if (out := output_type(out_dtype)) is None:
+        return "output_dtype: a kernel cannot write that type"
+    if "a" not in given or len(given["a"][1]) != 1 or given["a"][1][0].dim() != 2:
+        return f"{operands['a'][0]}: a kernel takes one matrix"
+    if "b" not in given or given["b"][1][0].dim() not in (2, 3, 5):
+        return f"{operands['b'][0]}: a kernel takes a matrix, or one for each expert"
+    return Call(given, out, fields)
 
 
-def _are_switches(*modes: int | None) -> bool:
-    return all(mode in (None, 0, 1) for mode in modes)
+def _refused_option(others: dict[str, Any], **switches: int | None) -> str:
+    for name in others:
+        return f"{name}: no kernel takes it"
+    for name, mode in switches.items():
+        if mode not in (None, 0, 1):
+            return f"{name}: a kernel takes 0 or 1"
+    return ""
 
 
 def _groups(group_list: Any, kind: int | None) -> dict[str, tuple[str, Any]]:
@@ -90,13 +97,20 @@ def read_grouped(
     tuning_config: Sequence[int] | None = None,
     output_dtype: torch.dtype | int | None = None,
     **others: Any,
-) -> Call | None:
-    is_along_m = split_item in (2, 3) and group_type == 0 and isinstance(group_list, Tensor)
-    if others or not (is_along_m and x and weight) or not _are_switches(group_list_type, act_type):
-        return None
+) -> Call | str:
+    if why := _refused_option(others, group_list_type=group_list_type, act_type=act_type):
+        return why
+    if split_item not in (2, 3):
+        return "split_item: a kernel writes one output, which is 2 or 3"
+    if group_type != 0:
+        return "group_type: a kernel cuts the rows into groups, which is 0"
+    if not isinstance(group_list, Tensor):
+        return "group_list: a kernel takes a tensor"
+    if not (x and weight):
+        return "x and weight: neither list may be empty"
     is_int8, out = x[0].dtype == torch.int8, x[0].dtype if output_dtype is None else output_dtype
     if antiquant_scale if is_int8 else scale:
-        return None
+        return "scale is for an int8 x, and antiquant_scale for a float one"
     is_w4a8 = is_int8 and weight[0].dtype == torch.int32
     return _call(
         out,
@@ -124,9 +138,12 @@ def read_swiglu(
     tuning_config: Sequence[int] | None = None,
     swiglu_limit: float = 0.0,
     **others: Any,
-) -> Call | None:
-    if others or x.dtype != torch.int8 or not _are_switches(dequant_mode, group_list_type):
-        return None
+) -> Call | str:
+    if why := _refused_option(others, dequant_mode=dequant_mode, group_list_type=group_list_type):
+        return why
+    if x.dtype != torch.int8:
+        return "x: a kernel takes int8"
+    expect_tensor("group_list", group_list)
     return _call(
         torch.int8,
         {"swiglu": True, "token_quant": True, "swiglu_limit": max(swiglu_limit, 0)},
@@ -150,13 +167,18 @@ def read_weight_quant(
     antiquant_group_size: int = 0,
     inner_precise: int = 0,
     **others: Any,
-) -> Call | None:
-    expect_tensor("antiquant_scale", antiquant_scale)
-    is_plain = quant_scale is None and quant_offset is None and not others and weight.dim() == 2
-    if not (is_plain and x.dtype in _FLOATS and antiquant_scale.dtype == x.dtype):
-        return None
-    if weight.dtype not in (torch.int8, torch.int32) or weight.shape[0] != x.shape[-1]:
-        return None  # such as int4 that is packed along K
+) -> Call | str:
+    if why := _refused_option(others):
+        return why
+    if quant_scale is not None or quant_offset is not None:
+        return "quant_scale and quant_offset: a kernel's output has the type of x"
+    if x.dtype not in _FLOATS:
+        return "x: a kernel takes fp16 or bf16"
+    if antiquant_scale.dtype != x.dtype:
+        return "antiquant_scale: a kernel takes the type of x"
+    is_by_k = weight.dim() == 2 and weight.shape[:1] == x.shape[-1:]  # not int4 packed along K
+    if not is_by_k or weight.dtype not in (torch.int8, torch.int32):
+        return "weight: a kernel takes (K, N) in int8, or (K, N / 8) in int32"
     return _call(
         x.dtype,
         {"scale_k": antiquant_group_size},
@@ -178,13 +200,15 @@ def read_w4a8(
     output_dtype: torch.dtype | int | None = None,
     group_sizes: Sequence[int] | None = None,
     **others: Any,
-) -> Call | None:
+) -> Call | str:
     """Of npu_quant_matmul."""
-    if others or x1.dtype != torch.int8 or x2.dtype != torch.int32 or x2.dim() != 2:
-        return None
+    if why := _refused_option(others):
+        return why
+    if x1.dtype != torch.int8 or x2.dtype != torch.int32 or x2.dim() != 2:
+        return "x1 and x2: a kernel takes int8, and one matrix of int4 in int32"
     return _call(
         output_dtype,
-        {"scale_k": group_sizes[-1] if group_sizes else 0},
+        {"scale_k": group_sizes[-1]} if group_sizes and group_sizes[-1] else {},
         a=("x1", x1),
         b=("x2", x2),
         scale=("scale", scale),
@@ -206,7 +230,7 @@ def problem_of(call: Call) -> tuple[Problem, set[str]]:
     types = {name: str(tensors[0].dtype) for name, (_, tensors) in call.operands.items()}
     scales = sum(x.numel() for x in call.tensors("scale")) // max(groups, 1)
     fields = dict(call.fields)
-    scale_k = fields.pop("scale_k", 0) or ceil_div(k, max(scales // max(n, 1), 1))
+    scale_k = _scale_k(k, max(scales // max(n, 1), 1), fields.pop("scale_k", None))
     problem = Problem(
         m=m,
         n=n,
@@ -244,6 +268,15 @@ def problem_of(call: Call) -> tuple[Problem, set[str]]:
     }
     scattered |= {name for name in ("scale", "weight_offset") if is_spread(call, problem, name)}
     return problem, scattered if is_in_place else scattered | {"b"}
+
+
+def _scale_k(k: int, rows: int, stated: int | None) -> int:
+    """Some calls state their group size, with 0 for all of K. The others leave it to the scales."""
+    if k and stated is not None and (wanted := ceil_div(k, stated or k)) != rows:
+        raise UserError(
+            f"a group size of {stated} at K = {k} takes {wanted} rows of scales, and got {rows}"
+        )
+    return stated or ceil_div(k, rows)
 
 
 def is_spread(call: Call, problem: Problem, name: str) -> bool:

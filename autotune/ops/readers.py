@@ -71,7 +71,7 @@ def _npu_swiglu(x: Tensor, weight: Tensor, ends: Tensor, *scales: Tensor, **more
     return calls.read_swiglu(x, [weight], [scales[0]], scales[1], ends, **more)
 
 
-def _vllm_swiglu(*args: Any, **keywords: Any) -> Call | None:
+def _vllm_swiglu(*args: Any, **keywords: Any) -> Call | str:
     """vllm-ascend's second version, whose options need no keywords."""
     schema = torch.ops._C_ascend.grouped_matmul_swiglu_quant_v2.default._schema
     for parameter, value in list(zip(schema.arguments, args, strict=False))[5:]:
@@ -84,10 +84,10 @@ def _vllm_swiglu(*args: Any, **keywords: Any) -> Call | None:
     return calls.read_swiglu(*args[:5], **keywords)
 
 
-def _served(name: str, read: Callable[..., Call | None]) -> Reader:
+def _served(name: str, read: Callable[..., Call | str]) -> Reader:
     def served(*args: Any, **keywords: Any) -> Call:
-        if (call := read(*args, **keywords)) is None:
-            raise UserError(f"{name}: no kernel takes such arguments")
+        if isinstance(call := read(*args, **keywords), str):
+            raise UserError(f"{name}: {call}")
         return call
 
     return served
@@ -103,7 +103,7 @@ _ADDING = ("addmm", "baddbmm", "addbmm", "addmv")  # these also work in place
 _ATEN: dict[str, Callable[..., MatmulCall]] = {"linear": _linear}
 _ATEN |= dict.fromkeys(("matmul", "mm", "bmm", "mv", "_int_mm"), _product)
 _ATEN |= dict.fromkeys((*_ADDING, "_addmm_activation"), _added)
-_SERVED: dict[str, Callable[..., Call | None]] = {
+_SERVED: dict[str, Callable[..., Call | str]] = {
     "autotune::grouped_matmul": calls.read_grouped,
     "autotune::grouped_matmul_swiglu_quant": calls.read_swiglu,
     "autotune::weight_quant_matmul": calls.read_weight_quant,

@@ -9,7 +9,7 @@ from torch import Tensor
 from autotune.cache.files import memo
 from autotune.errors import UserError
 from autotune.ops import calls
-from autotune.ops.calls import Call, Tensors, is_spread, problem_of
+from autotune.ops.calls import Call, Tensors, expect_tensor, is_spread, problem_of
 from autotune.ops.custom_op import check_scales, is_observed, library, refuse_tangents
 from autotune.ops.inference import copied, switches
 from autotune.ops.kernels import (
@@ -37,7 +37,7 @@ class ServedCall:
         self,
         name: str,
         parameters: str,
-        read: Callable[..., Call | None],
+        read: Callable[..., Call | str],
         theirs: Callable[..., Callable[..., Any] | None],
     ) -> None:
         """`theirs` finds the library's op for a call's arguments, if it has one."""
@@ -46,25 +46,39 @@ class ServedCall:
         library.impl(name, self.run, "CompositeExplicitAutograd")
         self.op = getattr(torch.ops.autotune, name).default
         torch.library.register_fake(self.op, self._fake, lib=library)
+        pairs = (each.partition("=")[0].split() for each in parameters.split(", ") if each != "*")
+        self._types = {name: kind.rstrip("?") for kind, name in pairs}
 
     def __call__(self, *args: Any, **keywords: Any) -> list[Tensor]:
         # Older releases lack the later keywords.
-        keywords = {name: value for name, value in keywords.items() if value is not None}
+        keywords = {name: self._typed(name, x) for name, x in keywords.items() if x is not None}
+        args = tuple(self._typed(*pair) for pair in zip(self._types, args, strict=False))
         call = self.read(*args, **keywords)
-        if call is None:
-            return self._to_library(args, keywords)
+        if isinstance(call, str):
+            return self._to_library(args, keywords, call)
         tensors = tuple(x for _, listed in call.operands.values() for x in listed)
         refuse_tangents(tensors)
         run = self.op if torch.compiler.is_compiling() or is_observed(tensors) else self.run
         outputs: list[Tensor] = run(*args, **keywords)
         return outputs
 
+    def _typed(self, name: str, value: Any) -> Any:
+        """One tensor may stand for a list. The library also takes a group list of numbers."""
+        kind = self._types.get(name)
+        if kind == "Tensor[]":
+            value = value if isinstance(value, (list, tuple)) else [value]
+            for each in value:
+                expect_tensor(name, each)
+        elif kind == "Tensor" and name != "group_list":
+            expect_tensor(name, value)
+        return value
+
     def _fake(self, *args: Any, **keywords: Any) -> list[Tensor]:
         return self._read(args, keywords).new_outputs()
 
     def _read(self, args: Any, keywords: dict[str, Any]) -> Call:
-        if (call := self.read(*args, **keywords)) is None:
-            raise UserError(f"torch.ops.autotune.{self.name} has no kernel for these arguments")
+        if isinstance(call := self.read(*args, **keywords), str):
+            raise UserError(f"torch.ops.autotune.{self.name}: {call}")
         return call
 
     def run(self, *args: Any, **keywords: Any) -> list[Tensor]:
@@ -91,12 +105,11 @@ class ServedCall:
         is_on_card = any(x.device.type == "npu" for x in _as_list(args[0]))
         return self.theirs(*args, **keywords) if is_on_card else None
 
-    def _to_library(self, args: Any, keywords: dict[str, Any]) -> list[Tensor]:
+    def _to_library(
+        self, args: Any, keywords: dict[str, Any], why: str = "no kernel runs it"
+    ) -> list[Tensor]:
         if (theirs := self._library(args, keywords)) is None:
-            raise UserError(
-                f"{self.name} has no kernel for these arguments, and no library here to hand them "
-                f"to: {', '.join(keywords)}. docs/torch.md lists the calls that it takes."
-            )
+            raise UserError(f"{why}, and there is no library here to hand {self.name} to")
         return list(_as_list(theirs(*args, **keywords)))
 
 
@@ -227,11 +240,13 @@ def grouped_matmul(
     per_token_scale_dtype: torch.dtype | int | None = None,
 ) -> list[Tensor]:
     """`torch_npu.npu_grouped_matmul`, with our kernel where one x is cut into groups of rows."""
-    if isinstance(group_list, (list, tuple)) and x and x[0].device.type != "npu":
-        group_list, group_type = torch.tensor(group_list, device=x[0].device), group_type or 0
+    first = x[0] if isinstance(x, (list, tuple)) and x else x
+    is_listed = isinstance(group_list, (list, tuple))
+    if is_listed and isinstance(first, Tensor) and first.device.type != "npu":
+        group_list, group_type = torch.tensor(group_list, device=first.device), group_type or 0
     return _GROUPED(
-        _as_list(x),
-        _as_list(weight),
+        x,
+        weight,
         bias=bias,
         scale=scale,
         offset=offset,
@@ -280,12 +295,12 @@ def grouped_matmul_swiglu_quant(
     """`torch_npu.npu_grouped_matmul_swiglu_quant_v2`, and vllm-ascend's `swiglu_limit`."""
     output, scale = _SWIGLU(
         x,
-        _as_list(weight),
-        _as_list(weight_scale),
+        weight,
+        weight_scale,
         x_scale,
         group_list,
         smooth_scale=smooth_scale,
-        weight_assist_matrix=_as_list(weight_assist_matrix),
+        weight_assist_matrix=weight_assist_matrix,
         bias=bias,
         dequant_mode=dequant_mode,
         # On these cards the only types are fp32 and int8, which have several spellings.

@@ -185,7 +185,7 @@ def _steps(totals: Sequence[Step], origin: str) -> Table:
     columns[last := "most above the roofline"] = [
         ", ".join(f"{name} {us:,.0f} us" for name, us in step.most_to_gain) for step in totals
     ]
-    return _laid_out("The GEMMs of one step, each times its count", columns, [last])
+    return _laid_out("Totals by step size: each GEMM times its count", columns, [last])
 
 
 def _laid_out(heading: str | None, columns: dict[str, list[str]], words: Container[str]) -> Table:

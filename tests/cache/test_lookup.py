@@ -215,3 +215,10 @@ def test_an_earlier_generators_winner_is_tuned_only_where_its_text_is_trusted(ho
     shutil.rmtree(home / "trusted")
     memo.forget()
     assert best_config(PROBLEM).origin == "nearest"
+
+
+def test_a_winner_for_a_light_load_is_not_offered_for_a_full_buffer():
+    full = Problem(m=2048, n=1024, k=1024, dtype="bf16", groups=8)
+    light = replace(full, live_rows=8)
+    store(winner(block_m=16, problem=light))
+    assert (best_config(light).origin, best_config(full).origin) == ("estimated", "untuned")

@@ -56,10 +56,16 @@ def test_a_weight_whose_five_dimensions_spell_nz_out():
         ("W8A8", {"group_list": COUNTS[:3]}, r"group_list: expected the shape \(4,\)"),
         ("W8A8", {"group_list": COUNTS.int()}, "group_list: expected torch.int64"),
         ("W8A8", {"per_token_scale": [uniform(LIVE)]}, "per_token_scale: expected the shape"),
-        ("W8A8", {"split_item": 0}, "no kernel for these arguments"),
+        ("W8A8", {"split_item": 0}, "split_item: a kernel"),
         ("W4A8", {"bias": None}, "assist matrix"),
         ("W8A8, fused", {"smooth_scale": uniform(4)}, "smooth_scale"),
         ("W8A16", {"bias": uniform(N + 1)}, "bias: expected the shape"),
+        ("W8A16", {"bias": 1.0}, "bias: expected a tensor"),
+        ("W8A16", {"antiquant_group_size": 32}, "a group size of 32"),
+        ("W8A16", {"quant_scale": uniform(N)}, "quant_scale and quant_offset"),
+        ("W4A8", {"bias": [None]}, "bias: expected a tensor"),
+        ("W4A8", {"group_type": None}, "group_type: a kernel"),
+        ("W4A8", {"act_type": 2}, "act_type: a kernel"),
     ],
 )
 def test_a_bad_argument_is_named(name, change, message):

@@ -13,6 +13,7 @@ import pytest
 
 from autotune import Problem
 from autotune.config import load
+from autotune.ops.kernels import covers
 from tests.cli.running import run
 from tests.serving.models import DEEPSEEK_V3, LLAMA_8B, QWEN3_30B, TINY, checkpoint, description
 
@@ -88,6 +89,21 @@ def test_compressed_tensors_tells_them_too(init):
     groups = {"group_0": {"weights": {"num_bits": 8}, "input_activations": inputs}}
     declared = TINY["llama"] | {"quantization_config": {"config_groups": groups}}
     assert init(declared) == init(TINY["llama"], "--quant", "w8a8")
+    declared["quantization_config"]["ignore"] = ["lm_head", "re:.*down_proj"]
+    types = {name: problem.dtype for name, (problem, _) in by_name(init(declared)).items()}
+    assert (types["down_proj"], types["o_proj"]) == ("bf16", "int8")
+
+
+def test_every_decode_step_has_a_winner_for_its_experts(init):
+    entries = init(QWEN3_30B, "--tp", 4, "--ep", 4, "--quant", "w8a8")
+    tuned = [entry.problem.m for entry in entries if entry.names == ("experts_down",)]
+    assert all(any(covers(m, 8 * tokens) for m in tuned) for tokens in range(1, 257))
+
+
+def test_experts_that_no_kernel_takes_are_named_and_the_rest_is_written(init, tmp_path):
+    found = by_name(init(QWEN3_30B, "--tp", 8, "--quant", "w4a8", "--m", 1))
+    assert "experts_gate_up" not in found and {"experts_down", "o_proj"} < found.keys()
+    assert "experts_gate_up is left out" in (tmp_path / "job.yaml").read_text()
 
 
 @pytest.mark.parametrize(

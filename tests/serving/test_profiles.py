@@ -38,6 +38,12 @@ CALLS = {
     ),
     "WeightQuantBatchMatmulV2 12,64:DT_BF16 64,48:INT8 48:DT_BF16 48:DT_BF16 "
     "12,48:DT_BF16": replace(LINEAR, layout_b="row", weight_dtype="int8", weight_offset=True),
+    "WeightQuantBatchMatmulV2 12,64:FLOAT16 64,48:INT8 48:FLOAT16 :FLOAT16 :FLOAT :FLOAT "
+    "48:FLOAT16 12,48:FLOAT16": Problem(m=12, n=48, k=64, weight_dtype="int8", bias="fp16"),
+    "QuantBatchMatmulV3 48,64:INT8 2,4,16,32:INT8:FRACTAL_NZ 48:FLOAT :FLOAT 48:FLOAT :FLOAT "
+    "48,48:DT_BF16": replace(W8A8, m=48, bias="fp32"),
+    "GroupedMatmul 96,64:DT_BF16 4,64,48:INT8 4,48:FLOAT :UINT64 :FLOAT 4,48:DT_BF16 4,48:DT_BF16 "
+    "4:INT64 96,48:DT_BF16": replace(EXPERTS, weight_dtype="int8", weight_offset=True, bias="fp32"),
     "BatchMatMulV2 4,12,64:DT_BF16 4,64,48:DT_BF16 4,12,48:DT_BF16": replace(
         LINEAR, layout_b="row", batch=4
     ),
@@ -94,6 +100,17 @@ def test_what_was_assumed_and_what_was_left_out_are_said(tmp_path):
     assert load(tmp_path / "job.yaml").problems == load(path).problems
 
 
+@pytest.mark.parametrize(
+    ("call", "doubt"),
+    [
+        ("TransposeBatchMatMul 4,4,64:DT_BF16 4,64,48:DT_BF16 4,4,48:DT_BF16", "not permuted"),
+        ("QuantBatchMatmulV3 8,64:INT8 64,8:INT8 8:FLOAT 8:FLOAT 8,8:DT_BF16", "a token scale"),
+    ],
+)
+def test_a_doubt_about_an_operand_is_said(tmp_path, call, doubt):
+    assert doubt in load(profile(tmp_path / "p.csv", (call, 1))).notes[-1]
+
+
 def test_merging_keeps_names_counts_and_times(tmp_path):
     parts = [profile(tmp_path / f"{n}.csv", *[(PLAIN, us)] * n) for n, us in ((1, 10), (3, 20))]
     (named := tmp_path / "a.yaml").write_text("problems: {name: 'q: k,v', m: 1, n: 2, k: 3}")
@@ -132,7 +149,7 @@ def test_a_search_totals_each_step_beside_the_profile(tmp_path):
     for key in ("time_us", "library_estimate_us", "roofline_us"):
         assert step[key] == pytest.approx(4 * linear[key] + 3 * experts[key])
     assert {each["name"] for each in step["most_to_gain"]} == {"12x48x64", "96x48x64"}
-    assert "library in profile us" in done.stderr and "one step" in done.stderr
+    assert "library in profile us" in done.stderr and "Totals by step" in done.stderr
 
     # Another config that shares a shape leaves this one's totals alone.
     other = {"l2": "served", "chip": "910B4", "problems": [LINEAR.to_dict() | {"m": [12, 13]}]}
