@@ -15,6 +15,7 @@ ENVIRON: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 _KNOWN_SUFFIXES = (
     *(".yaml", ".yml", ".json", ".html", ".htm", ".csv", ".tsv", ".md", ".xls", ".xlsx"),
     *(".py", ".cpp", ".cc", ".asc", ".h", ".hpp", ".db", ".pdf", ".png", ".svg", ".gz", ".zip"),
+    *(".xml", ".toml", ".ini", ".jsonl", ".parquet", ".pkl", ".npy", ".pt", ".safetensors"),
 )
 
 

@@ -73,12 +73,16 @@ def best_config(
     best: Best | None
     if type(problem) is not Problem:
         expect("problem", problem, Problem)
+    if not isinstance(chip, (str, Chip)):
+        chip = find_chip(chip)  # which names the fault
     if kernel is None:
         answers = memo.answers()
         key = (chip, *problem.__dict__.values())  # hashes and compares in C, unlike a dataclass
         best = answers.get(key)
         if best is None:
             best = answers[key] = look_up(problem, find_chip(chip).name)
+    elif not isinstance(kernel, (str, os.PathLike)):
+        raise UserError(f"kernel: expected a path such as 'gemm.py:gemm', got {kernel!r:.60}")
     else:  # never from the memo: its files may have been edited
         name = chip if isinstance(chip, str) else find_chip(chip).name
         best = look_up(problem, name, find_kernel(os.fspath(kernel), os.curdir))

@@ -77,7 +77,7 @@ def report(
     output.write_text(page, encoding="utf-8", errors="backslashreplace")
     typer.echo(f"Wrote {output.absolute()}")
     with Tracker("The page itself is complete.") as tracker:
-        tracker.add_report(output, [tuned.study for tuned in everything])
+        tracker.add_report(output, list({x.study.id: x.study for x in everything}.values()))
         if tracker.finish():
             typer.echo("Logged it to MLflow, in the run `report`.")
 

@@ -171,7 +171,7 @@ def _keyword(node: Node) -> Any:
     if node.kind == "null":
         return None
     if node.raw.style:
-        return node.text
+        return node.raw.value
     if re.search("[\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]", node.text):
         raise node.error(f"{node.key}: got {node.text!r:.60}; {FULL_WIDTH}, or quote the text")
     with suppress(UserError):

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 
 from autotune.config.document import MAX_TEXT, TABLE_SUFFIXES, ConfigError, Node, fold, read_text
 from autotune.config.model import USE_KEYS
+from autotune.space.options import SWITCHES
 from autotune.space.problem import FIELDS, MATRIX_DTYPES, SIZES
 
 COLUMNS = (*FIELDS, *USE_KEYS)
@@ -22,6 +23,7 @@ _WIDE_DELIMITER = re.compile("[\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}]")
 _TITLE_ROWS = 20  # how far down the header may be
 # A comment, which a spreadsheet's #N/A is not, or a row of sums.
 _NOT_A_SHAPE = re.compile(r"#(?![A-Z]+[/!?])|(?i:(grand )?totals?|sum|合计|总计):?\s*$")
+_NUMBER = re.compile(r"\"?\d[\d,._'\s]*([eE]\+?\d+)?\"?|0x\w+")
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+")
 
 # What other tools call the things that make a problem another one.
@@ -29,12 +31,15 @@ _COUNTS = re.compile(r"^(b|bs|l|g|e)$|batch|group|expert|^alpha$|批|专家|分�
 _FEATURES = re.compile(
     r"dtype|data_?type|precision|quant|trans(?!fer|form|lat)|^t_?[ab]$|layout|format|major|stride"
     r"|^ld|bias|scale|[rg]elu|silu|swiglu|^act($|_|ivation)|epilog|^beta$|accum|^[ab]_?t$"
-    r"|^op_?[ab]$|^adj|^[a-d]_?type$|bits|转置|精度|布局|格式|量化|偏置|激活"
+    r"|^op_?[ab]$|^adj|^[a-d]_?type$|bits|^[a-dw]_?order$|^w_?type$|uplo"
+    r"|转置|精度|布局|格式|量化|偏置|激活"
 )
 _FEATURE_VALUES = re.compile(
-    r"(torch\.|dt_)?(u?int\d+|b?f(p|loat)?\d+\w*|w\d+a\d+\w*)|[nt]{2}|(fractal_)?nz|(row|col)\w*major"
-    r"|t|[rg]elu|silu|double|e\dm\d|[isu]\d+_r|\w+:(row|column)"
+    r"(torch\.|dt_)?(u?int\d+|b?f(p|loat)?\d+\w*|w\d+a\d+.*)|[nt]{2}|(fractal_)?nz|(row|col)\w*major"
+    r"|t|[rg]elu|silu|double|e\dm\d|[isu]\d+_r|\w+:(row|column)|col(umn)?|i[48]"
 )
+# As a switch's name, and not as that of a time or a rate.
+_FEATURE_SWITCHES = re.compile(r"(^|_)(nz|u?int\d|b?fp?(8|16|32)|[th]f32|w\da\d)")
 _NO_FEATURE = ("0", "false", "no", "n", "none", "off", "-", "n/a", "nd", "nn", "否", "无")
 
 
@@ -50,6 +55,8 @@ def is_table(path: Path) -> bool:
 def read_rows(path: Path, sizes: set[str]) -> Iterator[tuple[Node, dict[str, Node]]]:
     """Each row's place, and its filled cells by their keys. The header must name those sizes."""
     text, sizes = read_text(path), sizes or {*SIZES}
+    if "\0" in text:
+        raise ConfigError(f"{path}: it holds null characters, as UTF-16 does; save it as UTF-8")
     if not (delimiter := _delimiter_of(text, sizes)):
         named = ", ".join(size.upper() for size in SIZES if size in sizes)
         raise ConfigError(f"{path}: found no header row with the columns {named}")
@@ -66,7 +73,7 @@ def read_rows(path: Path, sizes: set[str]) -> Iterator[tuple[Node, dict[str, Nod
                 header, has_ended = [], True  # Markdown's next table may be about something else
             elif header and _is_shape(row, header, cells, delimiter):
                 yield row, _cells(row, header, cells, delimiter)
-            elif has_ended and sum(map(str.isdecimal, cells)) >= len(sizes):
+            elif has_ended and _numbers(cells) >= len(sizes):
                 warnings.warn(str(row.error("skipping this row: it has no header")), stacklevel=2)
     except csv.Error as error:
         raise ConfigError(f"{path}:{line}: not valid CSV: {error}") from None
@@ -111,10 +118,14 @@ def _checked(place: Node, header: list[str]) -> list[str]:
     return header
 
 
+def _numbers(cells: Iterable[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell.strip(" *`"))) for cell in cells)
+
+
 def _refuse_swallowed_rows(row: Node, cells: list[str], delimiter: str, sizes: int) -> None:
     for cell in cells:
         for line in cell.splitlines()[1:]:
-            if sum(part.strip().isdecimal() for part in line.split(delimiter)) >= sizes:
+            if _numbers(_tidied(line.split(delimiter), delimiter, 0)) >= sizes:
                 raise row.error("a quote is not closed here, so the rows below are part of a cell")
 
 
@@ -122,11 +133,11 @@ def _is_shape(row: Node, header: list[str], cells: list[str], delimiter: str) ->
     if not "".join(cells).strip("-:" if delimiter == "|" else ""):
         return False
     first = int(delimiter == "|" and not header[0] and len(cells) > 1)
-    is_numbered = header[first] not in SIZES and re.fullmatch(r"#\d+", cells[first])
+    is_numbered = header[first] not in SIZES and re.match(r"#\d", cells[first])
     if is_numbered or not _NOT_A_SHAPE.match(cells[first]):
         return True
-    found = dict(zip(header, cells, strict=False))
-    if all(found.get(size, "").isdecimal() for size in SIZES):
+    sizes = (cell for name, cell in zip(header, cells, strict=False) if name in SIZES)
+    if _numbers(sizes) == len({*header} & {*SIZES}):
         message = f"skipping the row {cells[first]!r:.60}, as a comment or a total"
         warnings.warn(str(row.error(message)), stacklevel=2)
     return False
@@ -136,6 +147,7 @@ def _cells(row: Node, header: list[str], cells: list[str], delimiter: str) -> di
     if "".join(cells[len(header) :]):
         raise row.error(f"{len(cells)} cells under a header of {len(header)}")
     found = {}
+    _refuse_split_size(row, header, cells, delimiter)
     for name, before, cell in zip(header, ["", *cells], cells, strict=False):
         if len(cell) > MAX_TEXT and name in COLUMNS:
             raise row.error(f"{name}: the text is over the limit of {MAX_TEXT} characters")
@@ -156,10 +168,25 @@ def _cells(row: Node, header: list[str], cells: list[str], delimiter: str) -> di
     return found
 
 
+def _refuse_split_size(row: Node, header: list[str], cells: list[str], delimiter: str) -> None:
+    """A spare column after the sizes can take up the second half of `14,336`."""
+    last = max(index for index, name in enumerate(header) if name in SIZES)
+    if delimiter == "," and _numbers(cells[last + 1 : last + 2]):
+        for name, left, right in zip(header, cells, cells[1:], strict=False):
+            is_pair = name in ("n", "k") and re.fullmatch(r"\d{1,3},[1-9]\d\d", f"{left},{right}")
+            if is_pair and int(left) % 16 and int(left + right) % 256 == 0:
+                raise row.error(
+                    f"{name}: {left},{right} may be one number or two; write {left}{right}, "
+                    "or part the cells with tabs"
+                )
+
+
 def _changes_the_problem(name: str, cell: str) -> bool:
     """Whether ignoring this cell could tune another problem than the row describes."""
-    if name.startswith("x_") or cell in _NO_FEATURE:
+    if name.startswith("x_") or (cell in _NO_FEATURE and "row_major" not in name):
         return False
+    if _FEATURE_SWITCHES.search(name) and SWITCHES.get(cell):
+        return True
     if _COUNTS.search(name):
         return cell not in ("1", "1.0")
     is_misspelt = len(name) > 4 and get_close_matches(name[:50], FIELDS, 1, 0.85)

@@ -100,7 +100,7 @@ class _Ranking:
     def cost(self, config: Knobs) -> float:
         if (key := self._key(config)) not in self._costs:
             plan = self.space.plan(config)
-            is_open = self.space.constraints.allow(config) and is_legal(plan)
+            is_open = self.space.allows(config) and is_legal(plan)
             self._costs[key] = cost_us(plan, self.constants, RANKED_L2) if is_open else math.inf
         return self._costs[key]
 

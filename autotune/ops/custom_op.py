@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -73,8 +73,8 @@ def matmul(
     if scale is not None and not isinstance(scale, Tensor):
         number = scale if isinstance(scale, (float, int)) else _SCALE.parse("scale", scale)
         scale = torch.full((1,), number, dtype=torch.float32, device=a.device)
-    interleaves = perm_y is not None and tuple(perm_y) != (0, 1, 2)
-    if interleaves and tuple(perm_y or ()) != (1, 0, 2):
+    order = tuple(perm_y) if isinstance(perm_y, Iterable) else perm_y
+    if (interleaves := order not in (None, (0, 1, 2))) and order != (1, 0, 2):
         raise UserError(f"perm_y: expected (1, 0, 2), got {perm_y}")
     if torch._C._is_any_autocast_enabled() and out_dtype is None:
         a, b, bias = _autocast(a, b, bias)
@@ -114,7 +114,8 @@ def check_scales(problem: Problem, scales: Sequence[Tensor]) -> None:
     for x in scales:
         if x.is_cpu or (problem.needs_positive_scales and not is_capturing()):
             x = x.cpu()
-            is_packed = x.dtype == torch.int64
+            if is_packed := x.dtype == torch.int64:
+                problem.check_packed_scales(x)
             problem.check_scales(x.int().view(torch.float32) if is_packed else x.float())
 
 

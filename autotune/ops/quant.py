@@ -31,7 +31,10 @@ def quant_matmul(
     y_scale: Tensor | None = None,
 ) -> Tensor:
     """W8A8 and W4A8 have our kernels. On a card, any other call goes to the library as it came."""
-    expect_tensor("scale", scale)
+    optional = {"offset": offset, "pertoken_scale": pertoken_scale, "bias": bias}
+    for name, x in ({"x1": x1, "x2": x2, "scale": scale} | optional).items():
+        if x is not None or name not in optional:
+            expect_tensor(name, x)
     out = w8a8_output(x1, x2, scale, offset, pertoken_scale, bias, output_dtype)
     no_types = x1_dtype is None and x2_dtype is None and scale_dtype is None
     is_ours = no_types and pertoken_scale_dtype is None and y_scale is None and not group_sizes
@@ -44,9 +47,7 @@ def quant_matmul(
             return matmul(x1, x2, bias=bias, scale=used, token_scale=pertoken_scale, out_dtype=out)
         return _one_by_one(x1, x2, bias, scale=used, token_scale=pertoken_scale, out_dtype=out)
     keywords: dict[str, Any] = {
-        "offset": offset,
-        "pertoken_scale": pertoken_scale,
-        "bias": bias,
+        **optional,
         "output_dtype": output_dtype,
         "x1_dtype": x1_dtype,
         "x2_dtype": x2_dtype,
@@ -88,8 +89,11 @@ def _refusal(x1: Tensor, x2: Tensor, scale: Tensor, keywords: dict[str, Any]) ->
         if x.dtype != torch.int8 or x.dim() < 2:
             return f"{name}: expected int8 matrices, got {x.dtype}{list(x.shape)}"
     asked, has_tokens = keywords.get("output_dtype"), "pertoken_scale" in keywords
-    out = output_type(asked)
-    call = f"{out or asked} output {'with' if has_tokens else 'without'} pertoken_scale"
+    if (out := output_type(asked)) is None:
+        return f"output_dtype: expected a type such as torch.float16, got {asked!r}"
+    if has_tokens and keywords["pertoken_scale"].dtype != torch.float32:
+        return f"pertoken_scale: expected torch.float32, got {keywords['pertoken_scale'].dtype}"
+    call = f"{out} output {'with' if has_tokens else 'without'} pertoken_scale"
     if (out, has_tokens) not in QUANT_TYPES:
         return f"output_dtype: there is no {call}"
     vectors = {"scale": scale, "bias": keywords.get("bias")}

@@ -10,6 +10,7 @@ from statistics import geometric_mean
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from autotune.errors import Failure, UserError
+from autotune.home import digest
 from autotune.report import charts, importance
 from autotune.report.tuned import Tuned, spell
 from autotune.tuning.record import Trial
@@ -28,7 +29,8 @@ class Section:
 
     def __init__(self, tuned: Tuned, timeline: charts.Timeline | str | None) -> None:
         """Text for a timeline says why there is none."""
-        self.tuned, self.timeline, self.anchor = tuned, timeline, f"p{tuned.study.id[:12]}"
+        self.tuned, self.timeline = tuned, timeline
+        self.anchor = f"p{digest([tuned.study.id, tuned.study.name])[:12]}"
         # The baseline differs from the trials in many knobs at once, so it would tell on none.
         trials = [each for each in tuned.passed if not each.is_baseline]
         configs, times = [t.config for t in trials], [t.time_us for t in trials]
@@ -80,11 +82,11 @@ def _searches(everything: list[Tuned]) -> list[Chapter]:
     most_to_gain = sorted(
         generated, key=lambda t: (t.result.roofline_us or 0) - (t.result.time_us or 0)
     )
-    timelines = {tuned.study.id: _timeline(tuned) for tuned in most_to_gain[:MOST_TIMELINES]}
+    timelines = {tuned: _timeline(tuned) for tuned in most_to_gain[:MOST_TIMELINES]}
     sections = defaultdict(list)
     for tuned in everything:
         study = tuned.study
-        section = Section(tuned, timelines.get(study.id))
+        section = Section(tuned, timelines.get(tuned))
         for name in tuned.configs:
             sections[name, study.target, study.kernel, study.generator].append(section)
     chapters = (Chapter(name, found) for (name, *_), found in sections.items())

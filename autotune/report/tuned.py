@@ -33,6 +33,16 @@ class Tuned:
             self.result = replace(self.result, baseline_us=baseline.outcome.time_us)
         self.winner = next((each for each in self.passed if each.id == self.result.winner), None)
 
+    def by_winner(self, results: dict[str, Result]) -> list["Tuned"]:
+        """Itself, and a copy for each config whose own search ended with another winner."""
+        copies = []
+        for name, own in results.items():
+            still_passes = own.winner in (None, *(each.id for each in self.passed))
+            if name in self.configs and own.winner != self.result.winner and still_passes:
+                copies.append(copy := Tuned(replace(self.study, name=name), self.variants, own))
+                copy.configs = {name: self.configs.pop(name)}
+        return [self] * bool(self.configs) + copies
+
 
 def spell(value: object) -> str:
     """A knob's value as a config would have it. A user's knob may hold any JSON."""
@@ -47,6 +57,7 @@ def read_tuned(config: Config | None, filters: list[str]) -> list[Tuned]:
             for study in _studies(record.studies(), config)
         ]
         listings = record.listings()
+        results = {tuned: record.results(tuned.study) for tuned in found}
     if config:
         targets = {tuned.study.target for tuned in found}
         listings = [Listing(config.name, x, config.kernel.name, config.problems) for x in targets]
@@ -61,7 +72,8 @@ def read_tuned(config: Config | None, filters: list[str]) -> list[Tuned]:
     entries += [Entry(x.study.problem, tuple(map(Use, x.result.names))) for x in found]
     record_as_config = Config(name="the trial record", problems=tuple(entries))
     chosen = {entry.problem for entry in select(record_as_config, filters).problems}
-    return [tuned for tuned in found if tuned.study.problem in chosen]
+    kept = (tuned for tuned in found if tuned.study.problem in chosen)
+    return [each for tuned in kept for each in tuned.by_winner(results[tuned])]
 
 
 def _is_for(config: Config, device: str) -> bool:

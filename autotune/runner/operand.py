@@ -151,6 +151,8 @@ def operands_from_arrays(
 ) -> tuple[int, list[Operand]]:
     """The run-time M, which `a` decides, and the launcher's operands."""
     arrays = {name: _as_array(value) for name, value in given.items() if value is not None}
+    if "a" not in arrays:
+        raise UserError("a: expected a matrix, got None")
     m = arrays["a"].shape[-2] if arrays["a"].ndim > 1 else problem.m
     if not 1 <= m <= problem.max_m:
         raise UserError(f"a: it has {m} rows, and this problem takes 1 to {problem.max_m}")
@@ -164,6 +166,10 @@ def operands_from_arrays(
         raise UserError(f"{missing[0]}: the problem needs it ({problem})")
     if problem.scale_dtype == "uint64" and arrays["scale"].dtype.kind not in "iu":
         arrays["scale"] = packed_for(problem, arrays["scale"])
+    elif problem.scale_dtype == "uint64":
+        problem.check_packed_scales(arrays["scale"].astype(np.int64))
+    elif problem.scale and arrays["scale"].dtype == np.uint64:
+        raise UserError("scale: it is packed, so the problem needs scale_dtype='uint64'")
     operands = [Operand(tensor) for tensor in tensors.values()]
     for operand in operands:
         tensor = operand.tensor
@@ -216,6 +222,8 @@ def pack_scale(scale: ArrayLike, out_dtype: str = "fp16", offset: ArrayLike = 0)
     `offset` is added to an int8 output after rounding."""
     scale = np.atleast_1d(_as_array(scale).astype(np.float32))
     offset = np.rint(offset)
+    if len({1, offset.size, scale.size}) > 2 and offset.shape != scale.shape[-offset.ndim :]:
+        raise UserError("offset: expected one number, or one for each scale")
     is_int8 = one_of("out_dtype", out_dtype, MATRIX_DTYPES) == "int8"
     if not np.all(np.isfinite(scale) & ((scale == 0) | (np.abs(scale) >= 2.0**-126))):
         raise UserError("scale: Fixpipe takes no infinite, NaN or subnormal scale")

@@ -169,6 +169,7 @@ def w8a8_output(
         and scale.dim() == 1
         and scale.dtype in scales
         and (bias is None or bias.dtype in biases)
+        and (pertoken_scale is None or pertoken_scale.dtype == torch.float32)
         and (offset is None or (out == torch.int8 and offset.dtype == scale.dtype == torch.float32))
     )
     return out if is_listed else None

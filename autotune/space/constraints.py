@@ -46,6 +46,7 @@ class Constraint:
         """`knobs` has the values that each may take. `place` starts a later error's message."""
         self.text, self._place, self._knobs = " ".join(text.split()), place, knobs
         self.names: dict[str, None] = {}
+        self.numbers: set[int] = set()  # the whole ones in its text
         if len(self.text) > MAX_CHARS:
             raise UserError(f"constraints: one is over the limit of {MAX_CHARS} characters")
         try:
@@ -80,6 +81,7 @@ class Constraint:
             case ast.Constant(value) if isinstance(
                 value, int | float | (int if is_number else str)
             ):
+                self.numbers |= {value} if type(value) is int else set()
                 return lambda _: value
             case ast.Name(typed):
                 return self._named(typed, is_number)
@@ -111,10 +113,9 @@ class Constraint:
         raise self._error(f"cannot have {ast.unparse(node)} there; {_GRAMMAR}")
 
     def _is_numeric(self, typed: str) -> bool:
-        own = (values for name, values in self._knobs.items() if name.lower() == typed.lower())
-        return typed.lower() not in _SWITCHES and not any(
-            isinstance(value, str) for values in own for value in values
-        )
+        own = [values for name, values in self._knobs.items() if name.lower() == typed.lower()]
+        is_known = bool(own) or typed.lower() in SIZES
+        return is_known and not any(isinstance(value, str) for values in own for value in values)
 
     def _named(self, typed: str, is_number: bool) -> _Term:
         known = [*self._knobs, *SIZES]
@@ -149,6 +150,16 @@ class Constraints:
 
     def __bool__(self) -> bool:
         return bool(self._constraints)
+
+    def narrowed(self, knob: str, values: list[int], possible: range) -> list[int]:
+        """The values that the constraints on this knob alone allow: random draws would seldom meet
+        several at once. Where they allow none, the possible numbers that they name are tried."""
+        own = [each for each in self._constraints if each.names.keys() - SIZES == {knob}]
+        named = sorted({number for each in own for number in each.numbers if number in possible})
+        for tried in (values, named):
+            if kept := [x for x in tried if all(c.holds(self._sizes | {knob: x}) for c in own)]:
+                return kept
+        return values  # and a survey says why nothing fits
 
     def allow(self, config: Values) -> bool:
         return not self._constraints or not any(self.faults(config))

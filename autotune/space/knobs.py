@@ -85,16 +85,27 @@ class Space:
         }
         pinned = {name: [k.default] for name, k in KNOBS.items() if k.refines in self.listed}
         self._bound = [*pinned, *self.listed]
-        self.knobs = _whole_ranges(problem, self.chip, self.listed) | pinned | self.listed
+        ranges = _usual_ranges(problem, self.chip, self.listed)
+        for name, knob in KNOBS.items():
+            possible = range(knob.low, knob.high + 1)
+            ranges[name] = self.constraints.narrowed(name, ranges[name], possible)
+        self.knobs = ranges | pinned | self.listed
 
     def plan(self, config: Mapping[str, int]) -> Plan:
         return Plan(self.problem, Schedule(**config), self.chip)
 
     def legal(self, config: Mapping[str, int]) -> bool:
-        return self.constraints.allow(config) and is_legal(self.plan(config))
+        return self.allows(config) and is_legal(self.plan(config))
+
+    def allows(self, config: Mapping[str, int]) -> bool:
+        return not self.constraints or self.constraints.allow(self._with_cores(config))
 
     def faults(self, config: Mapping[str, int]) -> list[tuple[str, str]]:
-        return [*faults(self.plan(config)), *self.constraints.faults(config)]
+        return [*faults(self.plan(config)), *self.constraints.faults(self._with_cores(config))]
+
+    def _with_cores(self, config: Mapping[str, int]) -> dict[str, int]:
+        """Or 0, which is all of them, would pass for few."""
+        return {**config, "cores": config.get("cores") or self.chip.cores}
 
     def contains(self, schedule: Schedule) -> bool:
         """Whether the config allows a schedule: a knob left out allows any legal value."""
@@ -165,7 +176,7 @@ class Space:
         return dict(sorted(dropped.items()))
 
 
-def _whole_ranges(
+def _usual_ranges(
     problem: Problem, chip: Chip, listed: Mapping[str, list[int]]
 ) -> dict[str, list[int]]:
     """Each knob's values that can make a difference to this problem, and the baseline's."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from autotune.errors import UserError
 from autotune.space.combinations import OUT_DTYPES, SUPPORTED, refusals
-from autotune.space.epilogue import Step, packing_limit, steps_of, weight_steps_of
+from autotune.space.epilogue import SCALE_SIGNED, Step, packing_limit, steps_of, weight_steps_of
 from autotune.space.options import SWITCHES, Choice, Number, Option, Real, options_of, spelt
 from autotune.space.tensor import (
     BF16,
@@ -106,6 +106,7 @@ class Problem:
     precision: str | None = Choice(
         "With fp32, `reduced` accepts HF32 or TF32 products.",
         dict.fromkeys(("full", "ieee", "none")) | spelt(reduced="hf32 tf32"),
+        ", which is also spelt hf32 or tf32",
     ).field(None)
     batch_invariant: bool = Choice(
         "A row's bits depend on neither its place nor M.", SWITCHES
@@ -311,6 +312,11 @@ class Problem:
             raise UserError(
                 "scale: with relu it cannot be negative, since the cube applies ReLU first"
             )
+
+    def check_packed_scales(self, packed: Any) -> None:
+        """Of int64 values. Without this bit Fixpipe writes unsigned bytes."""
+        if self.out_dtype == "int8" and not self.is_w4a8 and not (packed & SCALE_SIGNED).all():
+            raise UserError('scale: for an int8 output, pack it with pack_scale(scale, "int8")')
 
     def offsets_row(self, name: str) -> int:
         """That operand's row of `group_offsets`."""

@@ -129,7 +129,7 @@ def _disqualify(task: Task, trial: Trial, outcome: Outcome, certifying: bool) ->
 def notes_on(task: Task, result: Result) -> list[str]:
     trials = task.trials_in_space()
     nothing_fits = not trials and not task.stop.done()
-    notes = ["No schedule in the space fits."] if nothing_fits else []
+    notes = ["The search found no schedule that fits."] if nothing_fits else []
     if task.stop.done():
         notes.append("The search was stopped; run it again to go on.")
     notes += task.variants.ruled_out(nothing_fits)

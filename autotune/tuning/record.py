@@ -52,6 +52,12 @@ CREATE TABLE IF NOT EXISTS listings (
     name TEXT NOT NULL, target TEXT NOT NULL, kernel TEXT NOT NULL, entries TEXT NOT NULL,
     UNIQUE (name, target, kernel)
 )"""
+# Likewise. Configs may share a study and differ in their spaces, so each has its own winner.
+_RESULTS = """
+CREATE TABLE IF NOT EXISTS results (
+    study TEXT NOT NULL REFERENCES studies, name TEXT NOT NULL, result TEXT NOT NULL,
+    UNIQUE (study, name)
+)"""
 _RESULT_KEYS = (
     *("winner", "config", "source", "time_us", "spread", "baseline_us", "library_us"),
     *("roofline_us", "finalists", "names", "notes", "library_estimate_us"),
@@ -194,13 +200,22 @@ class Record:
             return [(_knobs(study, knobs), str(digest)) for knobs, digest in rows]
 
     def result(self, study: Study) -> Result | None:
-        """None until a search of this study has ended."""
+        """Of the latest search of this study that has ended."""
         rows = self._run("SELECT result FROM studies WHERE id = ?", study.id)
         with self._errors():
             [(text,)] = rows
-            if text is None:
-                return None
+        return None if text is None else self._result(study, text)
+
+    def results(self, study: Study) -> dict[str, Result]:
+        """The same for each config, by its name."""
+        query = "SELECT name, result FROM results WHERE study = ?"
+        rows = self._run(query, study.id) if self._has("results") else []
+        return {name: self._result(study, text) for name, text in rows}
+
+    def _result(self, study: Study, text: str) -> Result:
+        with self._errors():
             stored = json.loads(text)
+            _time(sum(us or 0 for key, us in stored.items() if key.endswith("_us")) / 1e6)
             lists = {name: tuple(stored[name]) for name in ("finalists", "names")}
             lists["notes"] = tuple(map(_at_this_home, stored["notes"]))
             if stored["config"] is not None:
@@ -208,7 +223,7 @@ class Record:
             return study.result(**stored | lists)
 
     def listings(self) -> list[Listing]:
-        if not self._has_listings():
+        if not self._has("listings"):
             return []
         rows = self._run("SELECT name, target, kernel, entries FROM listings")
         with self._errors():
@@ -223,13 +238,13 @@ class Record:
             return result.names
         key, problem = (study.name, _json(asdict(study.target)), study.kernel or ""), study.problem
         where = "FROM listings WHERE (name, target, kernel) = (?, ?, ?)"
-        rows = self._run(f"SELECT entries {where}", *key) if self._has_listings() else []
+        rows = self._run(f"SELECT entries {where}", *key) if self._has("listings") else []
         with self._errors():
             uses = (x for (text,) in rows for p, x in json.loads(text) if p == problem.to_dict())
             return Entry(problem, tuple(Use(**use) for use in next(uses, ()))).names
 
-    def _has_listings(self) -> bool:
-        return bool(self._run("SELECT 1 FROM sqlite_master WHERE name = 'listings'"))
+    def _has(self, table: str) -> bool:
+        return bool(self._run("SELECT 1 FROM sqlite_master WHERE name = ?", table))
 
     def set_listing(self, listing: Listing) -> None:
         name, target, kernel, entries = listing
@@ -274,6 +289,8 @@ class Record:
 
     def set_result(self, study: Study, result: Result) -> None:
         stored = json.dumps(result.pick(_RESULT_KEYS))
+        self._run(_RESULTS)
+        self._run("REPLACE INTO results VALUES (?, ?, ?)", study.id, study.name, stored)
         self._run("UPDATE studies SET result = ? WHERE id = ?", stored, study.id)
 
     def set_all_logged(self) -> None:

@@ -47,6 +47,7 @@ def test_what_holds(text, holds):
     [
         ("tlie < 4", "unknown name 'tlie'; did you mean 'tile'"),
         ("tile < 4 && m > 1", "cannot be read; use .* and, or, not"),
+        ("dtype == 'int8'", "unknown name 'dtype'"),
         ("tile = 4", "cannot be read"),
         ("tile * 2", "is not a condition"),
         ("print(tile) == 1", r"cannot have print\(tile\)"),
@@ -77,3 +78,17 @@ def test_a_generated_kernel_is_searched_only_within_them(read):
     assert {(each["block_m"], each["block_n"]) for each in asked} == {(32, 48)}
     assert variants.contains(asked[0]) and not variants.contains(asked[0] | {"block_n": 32})
     assert variants.baseline["block_n"] != 48  # it is still there to compare with
+
+
+def test_constraints_on_single_knobs_are_all_met_at_once(read):
+    config = read("constraints: [block_m == 64, block_n == 64, block_k == 64, swizzle == 7]")
+    variants = config.variants(config.problems[0].problem, "Ascend910B3")
+    asked = Search(variants.knobs, sampler="random", **variants.guidance()).ask()
+    assert [asked[knob] for knob in ("block_m", "block_n", "block_k", "swizzle")] == [64, 64, 64, 7]
+
+
+def test_all_cores_are_not_few(read):
+    config = read("constraints: [cores <= 4]")
+    variants = config.variants(config.problems[0].problem, "Ascend910B3")
+    assert variants.contains(variants.baseline | {"cores": 4})
+    assert not variants.contains(variants.baseline)

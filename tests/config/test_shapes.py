@@ -6,7 +6,9 @@ from autotune.config import load
 OTHER_TOOLS = (
     "q_dtype_w torch.float8_e4m3fn,B 8,transA 1,TB T,type bfloat16,op NT,num_experts 8,"
     "a_t true,opB T,a_type i8_r,A bf16:column,偏置 是,w_bits 4,"
-    "has_bias yes,layuot_b col,数据类型 int8,beta 1,activation gelu"
+    "has_bias yes,layuot_b col,数据类型 int8,beta 1,activation gelu,"
+    "weight_nz True,b_row_major false,use_int8_w8a8 1,b_order col,allow_tf32 True,wtype i4,"
+    "scheme W8A8-dynamic,uplo U"
 )
 
 
@@ -76,6 +78,9 @@ def test_a_csv_alone_is_a_config(tmp_path):
         ('M,N,K\n"64,128",1,1\n', "give each M a row"),
         ("M,N,K,\n16,14,336,512\n", "4 cells under a header of 3"),
         ('M,N,K,name\n1,2,3,a\n1,2,3,"b\n4,5,6,c\n', "shapes.csv:3: a quote is not closed"),
+        ('M\tN\tK\tnote\n1\t2\t3\t"a\n4\t4,096\t6.0\tb\n', "a quote is not closed"),
+        ("M,N,K,count\n16,4096,14,336\n", "k: 14,336 may be one number or two"),
+        ("M,N,K\n1,2,3\n".encode("utf-16-le").decode(), "save it as UTF-8"),
         ('M,N,K,note\n1,2,3,"a\n4,5,6,b"\n', "a quote is not closed"),
         *(
             (f"M,N,K,{name}\n1,2,3,{cell}\n", f"column '{name.lower()}'.*Rename it")
@@ -92,8 +97,8 @@ def test_a_fault_names_its_line(read, text, message):
 
 def test_columns_without_their_underscores_and_numbered_rows_are_read(read):
     with pytest.warns(UserWarning, match="skipping the row '#old'"):
-        [entry] = read("name,M,N,K,OutDtype,scale\n#1,1,2,3,bf16,channel\n#old,4,5,6\n")
-    assert (entry.names, entry.problem.out_dtype) == (("#1",), "bf16")
+        [entry] = read("name,M,N,K,OutDtype,scale\n#1 up,1,2,3,bf16,channel\n#old,4.0,5,6\n")
+    assert (entry.names, entry.problem.out_dtype) == (("#1 up",), "bf16")
 
 
 @pytest.mark.parametrize(

@@ -66,3 +66,13 @@ def test_group_ends_must_rise_within_m(ends):
 def test_torch_weights_are_packed_as_they_are():
     weight = torch.nn.Parameter(torch.arange(512.0).reshape(16, 32).bfloat16())
     assert autotune.pack_nz(weight).astype("f4")[1, 0, 2, 3] == weight[2, 19]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [({"out_dtype": "int8", "scale_dtype": "uint64"}, "pack it with"), ({}, "it is packed")],
+)
+def test_a_scale_that_is_packed_for_another_problem_is_refused(fields, message):
+    problem = replace(PROBLEM, **{"scale": "tensor", "out_dtype": "fp16"} | fields)
+    with pytest.raises(ValueError, match=f"scale: .*{message}"):
+        autotune.emulate(problem, SCHEDULE, A, B, scale=autotune.pack_scale(1.0))

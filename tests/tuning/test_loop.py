@@ -8,6 +8,7 @@ import autotune.codegen
 from autotune import Problem, Schedule
 from autotune.cache import Result, store, winners_for
 from autotune.errors import InternalError, MachineError
+from tests.report.reading import read_page, sections, text
 from tests.tuning import broken_generator
 from tests.tuning.conftest import ONE_SCHEDULE, PROBLEM, config_of, recorded_trials, reproduce
 
@@ -208,3 +209,15 @@ def test_a_fault_of_the_machine_is_not_held_against_a_variant(search, pool, monk
     [result] = search(config_of())
 
     assert (result.schedule, result.new_trials) == (schedule(), 1)
+
+
+def test_configs_that_share_a_shape_each_keep_their_winner_in_the_report(search):
+    [first] = search(config_of() | {"name": "first"})
+    [second] = search(config_of(cores=1, l1_stages=1) | {"name": "second"})
+
+    chapters = {text(each.find(".//h1")): text(each) for each in sections(read_page(), "search")}
+    times = [f"{result.time_us:.2f}" for result in (first, second)]
+    assert [[time in chapters[name] for time in times] for name in ("first", "second")] == [
+        [True, False],
+        [False, True],
+    ]
