@@ -11,6 +11,7 @@ from autotune import Problem
 from autotune.config import load
 from autotune.model.constants import Constants
 from autotune.report.tuned import read_tuned
+from autotune.tuning.record import read_record
 from tests.cli.running import run
 from tests.release.surface import FLAGS, PROBLEM, RELEASE, restore_home, surface
 
@@ -49,6 +50,8 @@ def test_a_winner_with_a_load_and_its_configs_listing_open(home):
     assert run("emit", release / "job.yaml").stdout == "\n".join(stored["source"])
     [tuned] = read_tuned(None, [])
     assert (tuned.configs, len(tuned.trials)) == ({"experts": (entry,)}, 2)
+    with read_record() as record:
+        assert record.results(tuned.study)["experts"].time_us == stored["time_us"]
 
 
 @pytest.mark.parametrize("stored", GENERATED, ids=lambda each: str(Problem(**each["problem"])))
