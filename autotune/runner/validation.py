@@ -134,6 +134,9 @@ def winner_checks(
     if problem.out_dtype == "int32":
         checks.append(Check(problem, Draw("extremes"), "on the largest inputs: "))
     if problem.groups:
+        # No other list has as many tiles for its rows.
+        single = problem.at(min(problem.groups, problem.max_m))
+        checks.append(Check(single, Draw(seed=1), "with one row in each group: "))
         checks.append(Check(problem, Draw(uneven_groups=True), "with uneven groups: "))
     if m := repack_rounds(problem, knobs, cores):
         checks.append(Check(problem.at(m), Draw(), f"at M = {m}: ", has_values=False))

@@ -71,3 +71,12 @@ def test_a_fault_in_reusing_the_last_repack_slot_is_caught_as_a_winner(worker):
     fate, reason = judge(worker, Mutant(0, variant, "drop_flag_pair", source))
     assert fate == "caught as a winner"
     assert f"at M = {repack_rounds(problem, schedule.to_dict(), CHIP.cores)}: " in reason
+
+
+def test_too_low_a_limit_on_the_groups_tiles_is_caught_as_a_winner(worker):
+    problem = Problem(m=192, n=32, k=32, dtype="int8", groups=3)
+    schedule = Schedule(block_m=64, block_n=32, block_k=32, l1_k=32)
+    variant = Variant(problem, schedule, autotune.generate(problem, schedule))
+    source = variant.source.replace("tilesM = (m + TILE_M - 1) /", "tilesM = m /", 1)
+    fate, reason = judge(worker, Mutant(0, variant, "skip_tail", source))
+    assert (fate, reason.partition(":")[0]) == ("caught as a winner", "with one row in each group")
