@@ -377,6 +377,11 @@ def test_only_a_users_kernel_may_leave_vector_and_scalar_order_to_the_compiler()
     assert "a flag V_S is missing" in generated.error("read")
 
 
+def test_a_generated_kernel_may_not_rely_on_the_wait_in_gather_mask():
+    body = on("uint64_t n; GatherMask(z, x, uint8_t(1), false, 0, {1, 1, 8, 0}, n); Abs(z, z, 8)")
+    assert "PipeBarrier<PIPE_V> is missing" in Snippets({"": body}, is_generated=True).error("")
+
+
 def test_only_a_users_kernel_may_write_behind_its_source():
     assert (result("behind")[:128] == np.maximum(Z[64:192], 0)).all()
     generated = Snippets({"behind": OTHERS["behind"]}, is_generated=True)

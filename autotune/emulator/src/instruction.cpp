@@ -38,8 +38,12 @@ Instruction::Instruction(const char* name, CoreKind kind, pipe_t pipe, const Sit
 }
 
 void Instruction::stall_scalar_unit(pipe_t pipe) const {
-    constexpr int kSpareId = Pipes::kIds - 1;
     core.pipes.learn_everywhere(core.pipes.after(pipe));
+    time_stall(pipe);
+}
+
+void Instruction::time_stall(pipe_t pipe) const {
+    constexpr int kSpareId = Pipes::kIds - 1;
     if (!program()) return;
     program()->set_flag(timed(pipe), timed(PIPE_S), kSpareId, at.line);
     program()->wait_flag(timed(pipe), timed(PIPE_S), kSpareId, at.line);

@@ -44,6 +44,8 @@ class Instruction {
 
     // Nothing more is issued until all that `pipe` was given has ended.
     void stall_scalar_unit(pipe_t pipe) const;
+    // The time of that, for a stall that a kernel may not rely on.
+    void time_stall(pipe_t pipe) const;
 
     // These check bounds and races. Regions count from the tensor's start, and are not empty.
     Operand read(const Local& tensor, const Region& region) { return claim(tensor, region, false); }

@@ -111,7 +111,12 @@ int64_t gather_pattern(const Local& dst, const Local& src, int64_t pattern,
         }
     });
     if (auto* program = gather.program()) program->vector(p.repeatTimes, at.line);
-    gather.stall_scalar_unit(PIPE_V);  // it reads the count from a register
+    // It reads the count from a register, though the compiler may drop that if it is unused.
+    if (gather.core.session.is_strict) {
+        gather.time_stall(PIPE_V);
+    } else {
+        gather.stall_scalar_unit(PIPE_V);
+    }
     return p.repeatTimes * each;
 }
 
