@@ -167,6 +167,8 @@ def _gated(
     left: tuple[Array, Array], right: tuple[Array, Array], problem: Problem
 ) -> tuple[Array, Array]:
     """SwiGLU of two halves with their errors. Clipping makes no error larger."""
+    # A kernel holds them in fp32, so adding a bias rounds even where the sums are exact.
+    left, right = ((x, np.maximum(error, _ROUNDOFF * np.abs(x))) for x, error in (left, right))
     gate, up = gate_and_up(np.hstack([left[0], right[0]]), problem.swiglu_limit)
     activated = silu(gate)
     values = activated * up

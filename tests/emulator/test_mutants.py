@@ -80,3 +80,7 @@ def test_too_low_a_limit_on_the_groups_tiles_is_caught_as_a_winner(worker):
     source = variant.source.replace("tilesM = (m + TILE_M - 1) /", "tilesM = m /", 1)
     fate, reason = judge(worker, Mutant(0, variant, "skip_tail", source))
     assert (fate, reason.partition(":")[0]) == ("caught as a winner", "with one row in each group")
+
+
+def test_a_bias_that_rounds_far_down_silus_slope_raises_no_alarm(worker):
+    assert failures(worker, [202265], Counter()) == []
