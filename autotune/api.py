@@ -27,7 +27,7 @@ from autotune.runner.validation import Check, trial_checks
 from autotune.runtime.emulated import trace_source
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule, find_chip
 from autotune.space.chip import L2
-from autotune.space.plan import buffer_use, check
+from autotune.space.legality import buffer_use, check
 
 # A worker keeps the environment that it started with, so a change to these needs a new one.
 _WORKER_ENVIRONMENT = ("AUTOTUNE_BUILD_DIR", "AUTOTUNE_HOME", "CXX", "PATH")

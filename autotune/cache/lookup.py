@@ -14,8 +14,8 @@ from autotune.cache.result import EMULATOR, GAIN_KEYS, Result
 from autotune.errors import UserError
 from autotune.kernels import GENERATED, Kernel, find_kernel
 from autotune.space import DEFAULT_CHIP, Chip, Problem, find_chip
+from autotune.space.legality import Illegal
 from autotune.space.options import expect
-from autotune.space.plan import Illegal
 
 _MAX_COMPARED = 64  # files read to find a near winner, or to explain a miss
 

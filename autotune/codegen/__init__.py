@@ -13,7 +13,8 @@ from pathlib import Path
 from autotune.child import Child, Children, deadline
 from autotune.errors import Failure, InternalError, MachineError
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Schedule
-from autotune.space.plan import Plan, check
+from autotune.space.legality import check
+from autotune.space.plan import Plan
 
 _LIMIT_S = 120  # a kernel takes a tenth of a second
 _ENVIRONMENT = {"PYTHONPATH": "", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "OMP_NUM_THREADS": "1"}

@@ -17,8 +17,8 @@ from autotune.exports.targets import TARGETS, tails, target_name
 from autotune.kernels import GENERATED, Kernel, find_kernel, kernel_in
 from autotune.runner.declarations import declarations
 from autotune.space import Problem
+from autotune.space.legality import check
 from autotune.space.options import did_you_mean
-from autotune.space.plan import check
 from autotune.space.problem import FIELDS, INPUTS, OUTPUTS
 from autotune.space.schedule import fold_knob
 

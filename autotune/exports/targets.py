@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from autotune.cache.lookup import best_config
 from autotune.errors import UserError
 from autotune.space import DEFAULT_CHIP, Chip, Problem, Rule, Schedule
+from autotune.space.legality import buffer_use, check
 from autotune.space.options import one_of, spelt
-from autotune.space.plan import Plan, buffer_use, check
+from autotune.space.plan import Plan
 from autotune.space.rules import rule_names
 from autotune.space.schedule import DEFAULTS, KNOBS
 from autotune.space.tensor import ceil_div, round_up

@@ -13,8 +13,8 @@ from autotune.errors import UserError
 from autotune.home import digest
 from autotune.runtime.toolchain import find_cann, user_toolchain
 from autotune.space import DEFAULT_CHIP, Problem, Schedule, find_chip
+from autotune.space.legality import check
 from autotune.space.options import Option
-from autotune.space.plan import check
 from autotune.space.rules import RULES
 from autotune.space.schedule import KNOBS, Knobs
 from autotune.space.tensor import FRACTAL_ROWS, round_up

@@ -21,7 +21,7 @@ from autotune.runner.job import Code, UserKernel, UserSource
 from autotune.space import Problem, Schedule
 from autotune.space.constraints import Constraints
 from autotune.space.knobs import SURVEY_SIZE, Space, Survey, some_configs
-from autotune.space.plan import is_legal
+from autotune.space.legality import is_legal
 from autotune.space.schedule import DEFAULTS, Knobs
 
 SHORTLIST = 32

@@ -14,7 +14,8 @@ from autotune.model.cost import cost_us, heights_of
 from autotune.space import ALL_RULES, find_chip
 from autotune.space.chip import Chip
 from autotune.space.knobs import Space
-from autotune.space.plan import Plan, is_legal
+from autotune.space.legality import is_legal
+from autotune.space.plan import Plan
 from autotune.space.problem import Problem
 from autotune.space.schedule import DEFAULTS, Knobs, Schedule
 from autotune.space.tensor import INT4, LINE_BYTES, ceil_div, round_up

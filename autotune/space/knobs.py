@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from autotune.space.chip import DEFAULT_CHIP, Chip, find_chip
 from autotune.space.constraints import Constraints
+from autotune.space.legality import faults, is_legal
 from autotune.space.options import expect, whole_number
-from autotune.space.plan import Plan, Store, faults, is_legal
+from autotune.space.plan import Plan, Store
 from autotune.space.problem import Problem
 from autotune.space.schedule import KNOBS, Schedule
 

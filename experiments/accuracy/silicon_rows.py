@@ -19,7 +19,8 @@ from pathlib import Path
 from autotune.api import trace_schedule
 from autotune.model.calibration import Sample
 from autotune.space import CHIPS, Chip, Problem, Schedule, find_chip
-from autotune.space.plan import Illegal, Plan, faults
+from autotune.space.legality import Illegal, faults
+from autotune.space.plan import Plan
 from autotune.space.rules import ALL_RULES, Rule
 from experiments import DATA
 

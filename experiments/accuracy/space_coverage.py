@@ -12,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from autotune.space import Chip, Problem, Schedule, find_chip
-from autotune.space.plan import Plan, faults
+from autotune.space.legality import faults
+from autotune.space.plan import Plan
 from autotune.space.tensor import round_up
 from experiments.accuracy.silicon_rows import PUBLISHED, read_rows
 

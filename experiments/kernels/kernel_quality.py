@@ -19,7 +19,7 @@ from autotune.model.constants import Constants
 from autotune.model.cost import Workload
 from autotune.model.explanation import roofline_us
 from autotune.space import DEFAULT_CHIP, Rule, find_chip
-from autotune.space.plan import check
+from autotune.space.legality import check
 from experiments import DATA, ROOT
 from experiments.kernels.search_estimates import search
 

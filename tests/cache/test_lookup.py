@@ -12,7 +12,7 @@ import pytest
 from autotune import NotTuned, Problem, best_config, sample_schedules
 from autotune.cache import CacheWarning, store
 from autotune.cache.files import RECHECK_S, memo
-from autotune.space.plan import check
+from autotune.space.legality import check
 from autotune.version import SAME_INSTRUCTIONS
 from tests.cache.winners import PROBLEM, ROOT, bare_python, install_cann, schedule, winner
 

@@ -15,7 +15,7 @@ from autotune.emulator.kernel import EmulatedKernel
 from autotune.runtime import toolchain
 from autotune.runtime.emulated import outlines, trace_source
 from autotune.space import find_chip
-from autotune.space.plan import check
+from autotune.space.legality import check
 from autotune.space.rules import Rule
 
 SUITE = {case.name: case for case in conformance.suite()}

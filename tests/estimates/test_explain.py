@@ -6,7 +6,7 @@ import pytest
 from autotune import Problem, Schedule, estimate
 from autotune.model.bound import find_bound
 from autotune.model.constants import Constants
-from autotune.space.plan import check
+from autotune.space.legality import check
 from tests.cli.running import run
 
 PROBLEM = Problem(m=512, n=1024, k=1024, dtype="fp16")

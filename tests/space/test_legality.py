@@ -6,7 +6,7 @@ import pytest
 from autotune import Problem, Schedule, sample_schedules
 from autotune.space import CHIPS
 from autotune.space.knobs import Space
-from autotune.space.plan import buffer_use, check
+from autotune.space.legality import buffer_use, check
 from experiments.validator.random_problems import random_problem
 
 CHIP = "Ascend910B3"

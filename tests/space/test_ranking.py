@@ -9,7 +9,7 @@ from autotune.model.explanation import roofline_us
 from autotune.model.ranking import analytic_pick, analytic_us, shortlist
 from autotune.space import CHIPS
 from autotune.space.knobs import Space
-from autotune.space.plan import check
+from autotune.space.legality import check
 from experiments.validator.random_problems import random_problem
 
 CHIP = "Ascend910B3"
