@@ -30,7 +30,7 @@ class Section:
     def __init__(self, tuned: Tuned, timeline: charts.Timeline | str | None) -> None:
         """Text for a timeline says why there is none."""
         self.tuned, self.timeline = tuned, timeline
-        self.anchor = f"p{digest([tuned.study.id, tuned.study.name])[:12]}"
+        self.anchor = f"p{digest([tuned.study.id, *tuned.configs])[:12]}"
         # The baseline differs from the trials in many knobs at once, so it would tell on none.
         trials = [each for each in tuned.passed if not each.is_baseline]
         configs, times = [t.config for t in trials], [t.time_us for t in trials]

@@ -222,8 +222,10 @@ def pack_scale(scale: ArrayLike, out_dtype: str = "fp16", offset: ArrayLike = 0)
     `offset` is added to an int8 output after rounding."""
     scale = np.atleast_1d(_as_array(scale).astype(np.float32))
     offset = np.rint(offset)
-    if len({1, offset.size, scale.size}) > 2 and offset.shape != scale.shape[-offset.ndim :]:
-        raise UserError("offset: expected one number, or one for each scale")
+    try:
+        np.broadcast_shapes(scale.shape, offset.shape)
+    except ValueError:
+        raise UserError("offset: expected one number, or one for each scale") from None
     is_int8 = one_of("out_dtype", out_dtype, MATRIX_DTYPES) == "int8"
     if not np.all(np.isfinite(scale) & ((scale == 0) | (np.abs(scale) >= 2.0**-126))):
         raise UserError("scale: Fixpipe takes no infinite, NaN or subnormal scale")

@@ -95,10 +95,11 @@ def test_a_fault_names_its_line(read, text, message):
         read(text)
 
 
-def test_columns_without_their_underscores_and_numbered_rows_are_read(read):
+@pytest.mark.parametrize(("name", "m"), [("#1", "4"), ("#1 up", "4.0")])
+def test_columns_without_their_underscores_and_numbered_rows_are_read(read, name, m):
     with pytest.warns(UserWarning, match="skipping the row '#old'"):
-        [entry] = read("name,M,N,K,OutDtype,scale\n#1 up,1,2,3,bf16,channel\n#old,4.0,5,6\n")
-    assert (entry.names, entry.problem.out_dtype) == (("#1 up",), "bf16")
+        [entry] = read(f"name,M,N,K,OutDtype,scale\n{name},1,2,3,bf16,channel\n#old,{m},5,6\n")
+    assert (entry.names, entry.problem.out_dtype) == ((name,), "bf16")
 
 
 @pytest.mark.parametrize(

@@ -76,3 +76,10 @@ def test_a_scale_that_is_packed_for_another_problem_is_refused(fields, message):
     problem = replace(PROBLEM, **{"scale": "tensor", "out_dtype": "fp16"} | fields)
     with pytest.raises(ValueError, match=f"scale: .*{message}"):
         autotune.emulate(problem, SCHEDULE, A, B, scale=autotune.pack_scale(1.0))
+
+
+def test_packed_offsets_broadcast_over_the_scales():
+    packed = autotune.pack_scale(np.ones((2, 3)), "int8", offset=[[1], [2]])
+    assert (packed[1] == autotune.pack_scale(np.ones(3), "int8", offset=2)).all()
+    with pytest.raises(ValueError, match="offset: expected"):
+        autotune.pack_scale([1.0, 2.0], "int8", offset=[1, 2, 3])
