@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -146,13 +146,12 @@ def _is_shape(row: Node, header: list[str], cells: list[str], delimiter: str) ->
 def _cells(row: Node, header: list[str], cells: list[str], delimiter: str) -> dict[str, Node]:
     if "".join(cells[len(header) :]):
         raise row.error(f"{len(cells)} cells under a header of {len(header)}")
+    if delimiter == ",":
+        _refuse_split_numbers(row, header, cells)
     found = {}
-    _refuse_split_size(row, header, cells, delimiter)
-    for name, before, cell in zip(header, ["", *cells], cells, strict=False):
+    for name, cell in zip(header, cells, strict=False):
         if len(cell) > MAX_TEXT and name in COLUMNS:
             raise row.error(f"{name}: the text is over the limit of {MAX_TEXT} characters")
-        if name != "name" and re.fullmatch(r"\d{1,3},0\d\d", pair := before + delimiter + cell):
-            raise row.error(f"{pair} looks like one number; write it without its comma")
         parts = re.split(r"\D", cell) if name == "m" and _GROUPED_DIGITS.fullmatch(cell) else []
         if parts and all(int(part).bit_count() == 1 and part[0] != "0" for part in parts):
             raise row.error(f"m: {cell} may be one number or several; give each M a row")
@@ -168,17 +167,20 @@ def _cells(row: Node, header: list[str], cells: list[str], delimiter: str) -> di
     return found
 
 
-def _refuse_split_size(row: Node, header: list[str], cells: list[str], delimiter: str) -> None:
-    """A spare column after the sizes can take up the second half of `14,336`."""
+def _refuse_split_numbers(row: Node, header: list[str], cells: list[str]) -> None:
+    """A spare column after the sizes can take up the second half of `4,096` or `14,336`."""
     last = max(index for index, name in enumerate(header) if name in SIZES)
-    if delimiter == "," and _numbers(cells[last + 1 : last + 2]):
-        for name, left, right in zip(header, cells, cells[1:], strict=False):
-            is_pair = name in ("n", "k") and re.fullmatch(r"\d{1,3},[1-9]\d\d", f"{left},{right}")
-            if is_pair and int(left) % 16 and int(left + right) % 256 == 0:
-                raise row.error(
-                    f"{name}: {left},{right} may be one number or two; write {left}{right}, "
-                    "or part the cells with tabs"
-                )
+    has_spare = _numbers(cells[last + 1 : last + 2])
+    for (name, left), (after, right) in pairwise(zip(header, cells, strict=False)):
+        pair = f"{left},{right}"
+        if after != "name" and re.fullmatch(r"\d{1,3},0\d\d", pair):
+            raise row.error(f"{pair} looks like one number; write it without its comma")
+        is_pair = has_spare and name in ("n", "k") and re.fullmatch(r"\d{1,3},[1-9]\d\d", pair)
+        if is_pair and int(left) % 16 and int(left + right) % 256 == 0:
+            raise row.error(
+                f"{name}: {pair} may be one number or two; write {left}{right}, "
+                "or part the cells with tabs"
+            )
 
 
 def _changes_the_problem(name: str, cell: str) -> bool:

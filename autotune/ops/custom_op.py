@@ -73,9 +73,7 @@ def matmul(
     if scale is not None and not isinstance(scale, Tensor):
         number = scale if isinstance(scale, (float, int)) else _SCALE.parse("scale", scale)
         scale = torch.full((1,), number, dtype=torch.float32, device=a.device)
-    order = tuple(perm_y) if isinstance(perm_y, Iterable) else perm_y
-    if (interleaves := order not in (None, (0, 1, 2))) and order != (1, 0, 2):
-        raise UserError(f"perm_y: expected (1, 0, 2), got {perm_y}")
+    interleaves = perm_y is not None and _interleaves(perm_y)
     if torch._C._is_any_autocast_enabled() and out_dtype is None:
         a, b, bias = _autocast(a, b, bias)
     tensors = a, b, bias, scale, token_scale, group_ends
@@ -83,6 +81,13 @@ def matmul(
     call = _OP if torch.compiler.is_compiling() or is_observed(tensors) else run
     fused = swiglu, swiglu_limit, interleaves
     return call(*tensors, out_dtype, relu, use, chip, *fused, batch_invariant, precision)
+
+
+def _interleaves(perm_y: Sequence[int]) -> bool:
+    order = tuple(perm_y) if isinstance(perm_y, Iterable) else None
+    if order not in ((0, 1, 2), (1, 0, 2)):
+        raise UserError(f"perm_y: expected (1, 0, 2), got {perm_y}")
+    return order == (1, 0, 2)
 
 
 def _spelt(name: str, value: object) -> Any:

@@ -31,9 +31,12 @@ def quant_matmul(
     y_scale: Tensor | None = None,
 ) -> Tensor:
     """W8A8 and W4A8 have our kernels. On a card, any other call goes to the library as it came."""
+    expect_tensor("x1", x1)
+    expect_tensor("x2", x2)
+    expect_tensor("scale", scale)
     optional = {"offset": offset, "pertoken_scale": pertoken_scale, "bias": bias}
-    for name, x in ({"x1": x1, "x2": x2, "scale": scale} | optional).items():
-        if x is not None or name not in optional:
+    for name, x in optional.items():
+        if x is not None:
             expect_tensor(name, x)
     out = w8a8_output(x1, x2, scale, offset, pertoken_scale, bias, output_dtype)
     no_types = x1_dtype is None and x2_dtype is None and scale_dtype is None

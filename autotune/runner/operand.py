@@ -151,9 +151,7 @@ def operands_from_arrays(
 ) -> tuple[int, list[Operand]]:
     """The run-time M, which `a` decides, and the launcher's operands."""
     arrays = {name: _as_array(value) for name, value in given.items() if value is not None}
-    if "a" not in arrays:
-        raise UserError("a: expected a matrix, got None")
-    m = arrays["a"].shape[-2] if arrays["a"].ndim > 1 else problem.m
+    m = arrays["a"].shape[-2] if "a" in arrays and arrays["a"].ndim > 1 else problem.m
     if not 1 <= m <= problem.max_m:
         raise UserError(f"a: it has {m} rows, and this problem takes 1 to {problem.max_m}")
     tensors = {tensor.name: tensor for tensor in problem.tensors(m)}

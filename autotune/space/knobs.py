@@ -110,8 +110,7 @@ class Space:
 
     def contains(self, schedule: Schedule) -> bool:
         """Whether the config allows a schedule: a knob left out allows any legal value."""
-        plan = Plan(self.problem, schedule, self.chip)
-        config = schedule.to_dict() | {"cores": plan.cores}
+        config = self._with_cores(schedule.to_dict())
         return self.legal(schedule.to_dict()) and all(
             config[knob] in self.knobs[knob] or getattr(schedule, knob) in self.knobs[knob]
             for knob in self._bound

@@ -26,6 +26,8 @@ A, B = np.ones((5, 64), np.int8), np.ones((64, 32), np.int8)
         (lambda: autotune.validate(SCHEDULE, PROBLEM), "problem: expected"),
         (lambda: autotune.sample_schedules(PROBLEM, -1), "count: "),
         (lambda: autotune.quant_matmul(torch.tensor(A), torch.tensor(B), 0.5), "scale: expected"),
+        (lambda: autotune.emulate(PROBLEM, SCHEDULE, None, B), "a: the problem needs it"),
+        (lambda: autotune.matmul(torch.ones(1, 1), torch.ones(1, 1), perm_y=1), "perm_y: expected"),
         (lambda: autotune.swap_linear({}), "model: expected"),
         (lambda: autotune.prepare(torch.nn.ReLU()), "problem: expected"),
         (lambda: autotune.tune({"problems": []}), "config: expected"),
