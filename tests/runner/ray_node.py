@@ -1,4 +1,4 @@
-"""One node of a real Ray cluster on loopback, in a process group that can be killed whole.
+"""One node of a real Ray cluster on loopback, in a session that can be killed whole.
 
 Not `ray start`: that always starts an API server, which asks cloud metadata addresses where it
 is, even with the dashboard and usage statistics off.
@@ -10,7 +10,8 @@ import secrets
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 # Ray reads these when it is imported, so whatever connects runs in a process of its own.
 LOOPBACK_ENV = {
@@ -26,9 +27,16 @@ class Node(subprocess.Popen):
     address: str
 
     def kill_all(self):
-        """The worker processes follow their actors, which follow the node."""
+        """Each actor has a process group of its own, and would outlive the node's by seconds.
+
+        Our workers follow their actors at once.
+        """
         if self.poll() is None:
             os.killpg(self.pid, signal.SIGKILL)
+            for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
+                with suppress(ProcessLookupError):
+                    if os.getsid(pid) == self.pid:
+                        os.kill(pid, signal.SIGKILL)
             self.wait()
 
 
