@@ -7,7 +7,7 @@ Scalars stay text until the key that holds them says what they are, because YAML
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
-from itertools import cycle
+from itertools import cycle, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeVar
 
@@ -25,9 +25,11 @@ MAX_TEXT = 4096
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".md")  # the last two may also hold YAML
 FULL_WIDTH = "it has full-width punctuation, so type , and : as in English"
+WIDE_COMMA = re.compile("[\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]")
 _CSV_HINT = "a file of shapes is given as `problems: [{csv: shapes.csv}]`"
 _CODE_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_WORDS = re.compile(r"(?a)([\w |+-]|\.\d)*")  # numbers and options, and no file's suffix
 _PLAIN_TAG = re.compile(r"tag:yaml.org,2002:(str|int|float|bool|seq|map)")
 
 
@@ -175,6 +177,7 @@ def parse_yaml(path: Path) -> tuple[Node, set[int]]:
     text = read_text(path)
     try:
         composer: Any = _Composer
+        text = _with_plain_commas(text) if WIDE_COMMA.search(text) else text
         used = _check_limits(path, yaml.parse(text, _LOADER))
         roots = [
             Node(raw, path, raw.start_mark.line + 1) for raw in yaml.compose_all(text, composer)
@@ -194,6 +197,27 @@ def parse_yaml(path: Path) -> tuple[Node, set[int]]:
     if filled[1:]:
         raise filled[1].error("a config is one YAML document, and a second starts here")
     return filled[0], used
+
+
+def _with_plain_commas(text: str) -> str:
+    """Inside brackets a full-width comma parts values, unless it may belong to a name or a path."""
+    typed, depth, before = list(text), 0, ""
+    tokens: Iterator[Any] = yaml.scan(text, _LOADER)
+    for token, after in pairwise(tokens):
+        depth += (token.id in ("[", "{")) - (token.id in ("]", "}"))
+        if depth > MAX_DEPTH:
+            break
+        if depth and token.id == "<scalar>" and token.plain and before != "?":
+            found = WIDE_COMMA.finditer(text, token.start_mark.index, token.end_mark.index)
+            places = [each.start() for each in found]
+            if after.id == ":":  # a value has run into the next key
+                places = places[-1:]
+            elif before == ":" or not _WORDS.fullmatch(WIDE_COMMA.sub("", token.value)):
+                places = []
+            for place in places:
+                typed[place] = ","
+        before = token.id
+    return "".join(typed)
 
 
 def _likely_cause(text: str) -> str:

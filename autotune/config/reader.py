@@ -13,7 +13,7 @@ from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
-from autotune.config.document import FULL_WIDTH, Node, parse_yaml, without_float_form
+from autotune.config.document import FULL_WIDTH, WIDE_COMMA, Node, parse_yaml, without_float_form
 from autotune.config.model import USE_KEYS, Config, SearchOptions
 from autotune.config.profile import is_profile, read_profile
 from autotune.config.table import COLUMNS, is_table, read_rows
@@ -172,7 +172,7 @@ def _keyword(node: Node) -> Any:
         return None
     if node.raw.style:
         return node.raw.value
-    if re.search("[\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}]", node.text):
+    if WIDE_COMMA.search(node.text):
         raise node.error(f"{node.key}: got {node.text!r:.60}; {FULL_WIDTH}, or quote the text")
     with suppress(UserError):
         return whole_number(node.key, node.text, -(2**64), 2**64)

@@ -71,6 +71,10 @@ def test_defaults(read):
         ("n: 4096", "n: [4096, 4096]"),
         ("[16, 128]", "[016, 128]"),
         ("[16, 128]", "[16,128]"),
+        ("[16, 64, 128]", "[16\u300164\uff0c 128]"),
+        (", ", "\uff0c"),
+        (", ", "\uff0c\n      "),
+        (CLEAN, "# \u5f62\u72b6\uff0c\U0001f600\r\n" + CLEAN.replace(", ", "\uff0c")),
         ("\n", "\r\n"),
         (": ", ":\N{NO-BREAK SPACE}"),
         ("name:", "\ufeff---\nname:"),
@@ -83,6 +87,15 @@ def test_defaults(read):
 def test_other_spellings_mean_the_same(read, clean, typed):
     assert clean in CLEAN
     assert read(CLEAN.replace(clean, typed)) == read(CLEAN)
+
+
+def test_a_full_width_comma_stays_in_a_name_or_a_path(read, tmp_path):
+    text = "a\uff0cb"
+    (tmp_path / f"{text}.csv").write_text("m,n,k,dtype\n3,1,1,int8")
+    lines = f"{{m: 1, n: 1, k: 1, name: {text}}}, {{name: {text}\uff0cm: 2, n: 1, k: 1}}"
+    config = read(f"name: {text}\nproblems: [{lines}, {text}.csv]")
+    assert [problem.m for problem in problems(config)] == [1, 2, 3]
+    assert [config.name, *(name for entry in config.problems for name in entry.names)] == [text] * 3
 
 
 def test_yaml_1_1_traps(read):
@@ -211,7 +224,10 @@ FAULTS = {
     "problems: {m: 1, n: 1, k: [14,336]}": "write 14336 or 14, 336",
     "problems: {m: 1, n: [512, 5,120], k: 1}": "5,120 may be one number or two",
     "problems: {m: 1, n: 14,336, k: 1}": "a number without a comma",
-    "problems: {m: [1\uff0c2], n: 1, k: 1}": "full-width punctuation",
+    "problems: {m: 1\uff0c2\uff0cn: 1, k: 1}": "full-width punctuation",
+    "problems: {m: 1, n: 1, k: [14\uff0c336]}": "write 14336 or 14, 336",
+    "problems: {m: [4\uff0c096], n: 1, k: 1}": "split at its comma",
+    "# \uff0c\nproblems: " + "[" * 10**6: "nesting",
     "problems: {m: 1, n: 1, k: 1, name: qkv\uff0cdtype\uff1aint8}": "key dtype.*full-width",
     "problems: {m: 1, n: 1, k: [4096,14,336]}": "write 14336 or 14, 336",
     "problems: {m: 1, n: 1, k: 1, relu}": "relu: it has no value",
