@@ -305,7 +305,8 @@ class Problem:
         """Raises a UserError unless the kernels follow the formula for this array or tensor."""
         sizes = abs(values)
         if not (sizes < float("inf")).all():
-            raise UserError("scale: it holds a NaN or an infinity")
+            other = ", or comes with a NaN offset" if self.scale_dtype == "uint64" else ""
+            raise UserError(f"scale: it holds a NaN or an infinity{other}")
         if self.may_scale_in_fixpipe and ((sizes > 0) & (sizes < 2.0**-126)).any():
             raise UserError("scale: it holds a subnormal number, which Fixpipe does not take")
         if self.needs_positive_scales and (values < 0).any():

@@ -48,6 +48,14 @@ def test_the_default_output_is_int8_with_a_rounded_offset():
     assert torch.equal(result, right.to(torch.int8))
 
 
+def test_a_nan_offset_is_refused_also_when_compiled():
+    offset = torch.zeros(24).index_fill(0, torch.tensor(5), torch.nan)
+    compiled = torch.compile(autotune.quant_matmul, backend="aot_eager", fullgraph=True)
+    for call in (autotune.quant_matmul, compiled):
+        with pytest.raises(ValueError, match="NaN offset"):
+            call(X, WEIGHT, SCALE[:1], offset=offset)
+
+
 def test_int32_is_not_scaled_and_each_matrix_may_have_its_bias():
     bias = torch.stack([BIAS, -BIAS])[:, None]
     result = autotune.quant_matmul(X, WEIGHT, SCALE, bias=bias, output_dtype=torch.int32)
