@@ -251,12 +251,15 @@ def _library_route(gemm: Gemm, shape: Shape) -> Route:
 
 # How torch's machinery sees it.
 library = torch.library.Library("autotune", "DEF")
+# Without a tag for strides, torch 2.6's Inductor copies each weight. It has only the weaker one.
+_TAG_NAMES = "pt2_compliant_tag", "needs_exact_strides", "needs_fixed_stride_order"
+TAGS = [getattr(torch.Tag, name) for name in _TAG_NAMES if hasattr(torch.Tag, name)]
 library.define(
     "matmul(Tensor a, Tensor b, Tensor? bias=None, Tensor? scale=None, Tensor? token_scale=None, "
     "Tensor? group_ends=None, ScalarType? out_dtype=None, bool relu=False, str? use=None, "
     "str? chip=None, bool swiglu=False, float swiglu_limit=0., bool interleaves=False, "
     "bool? batch_invariant=None, str? precision=None) -> Tensor",
-    tags=[torch.Tag.pt2_compliant_tag],
+    tags=TAGS,
 )
 library.impl("matmul", run, "CompositeExplicitAutograd")
 _OP = torch.ops.autotune.matmul.default

@@ -10,7 +10,7 @@ from autotune.cache.files import memo
 from autotune.errors import UserError
 from autotune.ops import calls
 from autotune.ops.calls import Call, Tensors, expect_tensor, is_spread, problem_of
-from autotune.ops.custom_op import check_scales, is_observed, library, refuse_tangents
+from autotune.ops.custom_op import TAGS, check_scales, is_observed, library, refuse_tangents
 from autotune.ops.inference import copied, switches
 from autotune.ops.kernels import (
     IN_CAPTURE,
@@ -42,7 +42,7 @@ class ServedCall:
     ) -> None:
         """`theirs` finds the library's op for a call's arguments, if it has one."""
         self.name, self.read, self.theirs = name, read, theirs
-        library.define(f"{name}({parameters}) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+        library.define(f"{name}({parameters}) -> Tensor[]", tags=TAGS)
         library.impl(name, self.run, "CompositeExplicitAutograd")
         self.op = getattr(torch.ops.autotune, name).default
         torch.library.register_fake(self.op, self._fake, lib=library)
@@ -52,7 +52,8 @@ class ServedCall:
     def __call__(self, *args: Any, **keywords: Any) -> list[Tensor]:
         # Older releases lack the later keywords.
         keywords = {name: self._typed(name, x) for name, x in keywords.items() if x is not None}
-        args = tuple(self._typed(*pair) for pair in zip(self._types, args, strict=False))
+        names = list(self._types)  # torch 2.6 compiles even zip(strict=False) as strict
+        args = tuple(self._typed(names[index], x) for index, x in enumerate(args))
         call = self.read(*args, **keywords)
         if isinstance(call, str):
             return self._to_library(args, keywords, call)
