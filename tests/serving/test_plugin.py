@@ -100,6 +100,7 @@ def jobs(tmp_path_factory):
     return jobs
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="vLLM needs Python 3.11")
 def test_the_plugin_on_vllms_own_layers(jobs):
     """One test, since each of xdist's processes would start the fixture again."""
     for check in CHECKS:
