@@ -115,9 +115,11 @@ def _packed_scale(scale: Tensor, offset: Tensor | None) -> Tensor:
     if scale.device.type == "npu":
         packed: Tensor = torch.ops.npu.npu_trans_quant_param(scale, offset)
         return packed
-    if offset is not None and len({1, offset.numel(), scale.numel()}) > 2:
-        raise UserError("offset: expected one number, or one for each scale")
-    whole = 0 if offset is None else offset.round().clamp(*SCALE_OFFSETS).long()  # as that does
-    if offset is not None:  # a compiled graph cannot raise here, but the op checks its scales
+    whole: Tensor | int = 0
+    if offset is not None:
+        if len({1, offset.numel(), scale.numel()}) > 2:
+            raise UserError("offset: expected one number, or one for each scale")
+        whole = offset.round().clamp(*SCALE_OFFSETS).long()  # as that does
+        # A compiled graph cannot raise on a NaN here, but the op checks its scales.
         scale = torch.where(offset.isnan(), offset, scale)
     return cast(Tensor, pack_scale_bits(scale.view(torch.int32).long(), whole, is_signed=True))

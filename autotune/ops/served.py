@@ -67,7 +67,7 @@ class ServedCall:
         """One tensor may stand for a list. The library also takes a group list of numbers."""
         kind = self._types.get(name)
         if kind == "Tensor[]":
-            value = value if isinstance(value, (list, tuple)) else [value]
+            value = _as_list(value)
             for each in value:
                 expect_tensor(name, each)
         elif kind == "Tensor" and name != "group_list":
@@ -241,10 +241,10 @@ def grouped_matmul(
     per_token_scale_dtype: torch.dtype | int | None = None,
 ) -> list[Tensor]:
     """`torch_npu.npu_grouped_matmul`, with our kernel where one x is cut into groups of rows."""
-    first = x[0] if isinstance(x, (list, tuple)) and x else x
-    is_listed = isinstance(group_list, (list, tuple))
-    if is_listed and isinstance(first, Tensor) and first.device.type != "npu":
-        group_list, group_type = torch.tensor(group_list, device=first.device), group_type or 0
+    if isinstance(group_list, (list, tuple)) and (xs := _as_list(x)):
+        expect_tensor("x", xs[0])
+        if xs[0].device.type != "npu":
+            group_list, group_type = torch.tensor(group_list, device=xs[0].device), group_type or 0
     return _GROUPED(
         x,
         weight,
@@ -347,4 +347,4 @@ def weight_quant_matmul(
 
 
 def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, Tensor) else given
+    return given if isinstance(given, (list, tuple)) else [given]

@@ -155,6 +155,8 @@ class Constraints:
         """The values that the constraints on this knob alone allow: random draws would seldom meet
         several at once. Where they allow none, the possible numbers that they name are tried."""
         own = [each for each in self._constraints if each.names.keys() - SIZES == {knob}]
+        if not own:
+            return values
         named = sorted({number for each in own for number in each.numbers if number in possible})
         for tried in (values, named):
             if kept := [x for x in tried if all(c.holds(self._sizes | {knob: x}) for c in own)]:
